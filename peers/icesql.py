@@ -1,0 +1,69 @@
+"""Runs the icesql binary that the environment variable ICESQL names."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+
+# Turns a hang into a failure that shows the statement.
+_TIMEOUT_SECONDS = 300
+
+
+class IcesqlError(Exception):
+    """icesql refused a statement; the message is its stderr. A crash is never this error."""
+
+
+def binary() -> Path:
+    """Returns the absolute path of the binary under test."""
+    name = os.environ.get("ICESQL", "")
+    found = shutil.which(name)
+    if found is None:
+        raise RuntimeError(f"set ICESQL to the icesql binary; {name!r} is not an executable")
+    return Path(found).absolute()
+
+
+def parse_rows(nd_json: str) -> list[Row]:
+    """Parses `--format nd-json`, in which a NULL is an absent key."""
+    return [json.loads(line) for line in nd_json.split("\n") if line]
+
+
+@dataclass(frozen=True)
+class Icesql:
+    """The shell on one warehouse. Each call is a new process."""
+
+    warehouse: Path
+    table_defaults: Mapping[str, str] = field(default_factory=dict)
+
+    def command(self, *arguments: str) -> list[str]:
+        """Returns the command line that runs the shell with `arguments` and prints nd-json."""
+        command = [str(binary()), "--warehouse", str(self.warehouse), "-q", "--format", "nd-json"]
+        for key, value in self.table_defaults.items():
+            command += ["--conf", f"catalog.local.table-default.{key}={value}"]
+        return [*command, *arguments]
+
+    def run(self, *arguments: str, cwd: Path | None = None) -> str:
+        """Runs the shell with `arguments` and returns its stdout."""
+        done = subprocess.run(
+            self.command(*arguments),
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=_TIMEOUT_SECONDS,
+            check=False,
+        )
+        if done.returncode == 1:
+            raise IcesqlError(done.stderr)
+        if done.returncode != 0:
+            raise RuntimeError(f"icesql {arguments} ended with {done.returncode}: {done.stderr}")
+        return done.stdout
+
+    def sql(self, statement: str) -> list[Row]:
+        """Runs one statement and returns its rows."""
+        return parse_rows(self.run("-c", statement))

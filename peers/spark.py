@@ -1,0 +1,67 @@
+"""Spark with Iceberg's runtime, on the catalog that icesql uses by default."""
+
+import os
+import sys
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from types import MappingProxyType
+from typing import Literal
+
+from pyspark.sql import SparkSession
+
+
+def open_spark(
+    warehouse: Path,
+    table_defaults: Mapping[str, str] = MappingProxyType({}),
+    *,
+    schema_version: Literal["V0", "V1"] = "V1",
+) -> SparkSession:
+    """Returns a fresh session whose current namespace is `local.default` in `warehouse`.
+
+    Sessions share one JVM, which ends with this process: do not stop them.
+    """
+    warehouse = warehouse.resolve()
+    warehouse.mkdir(parents=True, exist_ok=True)
+    catalog = {
+        "type": "jdbc",
+        "uri": f"jdbc:sqlite:{warehouse}/catalog.db",
+        "warehouse": f"file://{warehouse}",
+        "jdbc.schema-version": schema_version,
+        # Other engines commit behind Spark's back.
+        "cache-enabled": "false",
+        **{f"table-default.{key}": value for key, value in table_defaults.items()},
+    }
+    session = _root_session().newSession()
+    session.conf.set("spark.sql.catalog.local", "org.apache.iceberg.spark.SparkCatalog")
+    for key, value in catalog.items():
+        session.conf.set(f"spark.sql.catalog.local.{key}", value)
+    session.conf.set("spark.sql.defaultCatalog", "local")
+    session.sql("CREATE NAMESPACE IF NOT EXISTS local.default")
+    session.sql("USE local.default")
+    return session
+
+
+@cache
+def _root_session() -> SparkSession:
+    jars = sorted((Path(sys.prefix).parent / "jars").glob("*.jar"))
+    if not jars:
+        raise RuntimeError('no Iceberg jars: run this with "$(peers/install)/venv/bin/python"')
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    settings = {
+        "spark.master": "local[2]",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
+        "spark.driver.memory": "4g",
+        "spark.log.level": "ERROR",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.shuffle.partitions": "2",
+        # So that TIMESTAMP means what it means to icesql.
+        "spark.sql.timestampType": "TIMESTAMP_NTZ",
+    }
+    return SparkSession.builder.config(map=dict(settings)).getOrCreate()
