@@ -16,10 +16,12 @@ def open_spark(
     table_defaults: Mapping[str, str] = MappingProxyType({}),
     *,
     schema_version: Literal["V0", "V1"] = "V1",
+    heap: str = "4g",
 ) -> SparkSession:
     """Returns a fresh session whose current namespace is `local.default` in `warehouse`.
 
-    Sessions share one JVM, which ends with this process: do not stop them.
+    Sessions share one JVM, which ends with this process: do not stop them. The first call
+    starts it, so only that call's `heap` counts.
     """
     warehouse = warehouse.resolve()
     warehouse.mkdir(parents=True, exist_ok=True)
@@ -32,7 +34,7 @@ def open_spark(
         "cache-enabled": "false",
         **{f"table-default.{key}": value for key, value in table_defaults.items()},
     }
-    session = _root_session().newSession()
+    session = _root_session(heap).newSession()
     session.conf.set("spark.sql.catalog.local", "org.apache.iceberg.spark.SparkCatalog")
     for key, value in catalog.items():
         session.conf.set(f"spark.sql.catalog.local.{key}", value)
@@ -43,7 +45,7 @@ def open_spark(
 
 
 @cache
-def _root_session() -> SparkSession:
+def _root_session(heap: str) -> SparkSession:
     jars = sorted((Path(sys.prefix).parent / "jars").glob("*.jar"))
     if not jars:
         raise RuntimeError('no Iceberg jars: run this with "$(peers/install)/venv/bin/python"')
@@ -54,7 +56,7 @@ def _root_session() -> SparkSession:
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
-        "spark.driver.memory": "4g",
+        "spark.driver.memory": heap,
         "spark.log.level": "ERROR",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",

@@ -1,0 +1,1 @@
+"""Benchmarks of icesql. docs/benchmarks.md gives the method."""
