@@ -12,9 +12,7 @@ from pathlib import Path
 from benches.orders import COLUMNS, input_queries
 from peers.duckdb import open_duckdb
 from peers.pyiceberg import open_pyiceberg
-from peers.spark import open_spark
-
-SPARK_HEAP = "8g"
+from peers.spark import LARGE_TABLES, open_spark
 
 
 @dataclass(frozen=True)
@@ -84,6 +82,6 @@ def _build(dataset: Dataset, queries: dict[str, str], create: str) -> None:
         duckdb.execute(f"SET temp_directory = '{dataset.home / 'spill'}'")
         for name, query in queries.items():
             duckdb.execute(f"COPY ({query}) TO '{dataset.parquet(name)}' (COMPRESSION zstd)")
-    spark = open_spark(dataset.home / "warehouse", heap=SPARK_HEAP)
+    spark = open_spark(dataset.home / "warehouse", tuning=LARGE_TABLES)
     spark.sql(create)
     spark.sql(f"INSERT INTO orders SELECT * FROM parquet.`{dataset.parquet('orders')}`")

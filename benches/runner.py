@@ -12,12 +12,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benches import measure
-from benches.dataset import SPARK_HEAP, Dataset
+from benches.dataset import Dataset
 from benches.orders import COLUMNS
 from benches.workloads import Workload
 from peers.duckdb import iceberg_scan, open_duckdb
 from peers.icesql import Icesql
-from peers.spark import open_spark
+from peers.spark import LARGE_TABLES, open_spark
 
 
 class RunError(Exception):
@@ -54,7 +54,7 @@ def run_icesql(workload: Workload, source: Path, warehouse: Path) -> Cost:
 
 def run_spark(workload: Workload, source: Path, warehouse: Path) -> Cost:
     """Times the statement alone, in a JVM that is already up."""
-    spark = open_spark(warehouse, heap=SPARK_HEAP)
+    spark = open_spark(warehouse, tuning=LARGE_TABLES)
     start = time.perf_counter()
     spark.sql(workload.statement.format(source=f"parquet.`{source}`"))
     return Cost(time.perf_counter() - start)

@@ -10,18 +10,28 @@ from typing import Literal
 
 from pyspark.sql import SparkSession
 
+# On a few rows, Spark would spend most of its time compiling.
+SMALL_TABLES = {
+    "spark.driver.memory": "4g",
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+    " -XX:+UseSerialGC -Xms1g",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.codegen.wholeStage": "false",
+}
+LARGE_TABLES = {"spark.driver.memory": "8g"}
+
 
 def open_spark(
     warehouse: Path,
     table_defaults: Mapping[str, str] = MappingProxyType({}),
     *,
     schema_version: Literal["V0", "V1"] = "V1",
-    heap: str = "4g",
+    tuning: Mapping[str, str] = SMALL_TABLES,
 ) -> SparkSession:
     """Returns a fresh session whose current namespace is `local.default` in `warehouse`.
 
     Sessions share one JVM, which ends with this process: do not stop them. The first call
-    starts it, so only that call's `heap` counts.
+    starts it, so only that call's `tuning` counts.
     """
     warehouse = warehouse.resolve()
     warehouse.mkdir(parents=True, exist_ok=True)
@@ -34,7 +44,7 @@ def open_spark(
         "cache-enabled": "false",
         **{f"table-default.{key}": value for key, value in table_defaults.items()},
     }
-    session = _root_session(heap).newSession()
+    session = _root_session(tuple(tuning.items())).newSession()
     session.conf.set("spark.sql.catalog.local", "org.apache.iceberg.spark.SparkCatalog")
     for key, value in catalog.items():
         session.conf.set(f"spark.sql.catalog.local.{key}", value)
@@ -45,7 +55,7 @@ def open_spark(
 
 
 @cache
-def _root_session(heap: str) -> SparkSession:
+def _root_session(tuning: tuple[tuple[str, str], ...]) -> SparkSession:
     jars = sorted((Path(sys.prefix).parent / "jars").glob("*.jar"))
     if not jars:
         raise RuntimeError('no Iceberg jars: run this with "$(peers/install)/venv/bin/python"')
@@ -56,7 +66,6 @@ def _root_session(heap: str) -> SparkSession:
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
-        "spark.driver.memory": heap,
         "spark.log.level": "ERROR",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
@@ -65,5 +74,6 @@ def _root_session(heap: str) -> SparkSession:
         "spark.sql.shuffle.partitions": "2",
         # So that TIMESTAMP means what it means to icesql.
         "spark.sql.timestampType": "TIMESTAMP_NTZ",
+        **dict(tuning),
     }
     return SparkSession.builder.config(map=dict(settings)).getOrCreate()
