@@ -1,0 +1,144 @@
+"""icesql puts each row in the partition where other engines look for it, and finds theirs."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+
+from filters import assert_lookups_find
+from manifests import local_path
+from modes import V2_MODES
+from rows import Model, assert_same_rows
+
+INSTANTS = [
+    datetime(1970, 1, 1),
+    datetime(1969, 12, 31, 23, 59, 59, 999999),
+    datetime(1969, 12, 30, 23, 59, 59, 500000),
+    datetime(1900, 1, 1),
+    datetime(2024, 2, 29, 23, 59, 59, 999999),
+]
+COLUMNS = {
+    "c_boolean": ("BOOLEAN", [True, False, True, False, True]),
+    "c_int": ("INT", [0, -1, -10, 9, 2**31 - 1]),
+    "c_long": ("BIGINT", [-11, 0, 2**63 - 1, -(2**40), 10]),
+    "c_double": ("DOUBLE", [1.5, -2.25, 100.0, 0.125, 3.0]),
+    "c_decimal": ("DECIMAL(9, 2)", [*map(Decimal, ["0.00", "-0.01", "1.28", "-1.29", "14.20"])]),
+    "c_string": ("STRING", ["", "null", "a/b c=d%2F+?#", "é\N{CRAB}\N{SNOWMAN}ß", "..\\'*~:"]),
+    "c_binary": ("BINARY", [b"\x01", b"\x00", b"\xff\xfe\xfd\xfc", b"abc", b"\xfb\xef"]),
+    "c_date": ("DATE", [instant.date() for instant in INSTANTS]),
+    "c_timestamp": ("TIMESTAMP", INSTANTS),
+    "c_timestamptz": ("TIMESTAMP_LTZ", [instant.replace(tzinfo=UTC) for instant in INSTANTS]),
+}
+TRUNCATED = ["c_int", "c_long", "c_decimal", "c_string", "c_binary"]
+TEMPORAL = ["c_date", "c_timestamp", "c_timestamptz"]
+
+# Each table is partitioned by one transform of every column that it applies to.
+TRANSFORMS = {
+    "identity": ("{}", list(COLUMNS)),
+    "bucket": ("bucket(1000, {})", TRUNCATED + TEMPORAL),
+    "truncate": ("truncate(3, {})", TRUNCATED),
+    "year": ("years({})", TEMPORAL),
+    "month": ("months({})", TEMPORAL),
+    "day": ("days({})", TEMPORAL),
+    "hour": ("hours({})", TEMPORAL[1:]),
+}
+
+
+def definition(transform):
+    template, columns = TRANSFORMS[transform]
+    return (
+        f"(id INT, note STRING, {', '.join(f'{name} {COLUMNS[name][0]}' for name in columns)})"
+        f" USING iceberg PARTITIONED BY ({', '.join(map(template.format, columns))})"
+    )
+
+
+def make_rows(transform, ids, shift=0):
+    """Cycles through the five values of each column and NULL."""
+    _, columns = TRANSFORMS[transform]
+    return [
+        {"id": key, "note": "first"}
+        | {name: [*COLUMNS[name][1], None][(key + shift) % 6] for name in columns}
+        for key in ids
+    ]
+
+
+def placements(lake, table):
+    data = lake.warehouse / "default" / table / "data"
+    return [
+        row | {"_file": str(local_path(row["_file"]).parent.relative_to(data))}
+        for row in lake.spark_rows(f"SELECT id, _partition, _file FROM {table}")
+    ]
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_inserted_rows_get_the_partitions_that_spark_gives_them(lake, transform):
+    lake.icesql.sql(f"CREATE TABLE ours {definition(transform)}")
+    lake.spark.sql(f"CREATE TABLE theirs {definition(transform)}")
+    lake.seed("first", make_rows(transform, range(6)), like="theirs")
+
+    lake.icesql.sql("INSERT INTO ours SELECT * FROM first")
+    lake.spark.sql("INSERT INTO theirs SELECT * FROM first")
+
+    assert lake.table("ours").spec() == lake.table("theirs").spec()
+    found, expected = (
+        lake.spark_rows(f"SELECT id, _partition FROM {table}") for table in ("ours", "theirs")
+    )
+    assert_same_rows(found, expected, "spark")
+
+
+@pytest.mark.parametrize("mode", V2_MODES, ids=str)
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_filters_find_rows_that_stayed_and_rows_that_moved(lake, mode, transform):
+    _, columns = TRANSFORMS[transform]
+    lake.spark.sql(f"CREATE TABLE t {definition(transform)} {mode.clause()}")
+    model = Model(make_rows(transform, range(18)))
+    lake.seed("first", model, like="t")
+    lake.spark.sql("INSERT INTO t SELECT * FROM first")
+
+    # Joining on the partition columns lets icesql prune by them. Row 5 has NULLs and no match.
+    same_keys = " AND ".join(f"t.{name} = s.{name}" for name in ["id", *columns])
+    lake.icesql.sql(
+        f"MERGE INTO t USING (SELECT * FROM first WHERE id < 6) AS s ON {same_keys}"
+        " WHEN MATCHED THEN UPDATE SET note = 'stayed'"
+    )
+    model.update(*range(5), note="stayed")
+    moved = make_rows(transform, range(6, 12), shift=1)
+    lake.seed("moved", moved, like="t")
+    lake.icesql.sql("MERGE INTO t USING moved AS s ON t.id = s.id WHEN MATCHED THEN UPDATE SET *")
+    model.upsert(moved)
+    lake.icesql.sql(f"DELETE FROM t WHERE {columns[0]} IS NULL AND id > 11")
+    model.delete(17)
+
+    lake.assert_holds("t", model)
+    assert_lookups_find(lake, "t", model, columns)
+
+
+def test_partition_directories_are_named_as_spark_names_them(lake):
+    create = (
+        "(id INT, note STRING, c_int INT, c_string STRING, c_timestamp TIMESTAMP) USING iceberg"
+        " PARTITIONED BY (bucket(4, c_int), c_string, hours(c_timestamp))"
+    )
+    lake.icesql.sql(f"CREATE TABLE ours {create}")
+    lake.spark.sql(f"CREATE TABLE theirs {create}")
+    lake.seed("first", make_rows("identity", range(6)), like="theirs")
+
+    lake.icesql.sql("INSERT INTO ours SELECT * FROM first")
+    lake.spark.sql("INSERT INTO theirs SELECT * FROM first")
+
+    assert_same_rows(placements(lake, "ours"), placements(lake, "theirs"), "spark")
+
+
+def test_partition_names_need_not_be_avro_names(lake, mode):
+    lake.spark.sql(
+        "CREATE TABLE t (id INT, note STRING, `my col` STRING, `1st` INT) USING iceberg"
+        f" PARTITIONED BY (`my col`, bucket(2, `1st`)) {mode.clause()}"
+    )
+    lake.spark.sql("INSERT INTO t VALUES (1, 'a', 'x', 1), (2, 'b', 'x', 1), (3, 'c', 'y', 2)")
+
+    lake.icesql.sql("UPDATE t SET note = 'changed' WHERE id = 1")
+
+    assert_same_rows(
+        lake.spark_rows("SELECT id, note FROM t WHERE `my col` = 'x' AND `1st` = 1"),
+        [{"id": 1, "note": "changed"}, {"id": 2, "note": "b"}],
+        "spark",
+    )
