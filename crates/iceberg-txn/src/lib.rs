@@ -1,0 +1,69 @@
+//! Reads, writes and commits Apache Iceberg tables without a query engine.
+//!
+//! Load a [`Table`] from a [`Catalog`], write files under a [`Transaction`], push operations that
+//! name them, and commit. Until the commit succeeds, dropping the transaction removes its files.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use arrow::array::{Int64Array, RecordBatch};
+//! use iceberg::spec::{NestedField, PrimitiveType, Schema};
+//! use iceberg::{TableCreation, TableIdent};
+//! use iceberg_txn::{Append, Catalog, DataWriter, Filter, SqliteCatalog, Transaction};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let warehouse = tempfile::tempdir()?;
+//! let catalog = Arc::new(SqliteCatalog::open("local", warehouse.path()).await?);
+//! let name = TableIdent::from_strs(["default", "events"])?;
+//! let id = NestedField::optional(1, "id", PrimitiveType::Long.into());
+//! let creation = TableCreation::builder()
+//!     .name(name.name().to_owned())
+//!     .schema(Schema::builder().with_fields([id.into()]).build()?)
+//!     .build();
+//! let table = catalog.stage_table(name.namespace(), creation).await?;
+//!
+//! let mut transaction = Transaction::new(catalog, table)?;
+//! let ids = Arc::new(Int64Array::from(vec![1, 2, 3]));
+//! let rows = RecordBatch::try_new(transaction.table().arrow_schema()?, vec![ids])?;
+//! let files = DataWriter::write_all(transaction.staging(), &[rows])?;
+//! transaction.push(Append::new(files)).await?;
+//! let table = transaction.commit().await?;
+//!
+//! assert_eq!(table.plan(&Filter::ALL).await?[0].data().record_count(), 3);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Readers and writers of data files block: call them from a thread that may.
+
+mod catalog;
+mod commit;
+mod error;
+mod filter;
+mod manifest;
+mod partition;
+mod plan;
+mod properties;
+mod read;
+mod staging;
+mod storage;
+mod table;
+mod types;
+mod value;
+mod write;
+
+pub use catalog::{Catalog, Committer, Outcome, SqliteCatalog, TableChange};
+pub use commit::{Append, Isolation, Operation, Overwrite, Rewrite, RowDelta, Transaction};
+pub use error::{Error, ErrorKind, Result};
+pub use filter::{Filter, KeySummary};
+pub use partition::{Partition, Partitioner};
+pub use plan::FileTask;
+pub use read::{FileReader, Rows};
+pub use staging::Staging;
+pub use storage::Storage;
+pub use table::Table;
+pub use types::{arrow_field, arrow_type};
+pub use value::Value;
+pub use write::{DataWriter, NewFile, NewValues, Patch, write_position_deletes};
+pub use {arrow, iceberg, roaring};

@@ -1,0 +1,136 @@
+//! Table metadata files, for catalogs that store only their location.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use iceberg::spec::{FormatVersion, TableMetadata};
+use serde::Deserialize;
+use serde_json::Value as Json;
+use uuid::Uuid;
+
+use super::TableChange;
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::staging::Uncommitted;
+use crate::storage::Storage;
+use crate::table::Table;
+
+pub(super) struct MetadataFile {
+    pub(super) location: String,
+    pub(super) metadata: TableMetadata,
+    /// The `iceberg` crate drops the tags and branches of a v1 table.
+    refs: Json,
+}
+
+/// A metadata file that is written but not yet the table's.
+pub(super) struct NextVersion {
+    pub(super) table: Table,
+    pub(super) previous: Option<String>,
+    /// Earlier metadata files that the table wants removed after the commit.
+    pub(super) expired: Vec<String>,
+}
+
+impl MetadataFile {
+    pub(super) async fn read(storage: &Storage, location: String) -> Result<Self> {
+        let mut bytes = storage.read(&location).await?;
+        if bytes.starts_with(&[0x1f, 0x8b]) {
+            let compressed = std::mem::take(&mut bytes);
+            GzDecoder::new(compressed.as_slice()).read_to_end(&mut bytes).within(&location)?;
+        }
+        let json: Json = serde_json::from_slice(&bytes).within(&location)?;
+        let metadata = TableMetadata::deserialize(&json).map_err(|error| {
+            match json["format-version"].as_u64() {
+                Some(version @ 3..) => Error::unsupported(format!("format version {version}")),
+                _ => error.into(),
+            }
+        });
+        Ok(Self { metadata: metadata.within(&location)?, refs: json["refs"].clone(), location })
+    }
+}
+
+/// Applies `change` to the `current` metadata and writes the result.
+pub(super) fn write_next(
+    storage: &Storage,
+    files: &Arc<Uncommitted>,
+    current: Option<MetadataFile>,
+    change: &TableChange,
+) -> Result<NextVersion> {
+    // A stale sequence number shows as an update that does not apply.
+    let conflict = |error| Error::caused_by(ErrorKind::Conflict, error);
+    for requirement in &change.requirements {
+        requirement.check(current.as_ref().map(|file| &file.metadata)).map_err(conflict)?;
+    }
+    let (base, previous, refs) = match (current, &change.initial) {
+        (Some(file), _) => (file.metadata, Some(file.location), file.refs),
+        (None, Some(initial)) => (initial.clone(), None, Json::Null),
+        (None, None) => {
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("table {} not found", change.ident),
+            ));
+        }
+    };
+    let builder = base.into_builder(previous.clone());
+    let builder =
+        change.updates.iter().try_fold(builder, |builder, update| update.clone().apply(builder));
+    let built = builder.map_err(conflict)?.build()?;
+    let mut bytes = serde_json::to_vec(&to_json(&built.metadata, refs)?)?;
+
+    let unsaved = Table::new(change.ident.clone(), built.metadata.clone(), None, storage.clone());
+    let properties = unsaved.properties();
+    let gzip = properties.or("write.metadata.compression-codec", String::new())? == "gzip";
+    let clean = properties.or("write.metadata.delete-after-commit.enabled", false)?;
+    if gzip {
+        let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
+        encoder.write_all(&bytes)?;
+        bytes = encoder.finish()?;
+    }
+    let version = previous.as_deref().and_then(version_of).map_or(0, |version| version + 1);
+    let suffix = if gzip { ".gz" } else { "" };
+    let location = format!(
+        "{}/{version:05}-{}{suffix}.metadata.json",
+        unsaved.directory("metadata"),
+        Uuid::new_v4()
+    );
+    files.put(&location, &bytes)?;
+    Ok(NextVersion {
+        table: Table::new(change.ident.clone(), built.metadata, Some(location), storage.clone()),
+        previous,
+        expired: built
+            .expired_metadata_logs
+            .into_iter()
+            .filter(|_| clean)
+            .map(|entry| entry.metadata_file)
+            .collect(),
+    })
+}
+
+fn version_of(location: &str) -> Option<u64> {
+    location.rsplit('/').next()?.split_once('-')?.0.parse::<u32>().ok().map(Into::into)
+}
+
+fn to_json(metadata: &TableMetadata, mut old_refs: Json) -> Result<Json> {
+    let mut json = serde_json::to_value(metadata)?;
+    // The crate writes these in hash order, and other engines show them as written.
+    let lists: [(&str, &[&str]); 3] = [
+        ("snapshots", &["sequence-number", "timestamp-ms"]),
+        ("schemas", &["schema-id"]),
+        ("partition-specs", &["spec-id"]),
+    ];
+    for (list, keys) in lists {
+        if let Some(items) = json.get_mut(list).and_then(Json::as_array_mut) {
+            items.sort_by_cached_key(|item| {
+                keys.iter().map(|key| item[key].as_i64()).collect::<Vec<_>>()
+            });
+        }
+    }
+    if metadata.format_version() == FormatVersion::V1 && old_refs.is_object() {
+        if let Some(head) = metadata.current_snapshot_id() {
+            old_refs["main"]["type"] = "branch".into();
+            old_refs["main"]["snapshot-id"] = head.into();
+        }
+        json["refs"] = old_refs;
+    }
+    Ok(json)
+}

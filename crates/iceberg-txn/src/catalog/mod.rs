@@ -1,0 +1,76 @@
+//! Where tables are found and where commits go.
+
+mod metadata_file;
+mod sqlite;
+
+use std::fmt::Debug;
+
+use async_trait::async_trait;
+use iceberg::spec::TableMetadata;
+use iceberg::{NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
+pub use sqlite::SqliteCatalog;
+
+use crate::error::{Error, Result};
+use crate::table::Table;
+
+/// What a commit does to one table.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct TableChange {
+    /// The table.
+    pub ident: TableIdent,
+    /// For a table that the commit creates, the metadata that the updates apply to.
+    pub initial: Option<TableMetadata>,
+    /// What must hold of the table for the commit to happen.
+    pub requirements: Vec<TableRequirement>,
+    /// The changes to its metadata, in order.
+    pub updates: Vec<TableUpdate>,
+}
+
+/// How a commit ended.
+#[derive(Debug)]
+#[must_use]
+pub enum Outcome {
+    /// It happened. These are the tables now, in the order of the changes.
+    Committed(Vec<Table>),
+    /// It certainly did not happen. It is tried again if the error is a conflict.
+    Rejected(Error),
+    /// It may have happened, so its files are kept.
+    Unknown(Error),
+}
+
+/// Swaps table metadata.
+#[async_trait]
+pub trait Committer: Send + Sync {
+    /// Applies all of `changes` or none.
+    async fn commit(&self, changes: &[TableChange]) -> Outcome;
+}
+
+/// Namespaces and the tables in them.
+#[async_trait]
+pub trait Catalog: Committer + Debug {
+    /// All namespaces, nested ones too.
+    async fn namespaces(&self) -> Result<Vec<NamespaceIdent>>;
+
+    /// Adds a namespace.
+    async fn create_namespace(&self, namespace: &NamespaceIdent) -> Result<()>;
+
+    /// Removes an empty namespace.
+    async fn drop_namespace(&self, namespace: &NamespaceIdent) -> Result<()>;
+
+    /// The tables in a namespace.
+    async fn tables(&self, namespace: &NamespaceIdent) -> Result<Vec<TableIdent>>;
+
+    /// The latest version of a table.
+    async fn load_table(&self, ident: &TableIdent) -> Result<Table>;
+
+    /// A table that will exist once a [`Transaction`](crate::Transaction) on it commits.
+    async fn stage_table(
+        &self,
+        namespace: &NamespaceIdent,
+        creation: TableCreation,
+    ) -> Result<Table>;
+
+    /// Removes a table from the catalog. Its files stay.
+    async fn drop_table(&self, ident: &TableIdent) -> Result<()>;
+}

@@ -1,0 +1,192 @@
+//! What a transaction can do to a table. Each operation becomes one snapshot.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+
+use iceberg::spec::{DataContentType, FormatVersion};
+
+use crate::error::{Error, Result};
+use crate::filter::Filter;
+use crate::manifest::referenced_file;
+use crate::plan::FileTask;
+use crate::table::Table;
+use crate::write::NewFile;
+
+/// Which concurrent commits make an operation fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Isolation {
+    /// Those that removed a file that the operation changes, or deleted rows from it.
+    Snapshot,
+    /// Those too that added, deleted or changed a row that the operation may have read.
+    Serializable,
+}
+
+impl FromStr for Isolation {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.to_lowercase().as_str() {
+            "snapshot" => Ok(Self::Snapshot),
+            "serializable" => Ok(Self::Serializable),
+            _ => Err(Error::invalid(format!(
+                "isolation level '{text}' is neither serializable nor snapshot"
+            ))),
+        }
+    }
+}
+
+/// An [`Append`], [`Overwrite`], [`RowDelta`] or [`Rewrite`], with what it read.
+#[derive(Clone, Debug)]
+pub struct Operation {
+    pub(super) added: Vec<NewFile>,
+    pub(super) removed: Vec<FileTask>,
+    pub(super) remove_matching: Option<Filter>,
+    /// Data files, each with its new position delete file.
+    pub(super) row_deletes: Vec<(FileTask, NewFile)>,
+    pub(super) is_rewrite: bool,
+    /// The rows that no other commit may have changed.
+    pub(super) serial_reads: Option<Filter>,
+    pub(super) summary: HashMap<String, String>,
+}
+
+impl Operation {
+    fn new(added: Vec<NewFile>, serial_reads: Option<Filter>) -> Self {
+        Self {
+            added,
+            removed: Vec::new(),
+            remove_matching: None,
+            row_deletes: Vec::new(),
+            is_rewrite: false,
+            serial_reads,
+            summary: HashMap::new(),
+        }
+    }
+
+    /// Says which rows the operation depends on, and how strictly.
+    pub fn reading(self, filter: Filter, isolation: Isolation) -> Self {
+        Self { serial_reads: (isolation == Isolation::Serializable).then_some(filter), ..self }
+    }
+
+    /// Adds an entry to the snapshot's summary.
+    pub fn with_summary(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.summary.insert(key.into(), value.into());
+        self
+    }
+
+    /// The data files whose rows the operation takes to be as they were planned.
+    pub(super) fn changed(&self) -> impl Iterator<Item = &FileTask> + Clone {
+        self.removed.iter().chain(self.row_deletes.iter().map(|(task, _)| task))
+    }
+
+    pub(super) fn check(&self, table: &Table) -> Result<()> {
+        if let Some(filter) = &self.serial_reads {
+            filter.check(table.schema())?;
+        }
+        if !self.row_deletes.is_empty() && table.metadata().format_version() == FormatVersion::V1 {
+            return Err(Error::unsupported("merge-on-read on format version 1"));
+        }
+        if let Some(new) =
+            self.added.iter().find(|new| new.file.content_type() != DataContentType::Data)
+        {
+            return Err(Error::invalid(format!("{} is not a data file", new.file.file_path())));
+        }
+        for (task, new) in &self.row_deletes {
+            if referenced_file(&new.file).as_deref() != Some(task.entry.path())
+                || new.partition() != *task.partition()
+            {
+                return Err(Error::invalid(format!(
+                    "{} holds no position deletes of {}",
+                    new.file.file_path(),
+                    task.entry.path()
+                )));
+            }
+        }
+        let added: u64 = self.added.iter().map(|new| new.file.record_count()).sum();
+        if self.is_rewrite
+            && added > self.removed.iter().map(|task| task.data().record_count()).sum()
+        {
+            return Err(Error::invalid("a rewrite may not add more rows than it removes"));
+        }
+        Ok(())
+    }
+}
+
+/// Adds data files. It reads nothing, so it conflicts with nothing.
+#[derive(Clone, Debug)]
+pub struct Append(Operation);
+
+impl Append {
+    /// Adds `files`.
+    pub fn new(files: Vec<NewFile>) -> Self {
+        Self(Operation::new(files, None))
+    }
+}
+
+/// Removes data files and adds others.
+#[derive(Clone, Debug)]
+pub struct Overwrite(Operation);
+
+impl Overwrite {
+    /// Replaces planned files. It counts as having read the whole table, serializably.
+    pub fn files(removed: Vec<FileTask>, added: Vec<NewFile>) -> Self {
+        Self(Operation { removed, ..Operation::new(added, Some(Filter::ALL)) })
+    }
+
+    /// Replaces the rows that match `filter`, which it counts as having read, serializably.
+    ///
+    /// It fails if metadata cannot prove that each file matches either wholly or not at all.
+    pub fn matching(filter: Filter, added: Vec<NewFile>) -> Self {
+        Self(Operation {
+            remove_matching: Some(filter.clone()),
+            ..Operation::new(added, Some(filter))
+        })
+    }
+}
+
+/// Deletes rows by position and adds others. It counts as having read the whole table, serializably.
+#[derive(Clone, Debug)]
+pub struct RowDelta(Operation);
+
+impl RowDelta {
+    /// Adds the data files `added`.
+    pub fn new(added: Vec<NewFile>) -> Self {
+        Self(Operation::new(added, Some(Filter::ALL)))
+    }
+
+    /// Adds what [`write_position_deletes`](crate::write_position_deletes) wrote for `task`, and
+    /// removes the task's earlier delete files that are about no other data file.
+    pub fn delete_rows(mut self, task: FileTask, deletes: NewFile) -> Self {
+        self.0.row_deletes.push((task, deletes));
+        self
+    }
+
+    /// Deletes all rows of a data file, by removing it.
+    pub fn delete_file(mut self, task: FileTask) -> Self {
+        self.0.removed.push(task);
+        self
+    }
+}
+
+/// Replaces data files by others that hold the same live rows, as compaction does.
+#[derive(Clone, Debug)]
+pub struct Rewrite(Operation);
+
+impl Rewrite {
+    /// Replaces `removed` by `added`, which keep the sequence number that was read.
+    pub fn new(removed: Vec<FileTask>, added: Vec<NewFile>) -> Self {
+        Self(Operation { removed, is_rewrite: true, ..Operation::new(added, None) })
+    }
+}
+
+macro_rules! operations {
+    ($($name:ident),*) => {$(
+        impl From<$name> for Operation {
+            fn from(operation: $name) -> Self {
+                operation.0
+            }
+        }
+    )*};
+}
+
+operations!(Append, Overwrite, RowDelta, Rewrite);

@@ -1,0 +1,81 @@
+//! A snapshot's summary, with Java's keys.
+
+use std::collections::{HashMap, HashSet};
+
+use iceberg::spec::{DataContentType, DataFile, Operation as Label, Summary};
+
+use super::Operation;
+use super::manifests::{Changes, ManifestCounts};
+
+/// Each is the end of three keys: for what was added, what was removed, and the total.
+const TOTALLED: [&str; 6] =
+    ["records", "files-size", "data-files", "delete-files", "position-deletes", "equality-deletes"];
+
+pub(super) fn summarize(
+    operation: &Operation,
+    changes: &Changes,
+    manifests: ManifestCounts,
+    parent: Option<&Summary>,
+) -> Summary {
+    let added = count(changes.added.iter().map(|new| &new.file));
+    let removed = count(changes.removed.iter().map(|entry| &entry.file));
+    let mut entries = operation.summary.clone();
+    let mut set = |key: String, value: u64| drop(entries.insert(key, value.to_string()));
+
+    added.iter().for_each(|(name, count)| set(format!("added-{name}"), *count));
+    for (name, count) in &removed {
+        let verb = if matches!(*name, "records" | "data-files") { "deleted" } else { "removed" };
+        set(format!("{verb}-{name}"), *count);
+    }
+    for name in TOTALLED {
+        let key = format!("total-{name}");
+        let before = parent
+            .map_or(Some(0), |parent| parent.additional_properties.get(&key)?.parse::<u64>().ok());
+        let change = |counts: &HashMap<&str, u64>| counts.get(name).copied().unwrap_or(0);
+        if let Some(total) = before
+            .and_then(|before| before.checked_add(change(&added))?.checked_sub(change(&removed)))
+        {
+            set(key, total);
+        }
+    }
+    let old_partitions = changes.removed.iter().map(|entry| entry.partition.clone());
+    let partitions: HashSet<_> =
+        changes.added.iter().map(|new| new.partition()).chain(old_partitions).collect();
+    set("changed-partition-count".into(), partitions.len() as u64);
+    set("manifests-created".into(), manifests.created as u64);
+    set("manifests-kept".into(), manifests.kept as u64);
+    set("manifests-replaced".into(), manifests.replaced as u64);
+    Summary { operation: label(operation), additional_properties: entries }
+}
+
+/// Other writers choose by this label which snapshots to check for conflicts.
+fn label(operation: &Operation) -> Label {
+    let deletes = operation.remove_matching.is_some() || operation.changed().next().is_some();
+    match (deletes, operation.added.is_empty()) {
+        _ if operation.is_rewrite => Label::Replace,
+        (false, _) => Label::Append,
+        (true, true) => Label::Delete,
+        (true, false) => Label::Overwrite,
+    }
+}
+
+fn count<'a>(files: impl Iterator<Item = &'a DataFile>) -> HashMap<&'static str, u64> {
+    let mut counts = HashMap::new();
+    for file in files {
+        let (kinds, rows): (&[&str], &str) = match file.content_type() {
+            DataContentType::Data => (&["data-files"], "records"),
+            DataContentType::PositionDeletes => {
+                (&["delete-files", "position-delete-files"], "position-deletes")
+            }
+            DataContentType::EqualityDeletes => {
+                (&["delete-files", "equality-delete-files"], "equality-deletes")
+            }
+        };
+        let amounts = kinds
+            .iter()
+            .map(|kind| (*kind, 1))
+            .chain([(rows, file.record_count()), ("files-size", file.file_size_in_bytes())]);
+        amounts.for_each(|(name, amount)| *counts.entry(name).or_default() += amount);
+    }
+    counts
+}

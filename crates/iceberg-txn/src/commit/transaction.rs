@@ -1,0 +1,241 @@
+//! A snapshot plus a list of pending operations.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use iceberg::spec::{MAIN_BRANCH, PrimitiveType};
+use iceberg::{TableRequirement, TableUpdate};
+
+use super::{Operation, snapshot, validate};
+use crate::catalog::{Catalog, Outcome, TableChange};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::staging::{Staging, Uncommitted};
+use crate::table::Table;
+use crate::types::parquet_schema;
+use crate::write::Options;
+
+/// Changes to one table that commit together, or not at all.
+///
+/// If another writer commits first, the operations are validated against its commits and replayed
+/// on top of them. Dropping the transaction removes the files that were written for it.
+#[derive(Debug)]
+pub struct Transaction {
+    catalog: Arc<dyn Catalog>,
+    base: Table,
+    /// Each with the id of its snapshot.
+    pending: Vec<(Operation, i64)>,
+    attempt: Attempt,
+    staging: Staging,
+    retry: Retry,
+}
+
+/// The pending operations, applied to one version of the table.
+#[derive(Debug)]
+struct Attempt {
+    parent: Option<i64>,
+    table: Table,
+    updates: Vec<TableUpdate>,
+    manifests: Arc<Uncommitted>,
+}
+
+#[derive(Debug)]
+struct Retry {
+    times: u32,
+    min_wait: Duration,
+    max_wait: Duration,
+    timeout: Duration,
+}
+
+impl Transaction {
+    /// Starts from `table`, and writes nothing yet. Refuses a table that we cannot write correctly.
+    pub fn new(catalog: Arc<dyn Catalog>, table: Table) -> Result<Self> {
+        check_writable(&table)?;
+        let properties = table.properties();
+        let millis = |name, default| {
+            properties.or(&format!("commit.retry.{name}-ms"), default).map(Duration::from_millis)
+        };
+        let retry = Retry {
+            times: properties.or("commit.retry.num-retries", 4)?,
+            min_wait: millis("min-wait", 100)?,
+            max_wait: millis("max-wait", 60_000)?,
+            timeout: millis("total-timeout", 1_800_000)?,
+        };
+        Ok(Self {
+            catalog,
+            pending: Vec::new(),
+            attempt: Attempt::on(table.clone()),
+            staging: Staging {
+                files: Uncommitted::new(table.storage.clone()),
+                table: table.clone(),
+            },
+            base: table,
+            retry,
+        })
+    }
+
+    /// The table with the pending operations applied.
+    pub fn table(&self) -> &Table {
+        &self.attempt.table
+    }
+
+    /// Where writers put this transaction's files.
+    pub fn staging(&self) -> &Staging {
+        &self.staging
+    }
+
+    /// Adds an operation, which [`table`](Self::table) then shows.
+    pub async fn push(&mut self, operation: impl Into<Operation>) -> Result<()> {
+        let (operation, id) = (operation.into(), rand::random_range(1..=i64::MAX));
+        self.attempt.apply(&operation, id).await.within(self.base.ident())?;
+        self.pending.push((operation, id));
+        Ok(())
+    }
+
+    /// Commits one snapshot for each operation, and creates the table if it is only staged.
+    ///
+    /// On any error but [`ErrorKind::CommitUnknown`], nothing is committed and no file is left.
+    pub async fn commit(mut self) -> Result<Table> {
+        if self.pending.is_empty() && self.base.metadata_location().is_some() {
+            return Ok(self.base.clone());
+        }
+        let failed = format!("cannot commit to {}", self.base.ident());
+        let started = Instant::now();
+        let mut retries = 0;
+        loop {
+            let error = match self.swap().await.within(&failed)? {
+                Outcome::Committed(mut tables) => {
+                    return Ok(tables.pop().unwrap_or_else(|| self.table().clone()));
+                }
+                Outcome::Unknown(error) => {
+                    let context =
+                        format!("the commit to {} may or may not have happened", self.base.ident());
+                    return Err(error.with_kind(ErrorKind::CommitUnknown).within(context));
+                }
+                Outcome::Rejected(error) => error,
+            };
+            self.keep_files(false);
+            if error.kind() != ErrorKind::Conflict
+                || retries >= self.retry.times
+                || started.elapsed() > self.retry.timeout
+            {
+                return Err(error.within(failed));
+            }
+            // The first loss is to a commit that is long over, so waiting would gain nothing.
+            if retries > 0 {
+                let wait = self
+                    .retry
+                    .min_wait
+                    .saturating_mul(1 << (retries - 1).min(20))
+                    .min(self.retry.max_wait);
+                tokio::time::sleep(wait.mul_f64(rand::random_range(0.5..1.0))).await;
+            }
+            retries += 1;
+            self.replay().await.within(&failed)?;
+        }
+    }
+
+    async fn swap(&self) -> Result<Outcome> {
+        futures::try_join!(self.staging.files.sync(), self.attempt.manifests.sync())?;
+        let metadata = self.base.metadata();
+        let initial = self.base.metadata_location().is_none().then(|| metadata.clone());
+        let requirements = match initial {
+            Some(_) => vec![TableRequirement::NotExist],
+            None => vec![
+                TableRequirement::UuidMatch { uuid: metadata.uuid() },
+                TableRequirement::RefSnapshotIdMatch {
+                    r#ref: MAIN_BRANCH.into(),
+                    snapshot_id: self.attempt.parent,
+                },
+            ],
+        };
+        let change = TableChange {
+            ident: self.base.ident().clone(),
+            initial,
+            requirements,
+            updates: self.attempt.updates.clone(),
+        };
+        // From here on, being dropped must not remove what a commit may name.
+        self.keep_files(true);
+        Ok(self.catalog.commit(&[change]).await)
+    }
+
+    fn keep_files(&self, keep: bool) {
+        self.staging.files.set_keep(keep);
+        self.attempt.manifests.set_keep(keep);
+    }
+
+    async fn replay(&mut self) -> Result<()> {
+        let mut head = self.catalog.load_table(self.base.ident()).await?;
+        if head.metadata().uuid() != self.base.metadata().uuid() {
+            return Err(Error::conflict("the table was dropped and created again"));
+        }
+        check_writable(&head)?;
+        head.manifests = Arc::clone(&self.base.manifests);
+        for (operation, _) in &self.pending {
+            validate::against_commits(operation, &self.base, &head).await?;
+        }
+        self.attempt.manifests.close();
+        self.attempt = Attempt::on(head);
+        for (operation, id) in &self.pending {
+            self.attempt.apply(operation, *id).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        self.attempt.manifests.close();
+        self.staging.files.close();
+    }
+}
+
+impl Attempt {
+    fn on(table: Table) -> Self {
+        Self {
+            parent: table.metadata().current_snapshot_id(),
+            updates: Vec::new(),
+            manifests: Uncommitted::new(table.storage.clone()),
+            table,
+        }
+    }
+
+    async fn apply(&mut self, operation: &Operation, id: i64) -> Result<()> {
+        let snapshot = snapshot::produce(&self.table, operation, id, &self.manifests).await?;
+        // Unlike a bare update of the ref, this keeps the branch's retention.
+        let builder = self
+            .table
+            .metadata()
+            .clone()
+            .into_builder(None)
+            .set_branch_snapshot(snapshot, MAIN_BRANCH)?;
+        let built = builder.build()?;
+        self.updates.extend(built.changes);
+        self.table = self.table.with_pending(built.metadata);
+        Ok(())
+    }
+}
+
+fn check_writable(table: &Table) -> Result<()> {
+    table.check_supported()?;
+    table.arrow_schema().within(table.ident())?;
+    parquet_schema(table.schema().as_struct().fields()).within(table.ident())?;
+    Options::for_data(table).within(table.ident())?;
+    // The `iceberg` crate cannot write manifests for these.
+    for spec in table.metadata().partition_specs_iter() {
+        for field in table.spec(spec.spec_id())?.partition_type.fields() {
+            let is_avro_name = field.name.chars().all(|c| c == '_' || c.is_ascii_alphanumeric())
+                && !field.name.starts_with(|c: char| c.is_ascii_digit());
+            if !is_avro_name {
+                return Err(Error::unsupported(format!(
+                    "a partition field named '{}', with other characters than letters, digits and _,",
+                    field.name
+                )));
+            }
+            if field.field_type.as_primitive_type() == Some(&PrimitiveType::Uuid) {
+                return Err(Error::unsupported("identity partitioning by a UUID"));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Decides whether an operation is still right after other writers' commits.
+//!
+//! That the files which it changes are still there is checked as the snapshot is built.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use iceberg::spec::{DataContentType, ManifestStatus, Operation as Label, SnapshotRef};
+
+use super::Operation;
+use crate::error::{Error, Result};
+use crate::filter::Filter;
+use crate::manifest::Entry;
+use crate::plan::{DeleteIndex, Specs, is_equality};
+use crate::table::Table;
+
+/// Checks `operation`, which was prepared on `base`, against the commits that led to `head`.
+pub(super) async fn against_commits(
+    operation: &Operation,
+    base: &Table,
+    head: &Table,
+) -> Result<()> {
+    if operation.serial_reads.is_none() && operation.changed().next().is_none() {
+        return Ok(());
+    }
+    let snapshots = commits_since(base, head)?;
+    match &operation.serial_reads {
+        Some(filter) => check_reads(filter, base, head, &snapshots).await,
+        None => Ok(()),
+    }
+}
+
+/// Prevents a deleted row from coming back in a rewritten file or as an updated one.
+///
+/// Java's `validateNoNewDeletesForDataFiles`.
+pub(super) fn against_deletes(operation: &Operation, live: &DeleteIndex) -> Result<()> {
+    // Deleting a row twice does no harm.
+    if operation.added.is_empty() && !operation.is_rewrite {
+        return Ok(());
+    }
+    for task in operation.changed() {
+        let known: HashSet<&str> = task.deletes.iter().map(|delete| delete.path()).collect();
+        let mut new = live.of(&task.entry).filter(|delete| {
+            delete.sequence > task.read_sequence && !known.contains(delete.path())
+        });
+        // Rewritten files keep an old sequence number, so equality deletes still reach them.
+        if new.any(|delete| !(operation.is_rewrite && is_equality(delete))) {
+            return Err(Error::conflict(format!(
+                "another commit deleted rows from {}",
+                task.entry.path()
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn commits_since(base: &Table, head: &Table) -> Result<Vec<SnapshotRef>> {
+    let (read, metadata) = (base.metadata().current_snapshot_id(), head.metadata());
+    let mut snapshots = Vec::new();
+    let mut next = metadata.current_snapshot_id();
+    while next != read {
+        let snapshot = next
+            .and_then(|id| metadata.snapshot_by_id(id))
+            .filter(|_| snapshots.len() < metadata.snapshots().len());
+        let snapshot = snapshot.ok_or_else(|| {
+            Error::conflict(
+                "the history since the snapshot that was read is rolled back or expired",
+            )
+        })?;
+        next = snapshot.parent_snapshot_id();
+        snapshots.push(Arc::clone(snapshot));
+    }
+    Ok(snapshots)
+}
+
+/// Prevents phantoms and write skew: no row that `filter` may match was added or deleted.
+///
+/// Java's `validateAddedDataFiles`, `validateNoNewDeleteFiles` and `validateDeletedDataFiles`.
+async fn check_reads(
+    filter: &Filter,
+    base: &Table,
+    head: &Table,
+    snapshots: &[SnapshotRef],
+) -> Result<()> {
+    // The filter's columns are those of `base`, and only `head` has every spec.
+    let mut specs = Specs::new(head);
+    let mut new_deletes = Vec::new();
+    let mut compacted = Vec::new();
+    for snapshot in snapshots {
+        let id = snapshot.snapshot_id();
+        let mut manifests = head.manifest_list(snapshot).await?;
+        manifests.retain(|manifest| manifest.added_snapshot_id == id);
+        let entries = head.entries(manifests).await?;
+        let changes = entries
+            .into_iter()
+            .filter(|entry| entry.snapshot_id == id && entry.status != ManifestStatus::Existing);
+        let keeps_rows = snapshot.summary().operation == Label::Replace;
+        for entry in changes {
+            if entry.file.content_type() != DataContentType::Data {
+                new_deletes.extend((entry.is_live() && !keeps_rows).then_some(entry));
+            } else if !filter.may_match(&specs.evidence(&entry)?) {
+                continue;
+            } else if keeps_rows {
+                compacted.push(entry);
+            } else {
+                let verb = if entry.is_live() { "added" } else { "removed" };
+                return Err(Error::conflict(format!(
+                    "snapshot {id} {verb} {}, which may hold rows that were read",
+                    entry.path()
+                )));
+            }
+        }
+    }
+    if new_deletes.is_empty() {
+        return Ok(());
+    }
+    let deletes = DeleteIndex::new(new_deletes);
+    let read = base.plan(filter).await?.into_iter().map(|task| task.entry);
+    match read.chain(compacted).find(|data: &Arc<Entry>| deletes.of(data).next().is_some()) {
+        Some(data) => Err(Error::conflict(format!(
+            "another commit deleted rows from {}, which was read",
+            data.path()
+        ))),
+        None => Ok(()),
+    }
+}

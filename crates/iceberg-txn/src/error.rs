@@ -1,0 +1,120 @@
+//! One error type, whose kind tells the caller what to do next.
+
+use std::fmt;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a caller can do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request or the table's content is wrong.
+    Invalid,
+    /// The table or the request needs a feature that this crate lacks.
+    Unsupported,
+    /// No such table or namespace.
+    NotFound,
+    /// The name is taken.
+    AlreadyExists,
+    /// Another writer got there first. Nothing was committed: read again and redo the work.
+    Conflict,
+    /// The commit may have happened. Its files are kept: look at the table before redoing it.
+    CommitUnknown,
+    /// A file or the catalog could not be read or written.
+    Storage,
+}
+
+/// A failure, with its cause.
+#[derive(Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    source: Option<Box<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// Makes an error, for implementations of this crate's traits.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), source: None }
+    }
+
+    /// Makes an error that keeps `source` and shows its message.
+    pub fn caused_by(
+        kind: ErrorKind,
+        source: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        Self { kind, message: source.to_string(), source: Some(Box::new(source)) }
+    }
+
+    /// What the caller can do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn conflict(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Conflict, message)
+    }
+
+    pub(crate) fn unsupported(feature: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unsupported, format!("{feature} is not supported"))
+    }
+
+    pub(crate) fn within(mut self, context: impl fmt::Display) -> Self {
+        self.message = format!("{context}: {}", self.message);
+        self
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.kind = kind;
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
+
+macro_rules! convert {
+    ($($source:ty => $kind:ident),* $(,)?) => {$(
+        impl From<$source> for Error {
+            fn from(source: $source) -> Self {
+                Self::caused_by(ErrorKind::$kind, source)
+            }
+        }
+    )*};
+}
+
+convert! {
+    arrow::error::ArrowError => Invalid,
+    iceberg::Error => Invalid,
+    iceberg::spec::DataFileBuilderError => Invalid,
+    serde_json::Error => Invalid,
+    parquet::errors::ParquetError => Storage,
+    sqlx::Error => Storage,
+    std::io::Error => Storage,
+    tokio::task::JoinError => Storage,
+}
+
+/// Says which file or table an error is about.
+pub(crate) trait Context<T> {
+    fn within(self, context: impl fmt::Display) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> Context<T> for Result<T, E> {
+    fn within(self, context: impl fmt::Display) -> Result<T> {
+        self.map_err(|error| error.into().within(context))
+    }
+}

@@ -1,0 +1,146 @@
+//! Row filters, judged on statistics: which files may hold a matching row, and which hold no other.
+
+mod key_summary;
+mod stats;
+mod value_set;
+
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use iceberg::spec::Schema;
+pub use key_summary::KeySummary;
+pub(crate) use stats::{Bounds, Evidence, FileEvidence, ManifestEvidence};
+use value_set::ValueSet;
+
+use crate::error::{Error, Result};
+use crate::value::Value;
+
+/// A set of rows, described by the values of columns, which are named by field id.
+///
+/// There is no negation, because NULL would make it ambiguous: say which values match.
+#[derive(Clone, Debug)]
+pub struct Filter(Node);
+
+#[derive(Clone, Debug)]
+enum Node {
+    And(Vec<Filter>),
+    Or(Vec<Filter>),
+    In(i32, Arc<ValueSet>),
+    Unknown,
+}
+
+impl Filter {
+    /// Every row.
+    pub const ALL: Self = Self(Node::And(Vec::new()));
+    /// No row.
+    pub const NONE: Self = Self(Node::Or(Vec::new()));
+    /// A condition that statistics cannot judge: any row may match, and none is known to.
+    pub const UNKNOWN: Self = Self(Node::Unknown);
+
+    /// Rows whose column is null.
+    pub fn is_null(field_id: i32) -> Self {
+        Self::of(field_id, ValueSet::new(Vec::new(), true))
+    }
+
+    /// Rows whose column is not null and lies in `range`.
+    pub fn range(field_id: i32, range: impl RangeBounds<Value>) -> Self {
+        let range = (range.start_bound().cloned(), range.end_bound().cloned());
+        Self::of(field_id, ValueSet::new(vec![range], false))
+    }
+
+    /// Rows whose column is one of `values`.
+    pub fn one_of(field_id: i32, values: impl IntoIterator<Item = Value>) -> Self {
+        let point = |value: Value| (Bound::Included(value.clone()), Bound::Included(value));
+        Self::of(field_id, ValueSet::new(sorted(values).into_iter().map(point).collect(), false))
+    }
+
+    /// Rows whose column is neither null nor one of `values`.
+    pub fn none_of(field_id: i32, values: impl IntoIterator<Item = Value>) -> Self {
+        let cuts = sorted(values).into_iter().map(Bound::Excluded);
+        let starts = [Bound::Unbounded].into_iter().chain(cuts.clone());
+        Self::of(
+            field_id,
+            ValueSet::new(starts.zip(cuts.chain([Bound::Unbounded])).collect(), false),
+        )
+    }
+
+    /// Rows that match all of `filters`.
+    pub fn all(filters: impl IntoIterator<Item = Self>) -> Self {
+        Self(Node::And(filters.into_iter().collect()))
+    }
+
+    /// Rows that match any of `filters`.
+    pub fn any(filters: impl IntoIterator<Item = Self>) -> Self {
+        Self(Node::Or(filters.into_iter().collect()))
+    }
+
+    fn of(field_id: i32, values: ValueSet) -> Self {
+        Self(Node::In(field_id, Arc::new(values)))
+    }
+
+    /// A value of the wrong kind would compare as if no row had it.
+    pub(crate) fn check(&self, schema: &Schema) -> Result<()> {
+        match &self.0 {
+            Node::And(filters) | Node::Or(filters) => {
+                filters.iter().try_for_each(|filter| filter.check(schema))
+            }
+            Node::Unknown => Ok(()),
+            Node::In(id, values) => {
+                match schema.field_by_id(*id).and_then(|field| field.field_type.as_primitive_type())
+                {
+                    Some(of) if values.suits(of) => Ok(()),
+                    Some(of) => Err(Error::invalid(format!(
+                        "the filter on field {id} has a value that is no {of}"
+                    ))),
+                    None => Err(Error::invalid(format!(
+                        "the filter's field {id} is no primitive column"
+                    ))),
+                }
+            }
+        }
+    }
+
+    /// The columns that the filter looks at.
+    pub(crate) fn field_ids(&self) -> Vec<i32> {
+        let mut ids = match &self.0 {
+            Node::And(filters) | Node::Or(filters) => {
+                filters.iter().flat_map(Self::field_ids).collect()
+            }
+            Node::In(id, _) => vec![*id],
+            Node::Unknown => Vec::new(),
+        };
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+
+    /// False only if no row matches.
+    pub(crate) fn may_match(&self, rows: &dyn Evidence) -> bool {
+        match &self.0 {
+            Node::And(filters) => filters.iter().all(|filter| filter.may_match(rows)),
+            Node::Or(filters) => filters.iter().any(|filter| filter.may_match(rows)),
+            Node::In(id, values) => {
+                rows.bounds(*id).iter().all(|bounds| values.overlaps(bounds))
+                    && rows.buckets(*id).iter().all(|buckets| values.reaches(buckets))
+            }
+            Node::Unknown => true,
+        }
+    }
+
+    /// True only if every row matches.
+    pub(crate) fn must_match(&self, rows: &dyn Evidence) -> bool {
+        match &self.0 {
+            Node::And(filters) => filters.iter().all(|filter| filter.must_match(rows)),
+            Node::Or(filters) => filters.iter().any(|filter| filter.must_match(rows)),
+            Node::In(id, values) => rows.bounds(*id).iter().any(|bounds| values.covers(bounds)),
+            Node::Unknown => false,
+        }
+    }
+}
+
+fn sorted(values: impl IntoIterator<Item = Value>) -> Vec<Value> {
+    let mut values: Vec<Value> = values.into_iter().collect();
+    values.sort_unstable();
+    values.dedup();
+    values
+}

@@ -1,0 +1,190 @@
+//! What manifests tell about the values in a file, or in all the files of a manifest.
+
+use std::ops::RangeInclusive;
+
+use iceberg::spec::{DataFile, Datum, ManifestFile, PrimitiveType, Transform};
+
+use crate::partition::{partition_value, source_range};
+use crate::table::BoundSpec;
+use crate::value::Value;
+
+/// What may be in a column. Each part errs towards more.
+#[derive(Clone, Debug)]
+pub(crate) struct Bounds {
+    pub(crate) nulls: bool,
+    pub(crate) nans: bool,
+    /// Values that are neither null nor NaN, which `min` and `max` enclose.
+    pub(crate) others: bool,
+    pub(crate) min: Option<Value>,
+    pub(crate) max: Option<Value>,
+}
+
+impl Bounds {
+    /// Some writers let NaN into a bound, which spoils the other one too.
+    pub(crate) fn without_nan_bounds(mut self) -> Self {
+        if self.min.iter().chain(&self.max).any(Value::is_nan) {
+            (self.min, self.max, self.nans) = (None, None, true);
+        }
+        self
+    }
+}
+
+/// The buckets that a column's values fall in.
+pub(crate) struct Buckets {
+    pub(crate) count: u32,
+    pub(crate) source: PrimitiveType,
+    pub(crate) range: RangeInclusive<u32>,
+    pub(crate) nulls: bool,
+}
+
+/// Facts about some rows. All of them hold at once.
+pub(crate) trait Evidence {
+    fn bounds(&self, field_id: i32) -> Vec<Bounds>;
+
+    fn buckets(&self, _field_id: i32) -> Vec<Buckets> {
+        Vec::new()
+    }
+}
+
+/// Evidence that starts from bounds on partition values.
+trait Partitioned {
+    fn spec(&self) -> &BoundSpec;
+
+    fn partition_bounds(&self, index: usize) -> Option<Bounds>;
+
+    fn fields_of(
+        &self,
+        field_id: i32,
+    ) -> impl Iterator<Item = (Transform, &PrimitiveType, Bounds)> {
+        let spec = self.spec();
+        let fields = spec.spec.fields().iter().enumerate();
+        fields.filter(move |(_, field)| field.source_id == field_id).filter_map(
+            move |(index, field)| {
+                let source = spec.schema.field_by_id(field_id)?.field_type.as_primitive_type()?;
+                Some((field.transform, source, self.partition_bounds(index)?))
+            },
+        )
+    }
+
+    fn source_bounds(&self, field_id: i32) -> Vec<Bounds> {
+        let invert = |(transform, source, found): (Transform, &PrimitiveType, Bounds)| {
+            let (min, max) =
+                source_range(transform, source, found.min.as_ref(), found.max.as_ref())?;
+            Some(Bounds { min, max, ..found })
+        };
+        self.fields_of(field_id).filter_map(invert).collect()
+    }
+
+    fn source_buckets(&self, field_id: i32) -> Vec<Buckets> {
+        let buckets = |(transform, source, found): (Transform, &PrimitiveType, Bounds)| match (
+            transform, found.min, found.max,
+        ) {
+            (Transform::Bucket(count @ 1..), Some(Value::Int(min)), Some(Value::Int(max)))
+                if min <= max =>
+            {
+                Some(Buckets {
+                    count,
+                    source: source.clone(),
+                    range: u32::try_from(min).ok()?..=u32::try_from(max).ok()?,
+                    nulls: found.nulls,
+                })
+            }
+            _ => None,
+        };
+        self.fields_of(field_id).filter_map(buckets).collect()
+    }
+}
+
+pub(crate) struct FileEvidence<'a> {
+    pub(crate) file: &'a DataFile,
+    pub(crate) spec: &'a BoundSpec,
+    /// The table's current schema, which may have columns that the spec's lacks.
+    pub(crate) schema: &'a iceberg::spec::Schema,
+}
+
+impl FileEvidence<'_> {
+    fn metrics(&self, id: i32) -> Option<Bounds> {
+        let of = self.schema.field_by_id(id)?.field_type.as_primitive_type()?;
+        let nulls = self.file.null_value_counts().get(&id).copied();
+        let nans = match of {
+            PrimitiveType::Float | PrimitiveType::Double => {
+                self.file.nan_value_counts().get(&id).copied()
+            }
+            _ => Some(0),
+        };
+        let values = self.file.value_counts().get(&id).copied();
+        // Java orders UUIDs as signed numbers, and others as bytes.
+        let bound = |found: Option<&Datum>| {
+            Value::from_literal(found.filter(|_| *of != PrimitiveType::Uuid)?.literal())
+        };
+        let bounds = Bounds {
+            nulls: nulls != Some(0),
+            nans: nans != Some(0) && (values.is_none() || values != nulls),
+            others: values != Some(nulls.unwrap_or(0).saturating_add(nans.unwrap_or(0))),
+            min: bound(self.file.lower_bounds().get(&id)),
+            max: bound(self.file.upper_bounds().get(&id)),
+        };
+        Some(bounds.without_nan_bounds())
+    }
+}
+
+impl Partitioned for FileEvidence<'_> {
+    fn spec(&self) -> &BoundSpec {
+        self.spec
+    }
+
+    fn partition_bounds(&self, index: usize) -> Option<Bounds> {
+        let value = partition_value(self.file.partition().fields().get(index)?.as_ref());
+        let (nulls, nans) = (value.is_none(), value.as_ref().is_some_and(Value::is_nan));
+        let value = value.filter(|_| !nans);
+        Some(Bounds { nulls, nans, others: value.is_some(), min: value.clone(), max: value })
+    }
+}
+
+impl Evidence for FileEvidence<'_> {
+    fn bounds(&self, field_id: i32) -> Vec<Bounds> {
+        self.source_bounds(field_id).into_iter().chain(self.metrics(field_id)).collect()
+    }
+
+    fn buckets(&self, field_id: i32) -> Vec<Buckets> {
+        self.source_buckets(field_id)
+    }
+}
+
+pub(crate) struct ManifestEvidence<'a> {
+    pub(crate) manifest: &'a ManifestFile,
+    pub(crate) spec: &'a BoundSpec,
+}
+
+impl Partitioned for ManifestEvidence<'_> {
+    fn spec(&self) -> &BoundSpec {
+        self.spec
+    }
+
+    fn partition_bounds(&self, index: usize) -> Option<Bounds> {
+        let summary = self.manifest.partitions.as_ref()?.get(index)?;
+        let field = self.spec.partition_type.fields().get(index)?;
+        let of = field.field_type.as_primitive_type().filter(|of| **of != PrimitiveType::Uuid)?;
+        let bound = |bytes: &[u8]| {
+            Value::from_literal(Datum::try_from_bytes(bytes, of.clone()).ok()?.literal())
+        };
+        let bounds = Bounds {
+            nulls: summary.contains_null,
+            nans: field.field_type.is_floating_type() && summary.contains_nan != Some(false),
+            others: true,
+            min: summary.lower_bound.as_ref().and_then(|bytes| bound(bytes)),
+            max: summary.upper_bound.as_ref().and_then(|bytes| bound(bytes)),
+        };
+        Some(bounds.without_nan_bounds())
+    }
+}
+
+impl Evidence for ManifestEvidence<'_> {
+    fn bounds(&self, field_id: i32) -> Vec<Bounds> {
+        self.source_bounds(field_id)
+    }
+
+    fn buckets(&self, field_id: i32) -> Vec<Buckets> {
+        self.source_buckets(field_id)
+    }
+}

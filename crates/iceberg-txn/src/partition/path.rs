@@ -1,0 +1,64 @@
+//! Directory names. They are for people: readers take partition values from manifests.
+
+use arrow::datatypes::DataType;
+use arrow::util::display::array_value_to_string;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use chrono::DateTime;
+use iceberg::spec::Transform;
+use url::form_urlencoded::byte_serialize;
+
+use super::{Partition, partition_value};
+use crate::error::Result;
+use crate::table::BoundSpec;
+use crate::types::{arrow_type, constant};
+use crate::value::Value;
+
+/// File systems allow 255 bytes for `name=value`.
+const MAX_LENGTH: usize = 120;
+
+/// Makes any text into one path segment.
+pub(crate) fn escape(text: &str) -> String {
+    if matches!(text, "." | "..") {
+        return text.replace('.', "%2E");
+    }
+    let mut escaped = String::new();
+    for character in text.chars() {
+        let next: String = byte_serialize(character.encode_utf8(&mut [0; 4]).as_bytes()).collect();
+        if escaped.len() + next.len() > MAX_LENGTH {
+            break;
+        }
+        escaped.push_str(&next);
+    }
+    escaped
+}
+
+/// Such as `ts_day=2024-01-31/id_bucket=3/`, or nothing for an unpartitioned table.
+pub(crate) fn partition_path(spec: &BoundSpec, partition: &Partition) -> Result<String> {
+    let mut path = String::new();
+    let fields = spec.spec.fields().iter().zip(spec.partition_type.fields());
+    for ((field, result), value) in fields.zip(partition.values.iter()) {
+        let text = match partition_value(value) {
+            Some(value) => show(field.transform, &value, &arrow_type(&result.field_type)?)?,
+            None => "null".to_owned(),
+        };
+        path.push_str(&format!("{}={}/", escape(&field.name), escape(&text)));
+    }
+    Ok(path)
+}
+
+fn show(transform: Transform, value: &Value, of: &DataType) -> Result<String> {
+    Ok(match (transform, value) {
+        (Transform::Year, Value::Int(year)) => format!("{:04}", 1970 + year),
+        (Transform::Month, Value::Int(month)) => {
+            format!("{:04}-{:02}", 1970 + month.div_euclid(12), month.rem_euclid(12) + 1)
+        }
+        (Transform::Hour, Value::Int(hour)) => {
+            match DateTime::from_timestamp(*hour as i64 * 3600, 0) {
+                Some(time) => time.format("%Y-%m-%d-%H").to_string(),
+                None => hour.to_string(),
+            }
+        }
+        (_, Value::Bytes(bytes)) if *of != DataType::Utf8 => BASE64_STANDARD.encode(bytes),
+        _ => array_value_to_string(&constant(Some(value), of, 1)?, 0)?,
+    })
+}

@@ -1,0 +1,37 @@
+//! Typed access to table properties.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Properties<'a>(pub(crate) &'a HashMap<String, String>);
+
+impl<'a> Properties<'a> {
+    pub(crate) fn text(self, key: &str) -> Option<&'a str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    /// Letter case is ignored, as in Java.
+    pub(crate) fn get<T: FromStr>(self, key: &str) -> Result<Option<T>> {
+        let parse = |text: &str| text.trim().to_lowercase().parse().map_err(|_| self.bad(key));
+        self.text(key).map(parse).transpose()
+    }
+
+    pub(crate) fn or<T: FromStr>(self, key: &str, default: T) -> Result<T> {
+        Ok(self.get(key)?.unwrap_or(default))
+    }
+
+    pub(crate) fn positive(self, key: &str, default: usize) -> Result<usize> {
+        match self.or(key, default)? {
+            0 => Err(self.bad(key)),
+            value => Ok(value),
+        }
+    }
+
+    pub(crate) fn bad(self, key: &str) -> Error {
+        let value = self.text(key).unwrap_or_default();
+        Error::invalid(format!("invalid value '{value}' for table property {key}"))
+    }
+}

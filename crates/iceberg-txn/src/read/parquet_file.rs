@@ -1,0 +1,151 @@
+//! A Parquet file whose columns are found by field id and whose rows by position.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use iceberg::spec::{DataFile, DataFileFormat};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
+
+use crate::error::{Context, Error, Result};
+use crate::storage::{OpenFile, Storage};
+use crate::types::field_id;
+
+/// A column for each id asked for, if the file has it, and the number of rows.
+type Batch = (Vec<Option<ArrayRef>>, usize);
+
+#[derive(Debug)]
+pub(crate) struct ParquetFile {
+    pub(crate) input: OpenFile,
+    footer: ArrowReaderMetadata,
+    /// The positions in each row group.
+    pub(crate) groups: Vec<Range<u32>>,
+}
+
+impl ParquetFile {
+    pub(crate) fn open(storage: &Storage, file: &DataFile) -> Result<Self> {
+        let location = file.file_path();
+        if file.file_format() != DataFileFormat::Parquet {
+            let format = file.file_format().to_string().to_uppercase();
+            return Err(Error::unsupported(format!("file format {format}")).within(location));
+        }
+        let input = storage.open(location)?;
+        Self::load(input, file.record_count()).within(location)
+    }
+
+    fn load(input: OpenFile, record_count: u64) -> Result<Self> {
+        let options = ArrowReaderOptions::new()
+            .with_skip_arrow_metadata(true)
+            .with_page_index_policy(PageIndexPolicy::Optional)
+            // Copied chunks need the full list.
+            .with_encoding_stats_as_mask(false);
+        let footer = guarded(|| Ok(ArrowReaderMetadata::load(&input, options)?))?;
+        if footer.schema().fields().iter().all(|field| field_id(field).is_none()) {
+            return Err(Error::unsupported("a data file without field ids"));
+        }
+        let mut groups = Vec::new();
+        let mut start: u32 = 0;
+        for group in footer.metadata().row_groups() {
+            let end = u32::try_from(group.num_rows()).ok().and_then(|rows| start.checked_add(rows));
+            let end =
+                end.ok_or_else(|| Error::unsupported("a file of more than 4 billion rows"))?;
+            groups.push(start..end);
+            start = end;
+        }
+        if u64::from(start) != record_count {
+            return Err(Error::invalid(format!(
+                "the file has {start} rows, but its manifest says {record_count}"
+            )));
+        }
+        Ok(Self { input, footer, groups })
+    }
+
+    pub(crate) fn metadata(&self) -> &ParquetMetaData {
+        self.footer.metadata()
+    }
+
+    /// The index of a top-level field.
+    pub(crate) fn root(&self, id: i32) -> Option<usize> {
+        self.footer.schema().fields().iter().position(|field| field_id(field) == Some(id))
+    }
+
+    pub(crate) fn read(
+        &self,
+        ids: &[i32],
+        ranges: &[Range<u32>],
+        batch_size: usize,
+    ) -> Result<Box<dyn Iterator<Item = Result<Batch>> + Send>> {
+        let wanted: Vec<Option<usize>> = ids.iter().map(|id| self.root(*id)).collect();
+        let mut roots: Vec<usize> = wanted.iter().flatten().copied().collect();
+        roots.sort_unstable();
+        roots.dedup();
+        let mut left: usize = ranges.iter().map(ExactSizeIterator::len).sum();
+        if roots.is_empty() || left == 0 {
+            let (width, sizes) = (ids.len(), (0..left).step_by(batch_size));
+            return Ok(Box::new(
+                sizes.map(move |done| Ok((vec![None; width], batch_size.min(left - done)))),
+            ));
+        }
+        let slots: Vec<Option<usize>> =
+            wanted.iter().map(|root| roots.binary_search(root.as_ref()?).ok()).collect();
+        let (groups, selection) = self.select(ranges);
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+            self.input.clone(),
+            self.footer.clone(),
+        )
+        .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), roots))
+        .with_row_groups(groups)
+        .with_batch_size(batch_size);
+        if selection.skipped_row_count() > 0 {
+            builder = builder.with_row_selection(selection);
+        }
+        let mut reader = guarded(|| Ok(builder.build()?))?;
+        Ok(Box::new(std::iter::from_fn(move || {
+            if left == 0 {
+                return None;
+            }
+            let batch = guarded(|| {
+                Ok(reader
+                    .next()
+                    .ok_or_else(|| Error::invalid("fewer rows than the footer says"))??)
+            });
+            left = batch.as_ref().map_or(0, |batch| left.saturating_sub(batch.num_rows()));
+            Some(batch.map(|batch| {
+                let columns =
+                    slots.iter().map(|slot| slot.map(|slot| Arc::clone(batch.column(slot))));
+                (columns.collect(), batch.num_rows())
+            }))
+        })))
+    }
+
+    /// The row groups that `ranges` reach, and the ranges counted over just those groups.
+    fn select(&self, ranges: &[Range<u32>]) -> (Vec<usize>, RowSelection) {
+        let (mut groups, mut selected, mut offset) = (Vec::new(), Vec::new(), 0);
+        for (index, group) in self.groups.iter().enumerate().filter(|(_, group)| !group.is_empty())
+        {
+            let first = ranges.partition_point(|range| range.end <= group.start);
+            let inside = ranges[first..].iter().take_while(|range| range.start < group.end);
+            let local = |position: u32| {
+                offset + (position.clamp(group.start, group.end) - group.start) as usize
+            };
+            let before = selected.len();
+            selected.extend(inside.map(|range| local(range.start)..local(range.end)));
+            if selected.len() > before {
+                groups.push(index);
+                offset += group.len();
+            }
+        }
+        (groups, RowSelection::from_consecutive_ranges(selected.into_iter(), offset))
+    }
+}
+
+/// The `parquet` crate panics on some damaged files.
+fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(read))
+        .unwrap_or_else(|_| Err(Error::invalid("the file is damaged")))
+}

@@ -1,0 +1,106 @@
+//! Finds the column chunks of an old file that a new file can take as they are.
+
+use iceberg::spec::NestedFieldRef;
+use parquet::bloom_filter::Sbbf;
+use parquet::column::writer::ColumnCloseResult;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::page_index::column_index::ColumnIndexMetaData;
+use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
+
+use crate::error::Result;
+use crate::read::FileReader;
+use crate::types::same_layout;
+
+pub(super) fn leaves_of(
+    schema: &SchemaDescriptor,
+    root: usize,
+) -> impl Iterator<Item = usize> + '_ {
+    (0..schema.num_columns()).filter(move |leaf| schema.get_column_root_idx(*leaf) == root)
+}
+
+pub(super) struct Copier<'a> {
+    reader: &'a FileReader,
+    fields: &'a [NestedFieldRef],
+    /// For each column of the table, its leaves in the old file, if they can be copied.
+    pub(super) leaves: Vec<Option<Vec<usize>>>,
+}
+
+impl<'a> Copier<'a> {
+    pub(super) fn new(
+        reader: &'a FileReader,
+        fields: &'a [NestedFieldRef],
+        new: &SchemaDescriptor,
+    ) -> Self {
+        let old = reader.file.metadata().file_metadata().schema_descr();
+        let leaves = fields.iter().zip(new.root_schema().get_fields()).map(|(field, wanted)| {
+            let root = reader.file.root(field.id)?;
+            same_layout(old.root_schema().get_fields().get(root)?, wanted)
+                .then(|| leaves_of(old, root).collect())
+        });
+        Self { reader, fields, leaves: leaves.collect() }
+    }
+
+    pub(super) fn has_page_index(&self) -> bool {
+        let footer = self.reader.file.metadata();
+        let width = footer.file_metadata().schema_descr().num_columns();
+        footer.offset_index().is_some_and(|groups| {
+            groups.len() == footer.num_row_groups()
+                && groups.iter().all(|chunks| {
+                    chunks.len() == width
+                        && chunks.iter().all(|chunk| !chunk.page_locations().is_empty())
+                })
+        })
+    }
+
+    /// The bytes that the table's `columns` take in a row group of the old file.
+    pub(super) fn size(&self, group: usize, columns: &[usize]) -> usize {
+        let group = self.reader.file.metadata().row_group(group);
+        let roots =
+            columns.iter().filter_map(|column| self.reader.file.root(self.fields[*column].id));
+        let leaves = roots.flat_map(|root| leaves_of(group.schema_descr(), root));
+        leaves.map(|leaf| group.column(leaf).compressed_size() as usize).sum()
+    }
+
+    /// Describes an old chunk as one of the new file's column `target`, which may have a new name.
+    pub(super) fn chunk(
+        &self,
+        group: usize,
+        leaf: usize,
+        target: ColumnDescPtr,
+    ) -> Result<ColumnCloseResult> {
+        let footer = self.reader.file.metadata();
+        let old = footer.row_group(group).column(leaf);
+        let mut new = ColumnChunkMetaData::builder(target)
+            .set_compression(old.compression())
+            .set_encodings_mask(*old.encodings_mask())
+            .set_num_values(old.num_values())
+            .set_total_compressed_size(old.compressed_size())
+            .set_total_uncompressed_size(old.uncompressed_size())
+            .set_data_page_offset(old.data_page_offset())
+            // Some writers say 0 for none.
+            .set_dictionary_page_offset(old.dictionary_page_offset().filter(|offset| *offset > 0))
+            .set_unencoded_byte_array_data_bytes(old.unencoded_byte_array_data_bytes())
+            .set_repetition_level_histogram(old.repetition_level_histogram().cloned())
+            .set_definition_level_histogram(old.definition_level_histogram().cloned());
+        if let Some(statistics) = old.statistics() {
+            new = new.set_statistics(statistics.clone());
+        }
+        if let Some(encodings) = old.page_encoding_stats() {
+            new = new.set_page_encoding_stats(encodings.clone());
+        }
+        let column_index = footer.column_index().and_then(|groups| groups.get(group)?.get(leaf));
+        Ok(ColumnCloseResult {
+            bytes_written: old.compressed_size() as u64,
+            rows_written: footer.row_group(group).num_rows() as u64,
+            metadata: new.build()?,
+            bloom_filter: Sbbf::read_from_column_chunk(old, &self.reader.file.input)?,
+            column_index: column_index
+                .filter(|index| !matches!(index, ColumnIndexMetaData::NONE))
+                .cloned(),
+            offset_index: footer
+                .offset_index()
+                .and_then(|groups| groups.get(group)?.get(leaf))
+                .cloned(),
+        })
+    }
+}

@@ -1,0 +1,213 @@
+//! Column metrics for the manifest, from a finished file's footer.
+//!
+//! The `iceberg` crate leaves out row groups whose statistics are truncated, which gives bounds
+//! that lose rows.
+
+use std::collections::HashMap;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{Float32Type, Float64Type};
+use iceberg::spec::{DataFileBuilder, NestedField, NestedFieldRef, PrimitiveType, Type};
+use parquet::basic::ConvertedType;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
+use parquet::file::statistics::Statistics;
+use parquet::schema::types::ColumnDescriptor;
+
+use super::options::{MetricsMode, Options};
+use crate::value::Value;
+
+/// By field id. Footers have no NaN counts, so we count while writing.
+#[derive(Default)]
+pub(super) struct NanCounts(HashMap<i32, u64>);
+
+impl NanCounts {
+    pub(super) fn add(&mut self, field: &NestedField, array: &ArrayRef) {
+        self.add_under(None, field, array);
+    }
+
+    fn add_under(&mut self, parent: Option<&NullBuffer>, field: &NestedField, array: &ArrayRef) {
+        let nulls = || NullBuffer::union(parent, array.nulls());
+        if let (Type::Struct(of), Some(array)) = (field.field_type.as_ref(), array.as_struct_opt())
+        {
+            let nulls = nulls();
+            for (field, member) in of.fields().iter().zip(array.columns()) {
+                self.add_under(nulls.as_ref(), field, member);
+            }
+        } else if let Some(array) = array.as_primitive_opt::<Float64Type>() {
+            self.count(field.id, nulls(), array.values().iter().map(|value| value.is_nan()));
+        } else if let Some(array) = array.as_primitive_opt::<Float32Type>() {
+            self.count(field.id, nulls(), array.values().iter().map(|value| value.is_nan()));
+        }
+    }
+
+    fn count(&mut self, id: i32, nulls: Option<NullBuffer>, is_nan: impl Iterator<Item = bool>) {
+        let found = is_nan
+            .enumerate()
+            .filter(|(row, nan)| *nan && nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row)));
+        *self.0.entry(id).or_default() += found.count() as u64;
+    }
+}
+
+/// The primitive fields that have metrics: those outside lists and maps.
+pub(super) fn measured(fields: &[NestedFieldRef]) -> Vec<(i32, &PrimitiveType)> {
+    let leaves = fields.iter().flat_map(|field| match field.field_type.as_ref() {
+        Type::Primitive(of) => vec![(field.id, of)],
+        Type::Struct(of) => measured(of.fields()),
+        _ => Vec::new(),
+    });
+    leaves.collect()
+}
+
+pub(super) fn describe(
+    footer: &ParquetMetaData,
+    options: &Options,
+    nans: &NanCounts,
+) -> DataFileBuilder {
+    let types: HashMap<i32, &PrimitiveType> = measured(&options.fields).into_iter().collect();
+    let [mut sizes, mut values, mut nulls, mut nan_counts] = [(); 4].map(|()| HashMap::new());
+    let (mut lower, mut upper) = (HashMap::new(), HashMap::new());
+    for (leaf, column) in footer.file_metadata().schema_descr().columns().iter().enumerate() {
+        let id = column.self_type().get_basic_info().id();
+        let mode = options.metrics.get(&id).copied().unwrap_or(MetricsMode::None);
+        if mode == MetricsMode::None {
+            continue;
+        }
+        let chunks = footer.row_groups().iter().map(|group| group.column(leaf));
+        sizes.insert(id, chunks.clone().map(|chunk| chunk.compressed_size() as u64).sum());
+        let Some(of) = types.get(&id) else { continue };
+        values.insert(id, chunks.clone().map(|chunk| chunk.num_values() as u64).sum());
+        nulls.extend(chunks.clone().map(null_count).sum::<Option<u64>>().map(|count| (id, count)));
+        if matches!(of, PrimitiveType::Float | PrimitiveType::Double) {
+            nan_counts.insert(id, nans.0.get(&id).copied().unwrap_or(0));
+        }
+        // Engines disagree on the order of UUIDs.
+        let (MetricsMode::Truncate(length), false) = (mode, **of == PrimitiveType::Uuid) else {
+            continue;
+        };
+        let with_values =
+            chunks.filter(|chunk| null_count(chunk) != Some(chunk.num_values() as u64));
+        let Some(bounds) = with_values.map(chunk_bounds).collect::<Option<Vec<_>>>() else {
+            continue;
+        };
+        let (mins, maxes): (Vec<Value>, Vec<Value>) = bounds.into_iter().unzip();
+        let bound = |value: Value| Some((id, value.to_datum(of)?));
+        lower.extend(mins.into_iter().min().and_then(|min| bound(lower_bound(min, of, length))));
+        upper.extend(maxes.into_iter().max().and_then(|max| bound(upper_bound(max, of, length)?)));
+    }
+    let offsets = footer
+        .row_groups()
+        .iter()
+        .filter_map(|group| Some(group.columns().first()?.byte_range().0 as i64));
+    let mut file = DataFileBuilder::default();
+    file.record_count(footer.file_metadata().num_rows() as u64)
+        .split_offsets(Some(offsets.collect()))
+        .column_sizes(sizes)
+        .value_counts(values)
+        .null_value_counts(nulls)
+        .nan_value_counts(nan_counts)
+        .lower_bounds(lower)
+        .upper_bounds(upper);
+    file
+}
+
+fn null_count(chunk: &ColumnChunkMetaData) -> Option<u64> {
+    chunk.statistics()?.null_count_opt()
+}
+
+/// Values that enclose those of the chunk, NaN apart, if its statistics can be trusted.
+pub(crate) fn chunk_bounds(chunk: &ColumnChunkMetaData) -> Option<(Value, Value)> {
+    macro_rules! both {
+        ($found:expr, $variant:ident) => {
+            (
+                Value::$variant((*$found.min_opt()?).into()),
+                Value::$variant((*$found.max_opt()?).into()),
+            )
+        };
+    }
+    let (min, max) = match chunk.statistics()? {
+        Statistics::Boolean(found) => both!(found, Int),
+        Statistics::Int32(found) => both!(found, Int),
+        Statistics::Int64(found) => both!(found, Int),
+        Statistics::Float(found) => both!(found, Float),
+        Statistics::Double(found) => both!(found, Float),
+        Statistics::Int96(_) => return None,
+        // The deprecated fields order bytes as signed.
+        found if found.is_min_max_deprecated() => return None,
+        found => {
+            let value = |bytes| bytes_value(chunk.column_descr(), bytes);
+            (value(found.min_bytes_opt()?)?, value(found.max_bytes_opt()?)?)
+        }
+    };
+    (!min.is_nan() && !max.is_nan()).then_some((min, max))
+}
+
+pub(crate) fn bytes_value(column: &ColumnDescriptor, bytes: &[u8]) -> Option<Value> {
+    if column.converted_type() != ConvertedType::DECIMAL {
+        return Some(Value::Bytes(bytes.into()));
+    }
+    let mut wide = [if *bytes.first()? < 0x80 { 0 } else { 0xff }; 16];
+    wide[16usize.checked_sub(bytes.len())?..].copy_from_slice(bytes);
+    Some(Value::Int(i128::from_be_bytes(wide)))
+}
+
+fn lower_bound(min: Value, of: &PrimitiveType, length: usize) -> Value {
+    match (min, of) {
+        (Value::Bytes(bytes), PrimitiveType::String) => {
+            let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+            Value::Bytes(text.chars().take(length).collect::<String>().into())
+        }
+        (Value::Bytes(bytes), PrimitiveType::Binary) => {
+            Value::Bytes(bytes.into_iter().take(length).collect())
+        }
+        // Java puts -0.0 below 0.0.
+        (Value::Float(0.0), _) => Value::Float(-0.0),
+        (min, _) => min,
+    }
+}
+
+/// A shortened upper bound must be raised, which is not always possible.
+fn upper_bound(max: Value, of: &PrimitiveType, length: usize) -> Option<Value> {
+    match (max, of) {
+        (Value::Bytes(bytes), PrimitiveType::String) => {
+            let text: Vec<char> = std::str::from_utf8(&bytes).ok()?.chars().collect();
+            let text = raised(text, length, |last| (last..=char::MAX).nth(1))?;
+            Some(Value::Bytes(text.into_iter().collect::<String>().into()))
+        }
+        (Value::Bytes(bytes), PrimitiveType::Binary) => {
+            raised(bytes, length, |last| last.checked_add(1)).map(Value::Bytes)
+        }
+        (Value::Float(0.0), _) => Some(Value::Float(0.0)),
+        (max, _) => Some(max),
+    }
+}
+
+fn raised<T>(mut items: Vec<T>, length: usize, next: impl Fn(T) -> Option<T>) -> Option<Vec<T>> {
+    if items.len() <= length {
+        return Some(items);
+    }
+    items.truncate(length);
+    loop {
+        if let Some(last) = next(items.pop()?) {
+            items.push(last);
+            return Some(items);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shortened_upper_bound_is_raised_or_left_out() {
+        let text = |text: &str| Value::Bytes(text.into());
+        let upper = |max| upper_bound(text(max), &PrimitiveType::String, 2);
+        assert_eq!(upper("ab"), Some(text("ab")));
+        assert_eq!(upper("aéz"), Some(text("aê")));
+        assert_eq!(upper("a\u{d7ff}z"), Some(text("a\u{e000}")));
+        assert_eq!(upper("a\u{10ffff}z"), Some(text("b")));
+        assert_eq!(upper("\u{10ffff}\u{10ffff}z"), None);
+        assert_eq!(upper_bound(Value::Bytes(vec![255; 3]), &PrimitiveType::Binary, 2), None);
+    }
+}

@@ -1,0 +1,18 @@
+//! Writes data files, patched copies of them, and position delete files.
+
+mod copy;
+mod data;
+mod encoder;
+mod file;
+mod metrics;
+mod new_file;
+mod options;
+mod patch;
+mod position_deletes;
+
+pub use data::DataWriter;
+pub(crate) use metrics::{bytes_value, chunk_bounds};
+pub use new_file::NewFile;
+pub(crate) use options::Options;
+pub use patch::{NewValues, Patch};
+pub use position_deletes::write_position_deletes;
