@@ -1,0 +1,84 @@
+//! MERGE INTO, UPDATE and DELETE for Apache Iceberg, as a DataFusion extension.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use datafusion::prelude::SessionContext;
+//! use datafusion_iceberg_dml::IcebergSession;
+//! use datafusion_iceberg_dml::iceberg_txn::SqliteCatalog;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let warehouse = tempfile::tempdir()?;
+//! let context = SessionContext::new();
+//! let catalog = SqliteCatalog::open("local", warehouse.path()).await?;
+//! context.register_iceberg("lake", Arc::new(catalog)).await?;
+//!
+//! context.iceberg_sql("CREATE TABLE lake.default.stock (id BIGINT, units INT)").await?;
+//! let merge = context
+//!     .iceberg_sql(
+//!         "MERGE INTO lake.default.stock t USING (VALUES (1, 5)) s (id, units) ON t.id = s.id
+//!          WHEN MATCHED THEN UPDATE SET units = t.units + s.units
+//!          WHEN NOT MATCHED THEN INSERT *",
+//!     )
+//!     .await?;
+//! merge.show().await?; // A write runs when its DataFrame does.
+//!
+//! assert_eq!(context.table("lake.default.stock").await?.count().await?, 1);
+//! # Ok(())
+//! # }
+//! ```
+
+mod assign;
+mod config;
+mod error;
+mod logical;
+mod physical;
+mod planner;
+mod provider;
+mod pruning;
+mod semantics;
+mod sql;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::Result;
+use datafusion::prelude::{DataFrame, SessionContext};
+pub use iceberg_txn;
+use iceberg_txn::Catalog;
+
+/// Adds Iceberg to a [`SessionContext`].
+///
+/// An error from a table or a commit is a [`DataFusionError::External`] that holds an
+/// [`iceberg_txn::Error`].
+///
+/// [`DataFusionError::External`]: datafusion::common::DataFusionError::External
+#[async_trait]
+pub trait IcebergSession: sealed::Sealed {
+    /// Makes the tables of `catalog` available as `name.namespace.table`.
+    async fn register_iceberg(&self, name: &str, catalog: Arc<dyn Catalog>) -> Result<()>;
+
+    /// Plans one statement: DataFusion's SQL, and ours for Iceberg tables.
+    ///
+    /// CREATE and DROP take effect at once. INSERT, MERGE, UPDATE and DELETE write nothing until
+    /// the DataFrame is executed, and run again each time that it is.
+    async fn iceberg_sql(&self, sql: &str) -> Result<DataFrame>;
+}
+
+#[async_trait]
+impl IcebergSession for SessionContext {
+    async fn register_iceberg(&self, name: &str, catalog: Arc<dyn Catalog>) -> Result<()> {
+        provider::register(self, name, catalog).await
+    }
+
+    async fn iceberg_sql(&self, sql: &str) -> Result<DataFrame> {
+        sql::run(self, sql).await
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for datafusion::prelude::SessionContext {}
+}

@@ -1,0 +1,28 @@
+//! Carries errors into DataFusion's type.
+
+use std::fmt::Display;
+
+use datafusion::common::{DataFusionError, Result};
+
+pub(crate) trait External<T> {
+    /// Keeps the error's type, so that callers can find its kind.
+    fn external(self) -> Result<T>;
+}
+
+impl<T, E: Into<iceberg_txn::Error>> External<T> for Result<T, E> {
+    fn external(self) -> Result<T> {
+        self.map_err(|error| DataFusionError::External(Box::new(error.into())))
+    }
+}
+
+pub(crate) fn unsupported<T>(feature: impl Display) -> Result<T> {
+    Err(DataFusionError::NotImplemented(format!("{feature} is not supported")))
+}
+
+/// Refuses the first of the parsed clauses that is present.
+pub(crate) fn refuse(statement: &str, clauses: &[(bool, &str)]) -> Result<()> {
+    match clauses.iter().find(|(present, _)| *present) {
+        Some((_, clause)) => unsupported(format!("{statement} with {clause}")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,94 @@
+//! MERGE, and UPDATE and DELETE as its special cases.
+
+use datafusion::common::{Column, DFSchemaRef};
+use datafusion::logical_expr::Expr;
+use iceberg::spec::NestedFieldRef;
+
+use crate::provider::ScanColumn;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Command {
+    Merge,
+    Update,
+    Delete,
+}
+
+impl Command {
+    /// As table properties spell it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Merge => "merge",
+            Self::Update => "update",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+/// What the join found for a row. Without a source, every row is `TargetOnly`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Matched,
+    SourceOnly,
+    TargetOnly,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    /// A value for every column.
+    Insert(Vec<Expr>),
+    /// For every column, its new value if it gets one.
+    Update(Vec<Option<Expr>>),
+    Delete,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Clause {
+    pub(crate) side: Side,
+    pub(crate) condition: Option<Expr>,
+    pub(crate) action: Action,
+}
+
+impl Clause {
+    pub(crate) fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let values: Vec<&mut Expr> = match &mut self.action {
+            Action::Insert(values) => values.iter_mut().collect(),
+            Action::Update(values) => values.iter_mut().flatten().collect(),
+            Action::Delete => Vec::new(),
+        };
+        self.condition.iter_mut().chain(values)
+    }
+}
+
+/// An equality in ON between something of the target's and something of the source's.
+#[derive(Clone, Debug)]
+pub(crate) struct JoinKey {
+    pub(crate) target: Expr,
+    pub(crate) source: Expr,
+    pub(crate) null_equals_null: bool,
+}
+
+/// Its expressions are coerced and simplified, and hold no subquery.
+#[derive(Clone, Debug)]
+pub(crate) struct Merge {
+    pub(crate) command: Command,
+    /// The table's columns and its metadata columns, as the expressions name them.
+    pub(crate) target_schema: DFSchemaRef,
+    pub(crate) target_columns: Vec<ScanColumn>,
+    pub(crate) source_schema: DFSchemaRef,
+    pub(crate) keys: Vec<JoinKey>,
+    /// The rest of ON.
+    pub(crate) residual: Option<Expr>,
+    pub(crate) clauses: Vec<Clause>,
+    /// Whether a second match of a target row is an error. If not, it is ignored.
+    pub(crate) check_cardinality: bool,
+}
+
+impl Merge {
+    pub(crate) fn has(&self, side: Side) -> bool {
+        self.clauses.iter().any(|clause| clause.side == side)
+    }
+
+    pub(crate) fn target_field(&self, column: &Column) -> Option<&NestedFieldRef> {
+        self.target_columns[self.target_schema.maybe_index_of_column(column)?].field()
+    }
+}

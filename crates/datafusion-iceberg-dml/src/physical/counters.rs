@@ -1,0 +1,65 @@
+//! What a write did to rows, with Spark's names and meanings.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, UInt64Array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::Result;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Counter {
+    Copied,
+    Inserted,
+    MatchedUpdated,
+    MatchedDeleted,
+    TargetOnlyUpdated,
+    TargetOnlyDeleted,
+}
+
+/// Indexed by [`Counter`].
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Counters(pub(super) [u64; 6]);
+
+impl Counters {
+    pub(super) fn add(&mut self, counter: Counter, rows: u64) {
+        self.0[counter as usize] += rows;
+    }
+
+    /// The rows inserted, updated or deleted.
+    pub(super) fn changed(&self) -> u64 {
+        self.0.iter().sum::<u64>() - self.0[Counter::Copied as usize]
+    }
+
+    pub(super) fn named(&self) -> [(String, u64); 8] {
+        let [copied, inserted, matched_updated, matched_deleted, target_updated, target_deleted] =
+            self.0;
+        [
+            ("copied", copied),
+            ("inserted", inserted),
+            ("deleted", matched_deleted + target_deleted),
+            ("updated", matched_updated + target_updated),
+            ("matched_updated", matched_updated),
+            ("matched_deleted", matched_deleted),
+            ("not_matched_by_source_updated", target_updated),
+            ("not_matched_by_source_deleted", target_deleted),
+        ]
+        .map(|(name, rows)| (format!("num_target_rows_{name}"), rows))
+    }
+
+    pub(super) fn to_batch(self, schema: SchemaRef) -> Result<RecordBatch> {
+        let values = [self.changed()].into_iter().chain(self.named().map(|(_, rows)| rows));
+        let columns = values
+            .take(schema.fields().len())
+            .map(|rows| Arc::new(UInt64Array::from(vec![rows])) as _);
+        Ok(RecordBatch::try_new(Arc::clone(&schema), columns.collect())?)
+    }
+}
+
+pub(crate) fn result_schema(is_merge: bool) -> SchemaRef {
+    let detail = Counters::default().named().map(|(name, _)| name).into_iter().filter(|_| is_merge);
+    let fields = ["count".to_owned()]
+        .into_iter()
+        .chain(detail)
+        .map(|name| Field::new(name, DataType::UInt64, false));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}

@@ -1,0 +1,63 @@
+//! The equalities in ON.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::compute::cast;
+use datafusion::common::Result;
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::physical_plan::PhysicalExpr;
+use iceberg::spec::NestedFieldRef;
+use iceberg_txn::arrow_type;
+
+use crate::error::External;
+
+#[derive(Debug)]
+pub(in crate::physical) struct Key {
+    /// Over the target's layout.
+    pub(in crate::physical) target: Arc<dyn PhysicalExpr>,
+    /// Over the source's columns.
+    pub(in crate::physical) source: Arc<dyn PhysicalExpr>,
+    pub(in crate::physical) null_equals_null: bool,
+    /// The column that `target` is, if it is just one.
+    pub(in crate::physical) column: Option<NestedFieldRef>,
+}
+
+impl Key {
+    /// The source's values in the type of `column`. One that it cannot hold matches nothing anyway.
+    pub(super) fn as_column(
+        &self,
+        source: &RecordBatch,
+        column: &NestedFieldRef,
+    ) -> Result<ArrayRef> {
+        Ok(cast(&evaluate(&self.source, source)?, &arrow_type(&column.field_type).external()?)?)
+    }
+}
+
+#[derive(Debug)]
+pub(in crate::physical) struct Keys(pub(in crate::physical) Vec<Key>);
+
+impl Keys {
+    pub(super) fn of_source(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.0.iter().map(|key| evaluate(&key.source, batch)).collect()
+    }
+
+    pub(super) fn of_target(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.0.iter().map(|key| evaluate(&key.target, batch)).collect()
+    }
+}
+
+fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
+    expr.evaluate(batch)?.into_array(batch.num_rows())
+}
+
+/// Without keys every row has the same hash, which makes the join a nested loop.
+pub(super) fn hashes(keys: &[ArrayRef], rows: usize, seed: u64) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; rows];
+    create_hashes(keys, &RandomState::with_seed(seed), &mut hashes)?;
+    // DataFusion's hash is weak in its low bits for keys that follow a pattern.
+    for hash in &mut hashes {
+        *hash = (*hash ^ (*hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+    Ok(hashes)
+}

@@ -1,0 +1,179 @@
+//! Joins a write's source to its target.
+//!
+//! The source runs once, into a spool, and its keys prune the target. If it fits in memory it is
+//! the build side, and workers probe it file by file. If not, it is split into parts: by target
+//! partition where the keys decide that, and otherwise by hash, along with the target's rows.
+
+mod hash_table;
+mod keys;
+mod parts;
+mod probe;
+mod spool;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use datafusion::common::{DataFusionError, Result, internal_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::execution_plan::EmissionType;
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
+};
+use iceberg_txn::Filter;
+pub(super) use keys::{Key, Keys};
+use probe::Prober;
+use spool::Spooled;
+use tokio::sync::OnceCell;
+
+use super::rows::Layout;
+use super::target::Target;
+
+#[derive(Debug)]
+pub(super) struct Join {
+    pub(super) target: Arc<Target>,
+    pub(super) keys: Keys,
+    /// Over the joined layout.
+    pub(super) residual: Option<Arc<dyn PhysicalExpr>>,
+    /// Target rows that can match, whatever the keys are.
+    pub(super) matchable: Filter,
+    /// Target rows that matter even if nothing matches them.
+    pub(super) needed_unmatched: Filter,
+    pub(super) emit_matched: bool,
+    pub(super) emit_source_only: bool,
+    pub(super) emit_target_only: bool,
+    pub(super) layout: Arc<Layout>,
+    /// ON, for EXPLAIN.
+    pub(super) condition: String,
+}
+
+#[derive(Debug)]
+pub(super) struct MergeJoinExec {
+    source: Arc<dyn ExecutionPlan>,
+    scan: Arc<dyn ExecutionPlan>,
+    run: Arc<Run>,
+    properties: Arc<PlanProperties>,
+}
+
+/// What the workers share.
+#[derive(Debug)]
+struct Run {
+    join: Join,
+    workers: usize,
+    spooled: OnceCell<Result<Spooled, Arc<DataFusionError>>>,
+    finished: AtomicUsize,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl MergeJoinExec {
+    pub(super) fn new(
+        join: Join,
+        source: Arc<dyn ExecutionPlan>,
+        scan: Arc<dyn ExecutionPlan>,
+        workers: usize,
+    ) -> Self {
+        let properties =
+            super::properties(Arc::clone(&join.layout.schema), workers, EmissionType::Both);
+        let run = Run {
+            join,
+            workers,
+            spooled: OnceCell::new(),
+            finished: AtomicUsize::new(0),
+            metrics: ExecutionPlanMetricsSet::new(),
+        };
+        Self { source, scan, run: Arc::new(run), properties }
+    }
+}
+
+impl Run {
+    async fn work(
+        &self,
+        source: Arc<dyn ExecutionPlan>,
+        context: Arc<TaskContext>,
+        prober: Prober<'_>,
+    ) -> Result<()> {
+        let spool = || async {
+            spool::spool(&self.join, source, &context, self.workers, &self.metrics)
+                .await
+                .map_err(Arc::new)
+        };
+        match self.spooled.get_or_init(spool).await.as_ref().map_err(DataFusionError::from)? {
+            Spooled::Parts(parts) => parts.join(&prober, &context, self.workers).await,
+            Spooled::Whole(shared) => {
+                let Some(table) = shared.lock().clone() else {
+                    return internal_err!("the join ran twice");
+                };
+                while let Some(file) = self.join.target.next_file() {
+                    prober.probe_file(&table, file).await?;
+                }
+                // Only the last worker knows which source rows nothing matched.
+                if self.finished.fetch_add(1, Ordering::AcqRel) + 1 == self.workers {
+                    shared.lock().take();
+                    prober.emit_source_only(&table).await?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+impl DisplayAs for MergeJoinExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let name = if format == DisplayFormatType::TreeRender { "" } else { "MergeJoinExec: " };
+        write!(f, "{name}on={}", self.run.join.condition)
+    }
+}
+
+impl ExecutionPlan for MergeJoinExec {
+    fn name(&self) -> &str {
+        "MergeJoinExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.source, &self.scan]
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let Ok([source, scan]) = <[_; 2]>::try_from(children) else {
+            return internal_err!("MergeJoinExec has two children");
+        };
+        Ok(Arc::new(Self {
+            source,
+            scan,
+            run: Arc::clone(&self.run),
+            properties: Arc::clone(&self.properties),
+        }))
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema(), 1);
+        let (run, source, output) = (Arc::clone(&self.run), Arc::clone(&self.source), stream.tx());
+        stream.spawn(async move {
+            let prober = Prober {
+                join: &run.join,
+                batch_size: context.session_config().batch_size(),
+                metrics: BaselineMetrics::new(&run.metrics, partition),
+                output,
+            };
+            run.work(source, context, prober).await
+        });
+        Ok(stream.build())
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.run.metrics.clone_inner())
+    }
+}

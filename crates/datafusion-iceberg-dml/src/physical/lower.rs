@@ -1,0 +1,344 @@
+//! Builds the operators of a bound write.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::{Arc, OnceLock};
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, Result, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::Expr;
+use datafusion::physical_expr::create_physical_expr;
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
+use iceberg::spec::FormatVersion;
+use iceberg_txn::{Filter, Isolation, Table, Transaction};
+use parking_lot::Mutex;
+
+use super::IcebergScanExec;
+use super::commit::{Commit, IcebergCommitExec};
+use super::join::{Join, Key, Keys, MergeJoinExec};
+use super::merge_rows::{Instruction, MergeRows, MergeRowsExec};
+use super::rows::{HEADER, Kind, Layout};
+use super::target::{Target, TargetScanExec};
+use super::write::{Mode, WriteExec, WriteJob};
+use crate::assign::assigned_value;
+use crate::error::{External, unsupported};
+use crate::logical::{Action, Clause, Command, Merge, Side};
+use crate::provider::IcebergTable;
+use crate::pruning::{as_column, to_filter};
+
+pub(crate) fn plan_insert(
+    provider: &IcebergTable,
+    table: Arc<Table>,
+    source: Arc<dyn ExecutionPlan>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let transaction =
+        Transaction::new(Arc::clone(&provider.catalog.inner), table.as_ref().clone()).external()?;
+    let target = Target::new(table, Vec::new())?;
+    let staging = transaction.staging().clone();
+    let job = WriteJob {
+        mode: Mode::Insert,
+        target: Arc::clone(&target),
+        staging,
+        updated_columns: Vec::new(),
+        absorb_inserts: false,
+    };
+    let commit = Commit {
+        transaction: Mutex::new(Some(transaction)),
+        target,
+        isolation: None,
+        source_reads: Vec::new(),
+        is_merge: false,
+    };
+    Ok(Arc::new(IcebergCommitExec::new(
+        Arc::new(WriteExec::new(source, Arc::new(job))),
+        Arc::new(commit),
+    )))
+}
+
+pub(crate) fn plan_merge(
+    state: &SessionState,
+    provider: &IcebergTable,
+    table: Arc<Table>,
+    merge: &Merge,
+    source: Option<Arc<dyn ExecutionPlan>>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let transaction =
+        Transaction::new(Arc::clone(&provider.catalog.inner), table.as_ref().clone()).external()?;
+    let (mut mode, isolation) = settings(&table, merge.command)?;
+    if merge.clauses.iter().all(|clause| clause.side == Side::SourceOnly) {
+        mode = Mode::Append;
+    } else if mode == Mode::MergeOnRead && table.metadata().format_version() == FormatVersion::V1 {
+        return unsupported("merge-on-read on format version 1");
+    }
+    let source_reads =
+        source.as_ref().map(|source| scans_of(&table, source)).transpose()?.unwrap_or_default();
+    let (clauses, updated_columns) = uniform_updates(merge, mode);
+    let can = |wanted: fn(&Action) -> bool| clauses.iter().any(|clause| wanted(&clause.action));
+    let absorb_inserts = mode == Mode::CopyOnWrite
+        && can(|action| matches!(action, Action::Update(_)))
+        && can(|action| matches!(action, Action::Insert(_)));
+
+    let lowering = Lowering::new(state, table, merge, clauses)?;
+    let target = Arc::clone(&lowering.target);
+    let changes =
+        Arc::new(MergeRowsExec::new(lowering.rows(source)?, Arc::new(lowering.merge_rows()?)));
+    let job = WriteJob {
+        mode,
+        target: Arc::clone(&target),
+        staging: transaction.staging().clone(),
+        updated_columns,
+        absorb_inserts,
+    };
+    let commit = Commit {
+        transaction: Mutex::new(Some(transaction)),
+        target,
+        isolation: Some(isolation),
+        source_reads,
+        is_merge: merge.command == Command::Merge,
+    };
+    Ok(Arc::new(IcebergCommitExec::new(
+        Arc::new(WriteExec::new(changes, Arc::new(job))),
+        Arc::new(commit),
+    )))
+}
+
+/// Refuses a new table whose properties would fail its first write.
+pub(crate) fn check_settings(table: &Table) -> Result<()> {
+    [Command::Merge, Command::Update, Command::Delete]
+        .into_iter()
+        .try_for_each(|command| settings(table, command).map(drop))
+}
+
+fn settings(table: &Table, command: Command) -> Result<(Mode, Isolation)> {
+    let key = |name: &str| format!("write.{}.{name}", command.name());
+    let property = |name: &str| {
+        table.metadata().properties().get(&key(name)).map(|value| value.to_lowercase())
+    };
+    let mode = match property("mode").as_deref() {
+        None | Some("copy-on-write") => Mode::CopyOnWrite,
+        Some("merge-on-read") => Mode::MergeOnRead,
+        Some(other) => {
+            return plan_err!("invalid value '{other}' for table property {}", key("mode"));
+        }
+    };
+    Ok((
+        mode,
+        property("isolation-level")
+            .map_or(Ok(Isolation::Serializable), |level| level.parse())
+            .external()?,
+    ))
+}
+
+/// The filters with which `source` reads `table`.
+fn scans_of(table: &Table, source: &Arc<dyn ExecutionPlan>) -> Result<Vec<Filter>> {
+    let mut filters = Vec::new();
+    source.apply(|plan| {
+        let scan = plan
+            .downcast_ref::<IcebergScanExec>()
+            .filter(|scan| scan.scan.table.metadata().uuid() == table.metadata().uuid());
+        filters.extend(scan.map(|scan| scan.filter.clone()));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(filters)
+}
+
+/// Makes every UPDATE clause set the same columns, and returns which.
+fn uniform_updates(merge: &Merge, mode: Mode) -> (Vec<Clause>, Vec<usize>) {
+    let old =
+        |column: usize| Expr::Column(Column::from(merge.target_schema.qualified_field(column)));
+    // A key that is set to what it equals stays as it is, so a patch can copy it unread.
+    let is_key = |column: usize, value: &Expr| {
+        let is_float = merge.target_schema.field(column).data_type().is_floating();
+        !is_float
+            && merge
+                .keys
+                .iter()
+                .any(|key| key.target == old(column) && Some(&key.source) == assigned_value(value))
+    };
+    let mut updated = BTreeSet::new();
+    for clause in &merge.clauses {
+        if let Action::Update(values) = &clause.action {
+            let values = values
+                .iter()
+                .enumerate()
+                .filter_map(|(column, value)| Some((column, value.as_ref()?)));
+            updated.extend(
+                values
+                    .filter(|(column, value)| {
+                        !(mode == Mode::CopyOnWrite && is_key(*column, value))
+                    })
+                    .map(|(column, _)| column),
+            );
+        }
+    }
+    let mut clauses = merge.clauses.clone();
+    for clause in &mut clauses {
+        if let Action::Update(values) = &mut clause.action {
+            for (column, value) in values.iter_mut().enumerate() {
+                *value =
+                    updated.contains(&column).then(|| value.take().unwrap_or_else(|| old(column)));
+            }
+        }
+    }
+    (clauses, updated.into_iter().collect())
+}
+
+struct Lowering<'a> {
+    state: &'a SessionState,
+    merge: &'a Merge,
+    clauses: Vec<Clause>,
+    target: Arc<Target>,
+    /// The layout below `MergeRowsExec`, as expressions name its columns.
+    joined: DFSchema,
+}
+
+impl<'a> Lowering<'a> {
+    fn new(
+        state: &'a SessionState,
+        table: Arc<Table>,
+        merge: &'a Merge,
+        mut clauses: Vec<Clause>,
+    ) -> Result<Self> {
+        let mut used: HashSet<Column> = HashSet::new();
+        let on = merge.keys.iter().map(|key| &key.target).chain(&merge.residual);
+        on.for_each(|expr| used.extend(expr.column_refs().into_iter().cloned()));
+        clauses
+            .iter_mut()
+            .flat_map(Clause::exprs_mut)
+            .for_each(|expr| used.extend(expr.column_refs().into_iter().cloned()));
+        let read: BTreeSet<usize> = used
+            .iter()
+            .filter_map(|column| merge.target_schema.maybe_index_of_column(column))
+            .collect();
+
+        let target = Target::new(
+            table,
+            read.iter().map(|index| merge.target_columns[*index].clone()).collect(),
+        )?;
+        let header = target
+            .layout
+            .schema
+            .fields()
+            .iter()
+            .take(HEADER)
+            .map(|field| (Some("__row".into()), Arc::clone(field)));
+        let columns = read
+            .iter()
+            .map(|index| merge.target_schema.qualified_field(*index))
+            .chain(merge.source_schema.iter());
+        let columns = columns.map(|(qualifier, field)| {
+            (qualifier.cloned(), Arc::new(field.as_ref().clone().with_nullable(true)))
+        });
+        let joined =
+            DFSchema::new_with_metadata(header.chain(columns).collect(), Default::default())?;
+        Ok(Self { state, merge, clauses, target, joined })
+    }
+
+    fn physical(&self, expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+        create_physical_expr(expr, schema, self.state.execution_props())
+    }
+
+    fn filter(&self, condition: Option<&Expr>) -> Filter {
+        condition.map_or(Filter::ALL, |condition| {
+            to_filter(condition, &|column| self.merge.target_field(column))
+        })
+    }
+
+    /// The rows that the clauses are tried on.
+    fn rows(&self, source: Option<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        let (merge, workers) = (self.merge, self.state.config().target_partitions());
+        let unmatched = self.clauses.iter().filter(|clause| clause.side == Side::TargetOnly);
+        let needed_unmatched =
+            Filter::any(unmatched.map(|clause| self.filter(clause.condition.as_ref())));
+        let deletes_matches = source.is_none() && merge.command == Command::Delete;
+        let scan = Arc::new(TargetScanExec::new(
+            Arc::clone(&self.target),
+            needed_unmatched.clone(),
+            deletes_matches,
+            workers,
+        ));
+        let Some(source) = source else { return Ok(scan) };
+
+        let keys = merge.keys.iter().map(|key| {
+            Ok(Key {
+                target: self.physical(&key.target, &self.joined)?,
+                source: self.physical(&key.source, &merge.source_schema)?,
+                null_equals_null: key.null_equals_null,
+                column: as_column(&key.target, &|column| merge.target_field(column)).cloned(),
+            })
+        });
+        let equalities = merge.keys.iter().map(|key| {
+            format!(
+                "{} {} {}",
+                key.target,
+                if key.null_equals_null { "<=>" } else { "=" },
+                key.source
+            )
+        });
+        let condition: Vec<String> =
+            equalities.chain(merge.residual.iter().map(Expr::to_string)).collect();
+        let join = Join {
+            target: Arc::clone(&self.target),
+            keys: Keys(keys.collect::<Result<_>>()?),
+            residual: merge
+                .residual
+                .as_ref()
+                .map(|residual| self.physical(residual, &self.joined))
+                .transpose()?,
+            matchable: self.filter(merge.residual.as_ref()),
+            needed_unmatched,
+            emit_matched: merge.has(Side::Matched),
+            emit_source_only: merge.has(Side::SourceOnly),
+            emit_target_only: merge.has(Side::TargetOnly),
+            layout: Layout::new(&self.joined.fields()[HEADER..]),
+            condition: format!("[{}]", condition.join(", ")),
+        };
+        Ok(Arc::new(MergeJoinExec::new(join, source, scan, workers)))
+    }
+
+    fn merge_rows(&self) -> Result<MergeRows> {
+        let on: Vec<&Expr> = match self.merge.keys.is_empty() {
+            true => self.merge.residual.iter().collect(),
+            false => self.merge.keys.iter().map(|key| &key.target).collect(),
+        };
+        let columns = on.into_iter().flat_map(Expr::column_refs);
+        let named = columns.filter_map(|column| {
+            Some((
+                self.joined.maybe_index_of_column(column)?,
+                self.merge.target_field(column)?.name.clone(),
+            ))
+        });
+        Ok(MergeRows {
+            instructions: self
+                .clauses
+                .iter()
+                .map(|clause| self.instruction(clause))
+                .collect::<Result<_>>()?,
+            check_cardinality: self.merge.check_cardinality,
+            key_columns: named
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .map(|(index, name)| (name, index))
+                .collect(),
+            layout: Layout::new(self.target.table().arrow_schema().external()?.fields()),
+            matched: OnceLock::new(),
+        })
+    }
+
+    fn instruction(&self, clause: &Clause) -> Result<Instruction> {
+        let physical =
+            |expr: Option<&Expr>| expr.map(|expr| self.physical(expr, &self.joined)).transpose();
+        let (input, update, delete) = match clause.side {
+            Side::Matched => (Kind::Matched, Kind::MatchedUpdate, Kind::MatchedDelete),
+            Side::TargetOnly => (Kind::TargetOnly, Kind::TargetOnlyUpdate, Kind::TargetOnlyDelete),
+            Side::SourceOnly => (Kind::SourceOnly, Kind::Insert, Kind::Insert),
+        };
+        let (output, values): (Kind, Vec<Option<&Expr>>) = match &clause.action {
+            Action::Insert(values) => (Kind::Insert, values.iter().map(Some).collect()),
+            Action::Update(values) => (update, values.iter().map(Option::as_ref).collect()),
+            Action::Delete => (delete, Vec::new()),
+        };
+        let values = values.into_iter().map(physical).collect::<Result<_>>()?;
+        Ok(Instruction { input, output, condition: physical(clause.condition.as_ref())?, values })
+    }
+}

@@ -1,0 +1,83 @@
+//! Divides the memory pool among the parts of a write.
+//!
+//! Each part stays within its share, so that none starves the next, and spills or flushes when it
+//! is refused. Only the batches in flight are not accounted, as elsewhere in DataFusion.
+
+use datafusion::arrow::array::{Array, RecordBatch};
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+
+use crate::config::IcebergOptions;
+
+/// Percentages. The rest is for bitmaps of positions, which cannot spill.
+pub(super) const SOURCE: usize = 35;
+pub(super) const UPDATES: usize = 20;
+pub(super) const INSERTS: usize = 10;
+pub(super) const WRITERS: usize = 15;
+pub(super) const PATCHES: usize = 15;
+
+/// What an array costs beyond its values; it is most of a tiny batch.
+const ARRAY_OVERHEAD: usize = 200;
+
+#[derive(Debug)]
+pub(super) struct Share {
+    reservation: MemoryReservation,
+    limit: usize,
+}
+
+impl Share {
+    /// One of `ways` equal parts of `percent` of what the write may use.
+    pub(super) fn new(name: &str, context: &TaskContext, percent: usize, ways: usize) -> Self {
+        let options = context.session_config().options().extensions.get::<IcebergOptions>();
+        let wanted =
+            options.map_or(IcebergOptions::default().buffer_size, |options| options.buffer_size);
+        let total = match context.memory_pool().memory_limit() {
+            MemoryLimit::Finite(limit) => limit.min(wanted),
+            _ => wanted,
+        };
+        Self {
+            reservation: MemoryConsumer::new(name)
+                .with_can_spill(true)
+                .register(context.memory_pool()),
+            limit: total / 100 * percent / ways.max(1),
+        }
+    }
+
+    pub(super) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub(super) fn try_grow(&mut self, bytes: usize) -> bool {
+        self.try_resize(self.reservation.size() + bytes)
+    }
+
+    pub(super) fn try_resize(&mut self, bytes: usize) -> bool {
+        bytes <= self.limit && self.reservation.try_resize(bytes).is_ok()
+    }
+
+    /// Reserves as much of `wanted` as there is room for, and returns how much.
+    pub(super) fn resize_up_to(&mut self, wanted: usize) -> usize {
+        let mut bytes = wanted.min(self.limit);
+        while !self.try_resize(bytes) && bytes > 0 {
+            bytes /= 2;
+        }
+        bytes
+    }
+
+    /// Moves bytes out of the share. They stay reserved in the pool until the result is dropped.
+    pub(super) fn split(&mut self, bytes: usize) -> MemoryReservation {
+        self.reservation.split(bytes.min(self.reservation.size()))
+    }
+
+    pub(super) fn free(&mut self) {
+        self.reservation.free();
+    }
+}
+
+/// A slice counts as its own rows only.
+pub(super) fn batch_size_of(batch: &RecordBatch) -> usize {
+    let size = |column: &dyn Array| {
+        column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_array_memory_size())
+    };
+    batch.columns().iter().map(|column| size(column) + ARRAY_OVERHEAD).sum()
+}

@@ -1,0 +1,46 @@
+//! The operators.
+//!
+//! ```text
+//! IcebergCommitExec                                   validates, commits, reports
+//!   ReplaceDataExec | WriteDeltaExec | AppendDataExec write files and describe them
+//!     MergeRowsExec                                   picks a clause for each row; emits changes
+//!       MergeJoinExec                                 spools the source, prunes the target, joins
+//!         source
+//!         IcebergScanExec                             file, position and the columns in use
+//! ```
+//!
+//! The operators of one write share its state, so a plan runs once.
+
+mod commit;
+mod counters;
+mod join;
+mod lower;
+mod memory;
+mod merge_rows;
+mod positions;
+mod rows;
+mod scan;
+mod store;
+mod target;
+mod write;
+
+use std::sync::Arc;
+
+pub(crate) use counters::result_schema;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::{Partitioning, PlanProperties};
+pub(crate) use lower::{check_settings, plan_insert, plan_merge};
+pub(crate) use scan::IcebergScanExec;
+
+fn properties(schema: SchemaRef, partitions: usize, emission: EmissionType) -> Arc<PlanProperties> {
+    let partitioning = Partitioning::UnknownPartitioning(partitions);
+    let properties = PlanProperties::new(
+        EquivalenceProperties::new(schema),
+        partitioning,
+        emission,
+        Boundedness::Bounded,
+    );
+    Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative))
+}

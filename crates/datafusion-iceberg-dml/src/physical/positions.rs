@@ -1,0 +1,67 @@
+//! Sets of row positions by file, reserved in the memory pool.
+
+use std::collections::HashMap;
+
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use roaring::RoaringBitmap;
+
+/// A set is measured again after this many inserts, each of which adds at most two bytes.
+const MEASURE_EVERY: usize = 1024;
+
+#[derive(Debug)]
+pub(super) struct Positions {
+    files: HashMap<u32, File>,
+    reservation: MemoryReservation,
+}
+
+#[derive(Debug, Default)]
+struct File {
+    positions: RoaringBitmap,
+    reserved: usize,
+    unmeasured: usize,
+}
+
+impl Positions {
+    pub(super) fn new(name: &str, context: &TaskContext) -> Self {
+        Self {
+            files: HashMap::new(),
+            reservation: MemoryConsumer::new(name).register(context.memory_pool()),
+        }
+    }
+
+    /// Returns the indexes of the `positions` that were there already.
+    pub(super) fn insert(&mut self, file: u32, positions: &[u32]) -> Result<Vec<usize>> {
+        let file = self.files.entry(file).or_default();
+        let mut add = |position: u32| {
+            file.positions.try_push(position).is_ok() || file.positions.insert(position)
+        };
+        let repeated = (0..positions.len()).filter(|index| !add(positions[*index])).collect();
+        file.unmeasured += positions.len();
+        if file.unmeasured >= MEASURE_EVERY {
+            let size = file.positions.serialized_size();
+            self.reservation.try_resize(self.reservation.size() - file.reserved + size)?;
+            (file.reserved, file.unmeasured) = (size, 0);
+        }
+        Ok(repeated)
+    }
+
+    pub(super) fn contains(&self, file: u32, position: u32) -> bool {
+        self.files.get(&file).is_some_and(|file| file.positions.contains(position))
+    }
+
+    pub(super) fn has_file(&self, file: u32) -> bool {
+        self.files.contains_key(&file)
+    }
+
+    pub(super) fn files(&self) -> impl Iterator<Item = u32> + '_ {
+        self.files.keys().copied()
+    }
+
+    pub(super) fn take(&mut self, file: u32) -> RoaringBitmap {
+        let file = self.files.remove(&file).unwrap_or_default();
+        self.reservation.shrink(file.reserved);
+        file.positions
+    }
+}

@@ -1,0 +1,158 @@
+//! Batches by key, in memory while they fit and in one temporary file after that.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::hash::Hash;
+use std::io::{BufReader, BufWriter, Seek, SeekFrom, Write};
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::disk_manager::{DiskManager, RefCountedTempFile};
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_plan::metrics::SpillMetrics;
+
+use super::memory::{Share, batch_size_of};
+
+/// All batches of one key have the same schema.
+#[derive(Debug)]
+pub(super) struct Store<K> {
+    buckets: HashMap<K, Bucket>,
+    share: Share,
+    disk: Arc<DiskManager>,
+    file: Option<RefCountedTempFile>,
+    batch_size: usize,
+    metrics: SpillMetrics,
+}
+
+#[derive(Debug, Default)]
+struct Bucket {
+    resident: Vec<RecordBatch>,
+    resident_bytes: usize,
+    /// Where each of its IPC streams starts in the file.
+    spilled: Vec<u64>,
+    total_bytes: usize,
+}
+
+impl<K: Clone + Eq + Hash> Store<K> {
+    pub(super) fn new(share: Share, context: &TaskContext, metrics: SpillMetrics) -> Self {
+        Self {
+            buckets: HashMap::new(),
+            share,
+            disk: Arc::clone(&context.runtime_env().disk_manager),
+            file: None,
+            batch_size: context.session_config().batch_size(),
+            metrics,
+        }
+    }
+
+    /// Returns the size of all that the key now holds.
+    pub(super) fn push(&mut self, key: K, batch: RecordBatch) -> Result<usize> {
+        let bytes = batch_size_of(&batch);
+        let bucket = self.buckets.entry(key).or_default();
+        bucket.resident.push(batch);
+        bucket.resident_bytes += bytes;
+        bucket.total_bytes += bytes;
+        let total = bucket.total_bytes;
+        if !self.share.try_grow(bytes) {
+            self.spill()?;
+        }
+        Ok(total)
+    }
+
+    pub(super) fn keys(&self) -> Vec<K> {
+        self.buckets.keys().cloned().collect()
+    }
+
+    pub(super) fn take(&mut self, key: &K) -> Stored {
+        let bucket = self.buckets.remove(key).unwrap_or_default();
+        let spilled = self
+            .file
+            .iter()
+            .flat_map(|file| bucket.spilled.iter().map(|start| (file.clone(), *start)));
+        Stored {
+            spilled: spilled.collect(),
+            resident: bucket.resident,
+            _reservation: self.share.split(bucket.resident_bytes),
+        }
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => {
+                self.metrics.spill_file_count.add(1);
+                none.insert(self.disk.create_tmp_file("spilling the rows of an Iceberg write")?)
+            }
+        };
+        let mut output = BufWriter::with_capacity(64 << 10, file.inner().as_file());
+        let before = output.seek(SeekFrom::End(0))?;
+        for bucket in self.buckets.values_mut() {
+            let Some(schema) = bucket.resident.first().map(RecordBatch::schema) else { continue };
+            bucket.spilled.push(output.stream_position()?);
+            bucket.resident_bytes = 0;
+            let mut writer = StreamWriter::try_new(&mut output, &schema)?;
+            for batch in coalesce(std::mem::take(&mut bucket.resident), self.batch_size) {
+                let batch = batch?;
+                self.metrics.spilled_rows.add(batch.num_rows());
+                writer.write(&batch)?;
+            }
+            writer.finish()?;
+        }
+        self.metrics.spilled_bytes.add((output.stream_position()? - before) as usize);
+        output.flush()?;
+        drop(output);
+        self.share.free();
+        file.update_disk_usage()
+    }
+}
+
+/// The batches of one key, in the order they came.
+#[derive(Debug)]
+pub(super) struct Stored {
+    spilled: Vec<(RefCountedTempFile, u64)>,
+    resident: Vec<RecordBatch>,
+    _reservation: MemoryReservation,
+}
+
+type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
+
+impl Stored {
+    pub(super) fn is_empty(&self) -> bool {
+        self.spilled.is_empty() && self.resident.is_empty()
+    }
+
+    pub(super) fn read(&self) -> Batches<'_> {
+        let open = |(file, start): &(RefCountedTempFile, u64)| -> Result<Batches> {
+            let mut file = File::open(file.path())?;
+            file.seek(SeekFrom::Start(*start))?;
+            Ok(Box::new(StreamReader::try_new(BufReader::new(file), None)?.map(|batch| Ok(batch?))))
+        };
+        let spilled = self.spilled.iter().flat_map(move |stream| {
+            open(stream).unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
+        });
+        Box::new(spilled.chain(self.resident.iter().cloned().map(Ok)))
+    }
+}
+
+/// Joins neighbours while they stay within `rows` rows.
+fn coalesce(batches: Vec<RecordBatch>, rows: usize) -> impl Iterator<Item = Result<RecordBatch>> {
+    let mut batches = batches.into_iter().peekable();
+    std::iter::from_fn(move || {
+        let mut group = vec![batches.next()?];
+        let mut total = group[0].num_rows();
+        while let Some(next) = batches.next_if(|next| total + next.num_rows() <= rows) {
+            total += next.num_rows();
+            group.push(next);
+        }
+        Some(if group.len() == 1 {
+            Ok(group.remove(0))
+        } else {
+            concat_batches(group[0].schema_ref(), &group).map_err(Into::into)
+        })
+    })
+}

@@ -1,0 +1,196 @@
+//! Turns changes into files: `AppendDataExec`, `ReplaceDataExec` and `WriteDeltaExec`.
+//!
+//! A worker for each input partition takes changes as they come, and finishes a target file as
+//! soon as it is told that the file's changes are complete. When the input ends, the workers share
+//! out the files that are left, and then the inserts that still wait.
+
+mod changes;
+mod delta;
+mod inserts;
+mod replace;
+mod worker;
+mod written;
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, Result, internal_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::execution_plan::EmissionType;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
+};
+use futures::future::try_join_all;
+use futures::{TryStreamExt, stream};
+use iceberg_txn::Staging;
+use parking_lot::Mutex;
+use worker::{Shared, Worker};
+pub(super) use written::Written;
+
+use super::target::Target;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mode {
+    /// The input is the table's columns, not changes.
+    Insert,
+    /// The only changes are inserts.
+    Append,
+    CopyOnWrite,
+    MergeOnRead,
+}
+
+#[derive(Debug)]
+pub(super) struct WriteJob {
+    pub(super) mode: Mode,
+    pub(super) target: Arc<Target>,
+    pub(super) staging: Staging,
+    /// The table's columns that updates carry, ascending.
+    pub(super) updated_columns: Vec<usize>,
+    /// Whether inserts go into an existing small file of their partition.
+    pub(super) absorb_inserts: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct WriteExec {
+    input: Arc<dyn ExecutionPlan>,
+    job: Arc<WriteJob>,
+    metrics: ExecutionPlanMetricsSet,
+    properties: Arc<PlanProperties>,
+}
+
+impl WriteExec {
+    pub(super) fn new(input: Arc<dyn ExecutionPlan>, job: Arc<WriteJob>) -> Self {
+        let properties = super::properties(Written::schema(), 1, EmissionType::Final);
+        Self { input, job, metrics: ExecutionPlanMetricsSet::new(), properties }
+    }
+}
+
+async fn write(
+    input: Arc<dyn ExecutionPlan>,
+    job: Arc<WriteJob>,
+    context: Arc<TaskContext>,
+    metrics: &ExecutionPlanMetricsSet,
+) -> Result<Written> {
+    let inputs = input.output_partitioning().partition_count();
+    let count = inputs.max(context.session_config().target_partitions());
+    let shared = Arc::new(Shared::new(job, &context, metrics)?);
+    let consumers = (0..count).map(|partition| {
+        let mut worker = Box::new(Worker::new(Arc::clone(&shared), &context, count, metrics));
+        let (input, context) = (Arc::clone(&input), Arc::clone(&context));
+        joined(SpawnedTask::spawn(async move {
+            if partition < inputs {
+                let mut batches = input.execute(partition, context)?;
+                while let Some(batch) = batches.try_next().await? {
+                    worker = blocking(worker, move |worker| worker.consume(&batch)).await?;
+                }
+            }
+            Ok(worker)
+        }))
+    });
+    let workers = try_join_all(consumers).await?;
+
+    let workers = share_out(workers, shared.unfinished_files(), Worker::finish_file).await?;
+    let workers =
+        try_join_all(workers.into_iter().map(|worker| blocking(worker, Worker::close_open_files)))
+            .await?;
+    let workers = share_out(workers, shared.last_files().await?, Worker::write_last_file).await?;
+    let mut written = Written::default();
+    workers.into_iter().for_each(|worker| written.merge(worker.written));
+    Ok(written)
+}
+
+async fn share_out<T: Send + 'static>(
+    workers: Vec<Box<Worker>>,
+    items: Vec<T>,
+    work: fn(&mut Worker, T) -> Result<()>,
+) -> Result<Vec<Box<Worker>>> {
+    let items = &Mutex::new(items.into_iter());
+    let next = || items.lock().next();
+    try_join_all(workers.into_iter().map(|mut worker| async move {
+        while let Some(item) = next() {
+            worker = blocking(worker, move |worker| work(worker, item)).await?;
+        }
+        Ok(worker)
+    }))
+    .await
+}
+
+/// Work that has started cannot be aborted, but fails at its next write once the transaction ends.
+async fn blocking(
+    mut worker: Box<Worker>,
+    work: impl FnOnce(&mut Worker) -> Result<()> + Send + 'static,
+) -> Result<Box<Worker>> {
+    joined(SpawnedTask::spawn_blocking(move || {
+        let time = worker.time.clone();
+        let _timer = time.timer();
+        work(&mut worker).map(|()| worker)
+    }))
+    .await
+}
+
+async fn joined<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
+    task.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+}
+
+impl DisplayAs for WriteExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        if format != DisplayFormatType::TreeRender {
+            write!(f, "{}: ", self.name())?;
+        }
+        write!(f, "table={}", self.job.target.table().ident())
+    }
+}
+
+impl ExecutionPlan for WriteExec {
+    fn name(&self) -> &str {
+        match self.job.mode {
+            Mode::Insert | Mode::Append => "AppendDataExec",
+            Mode::CopyOnWrite => "ReplaceDataExec",
+            Mode::MergeOnRead => "WriteDeltaExec",
+        }
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let Ok([input]) = <[_; 1]>::try_from(children) else {
+            return internal_err!("{} has one child", self.name());
+        };
+        Ok(Arc::new(Self::new(input, Arc::clone(&self.job))))
+    }
+
+    fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (input, job, metrics) =
+            (Arc::clone(&self.input), Arc::clone(&self.job), self.metrics.clone());
+        let report = async move {
+            let written = write(input, Arc::clone(&job), context, &metrics).await?;
+            let bytes =
+                written.files.iter().map(|new| new.file().file_size_in_bytes() as usize).sum();
+            for (name, value) in [
+                ("files_written", written.files.len()),
+                ("bytes_written", bytes),
+                ("files_removed", written.removed.len()),
+            ] {
+                MetricBuilder::new(&metrics).global_counter(name).add(value);
+            }
+            written.encode(job.target.table())
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(report))))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}

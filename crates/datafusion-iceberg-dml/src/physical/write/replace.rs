@@ -1,0 +1,159 @@
+//! Copy-on-write: a changed file is replaced by a patched copy.
+//!
+//! A MERGE that can update adds each partition's inserts to the end of a small file, its host, so
+//! that repeated upserts breed neither small files nor tiny row groups.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use iceberg::spec::{DataContentType, DataFileFormat};
+use iceberg_txn::{DataWriter, FileReader, FileTask, Filter, Partition, Patch};
+use parking_lot::Mutex;
+
+use super::WriteJob;
+use super::changes::Fate;
+use super::worker::Worker;
+use crate::error::External;
+use crate::physical::counters::Counter;
+
+/// A host is at most the target file size over this, if it is rewritten anyway.
+const CHANGED_HOST_RATIO: u64 = 16;
+/// And over this if it is rewritten just to be one.
+const UNCHANGED_HOST_RATIO: u64 = 128;
+/// What an encoder needs beyond the bytes that it produces.
+const ENCODER_BYTES: usize = 8 << 20;
+
+#[derive(Debug)]
+pub(super) struct Host {
+    task: FileTask,
+    /// Its ordinal, if it has changes.
+    changed: Option<u32>,
+    has_inserts: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Hosts {
+    target_bytes: u64,
+    /// For each partition, the size and ordinal of its smallest changed file so far.
+    held: Mutex<HashMap<Partition, (u64, u32)>>,
+    replaced: Mutex<HashSet<String>>,
+}
+
+impl Hosts {
+    pub(super) fn new(job: &WriteJob) -> Self {
+        let configured =
+            job.target.table().metadata().properties().get("write.target-file-size-bytes");
+        let target_bytes =
+            configured.and_then(|bytes| bytes.trim().parse().ok()).unwrap_or(512 << 20);
+        Self {
+            target_bytes: if job.absorb_inserts { target_bytes } else { 0 },
+            held: Mutex::default(),
+            replaced: Mutex::default(),
+        }
+    }
+
+    /// Offers a changed file as a host. Returns the file that need wait no longer, if any.
+    fn offer(&self, job: &WriteJob, file: u32) -> Result<Option<u32>> {
+        let task = job.target.task(file)?;
+        let offered = (task.data().file_size_in_bytes(), file);
+        let is_current =
+            task.partition().spec_id() == job.target.table().metadata().default_partition_spec_id();
+        if !is_current || offered.0 >= self.target_bytes / CHANGED_HOST_RATIO {
+            return Ok(Some(file));
+        }
+        let mut held = self.held.lock();
+        let Some(earlier) = held.get(task.partition()).copied() else {
+            held.insert(task.partition().clone(), offered);
+            return Ok(None);
+        };
+        held.insert(task.partition().clone(), earlier.min(offered));
+        Ok(Some(earlier.max(offered).1))
+    }
+
+    pub(super) fn held_files(&self) -> HashSet<u32> {
+        self.held.lock().values().map(|(_, file)| *file).collect()
+    }
+
+    /// Pairs the partitions that have inserts `waiting` with hosts. Held files are all returned.
+    pub(super) async fn assign(
+        &self,
+        job: &WriteJob,
+        waiting: Vec<Partition>,
+    ) -> Result<Vec<(Partition, Option<Host>)>> {
+        let mut hosts: HashMap<Partition, Option<Host>> =
+            waiting.into_iter().map(|partition| (partition, None)).collect();
+        let held = std::mem::take(&mut *self.held.lock());
+        for (partition, (_, file)) in held {
+            let host = Host {
+                task: job.target.task(file)?.clone(),
+                changed: Some(file),
+                has_inserts: hosts.contains_key(&partition),
+            };
+            hosts.insert(partition, Some(host));
+        }
+        if self.target_bytes > 0 && hosts.values().any(Option::is_none) {
+            let mut tasks = job.target.table().plan(&Filter::ALL).await.external()?;
+            let replaced = self.replaced.lock();
+            tasks.retain(|task| {
+                task.data().file_size_in_bytes() < self.target_bytes / UNCHANGED_HOST_RATIO
+                    && task.data().file_format() == DataFileFormat::Parquet
+                    && task
+                        .deletes()
+                        .all(|deletes| deletes.content_type() == DataContentType::PositionDeletes)
+                    && !replaced.contains(task.data().file_path())
+            });
+            tasks.sort_by_key(|task| task.data().file_size_in_bytes());
+            for task in tasks {
+                if let Some(slot @ None) = hosts.get_mut(task.partition()) {
+                    *slot = Some(Host { task, changed: None, has_inserts: true });
+                }
+            }
+        }
+        Ok(hosts.into_iter().collect())
+    }
+}
+
+impl Worker {
+    pub(super) fn replace(&mut self, file: u32) -> Result<()> {
+        let shared = Arc::clone(&self.shared);
+        if let Some(file) = shared.hosts.offer(&shared.job, file)? {
+            let writer = self.patch(&Host {
+                task: shared.job.target.task(file)?.clone(),
+                changed: Some(file),
+                has_inserts: false,
+            })?;
+            self.written.files.extend(writer.close().external()?);
+            self.patch_memory.free();
+        }
+        Ok(())
+    }
+
+    /// Writes the file's surviving rows, and returns the writer, still open.
+    pub(super) fn patch(&mut self, host: &Host) -> Result<DataWriter> {
+        let (shared, data) = (Arc::clone(&self.shared), host.task.data());
+        let reader = FileReader::open(shared.job.target.table(), &host.task).external()?;
+        let wanted =
+            (data.file_size_in_bytes() as usize).saturating_mul(2).saturating_add(ENCODER_BYTES);
+        let mut patch = Patch::new(&reader)
+            .with_more_rows(host.has_inserts)
+            .with_limits(shared.batch_size, self.patch_memory.resize_up_to(wanted));
+        let mut copied = data.record_count() - reader.deleted().len();
+        let mut values = None;
+        if let Some(file) = host.changed {
+            let deleted = shared.changes.take_deleted(file);
+            let (updated, new) = shared.changes.take_updated(file, Fate::InPlace);
+            copied -= deleted.len() + updated.len();
+            patch = patch.delete(&deleted).update(
+                updated,
+                &shared.job.updated_columns,
+                values.insert(new),
+            );
+        }
+        let writer = patch.write(&shared.job.staging).external()?;
+        self.written.counters.add(Counter::Copied, copied);
+        self.written.removed.push(data.file_path().to_owned());
+        shared.hosts.replaced.lock().insert(data.file_path().to_owned());
+        Ok(writer)
+    }
+}

@@ -1,0 +1,203 @@
+//! Catalogs and namespaces. Tables are loaded when a statement names them, never ahead.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use datafusion::catalog::{CatalogProvider, SchemaProvider, Session, TableProvider};
+use datafusion::common::{ResolvedTableReference, Result, exec_err};
+use datafusion::prelude::SessionContext;
+use iceberg::{NamespaceIdent, TableIdent};
+use iceberg_txn::{Catalog, ErrorKind, Table};
+use parking_lot::Mutex;
+
+use super::IcebergTable;
+use crate::config::IcebergOptions;
+use crate::error::External;
+
+/// A session's Iceberg catalogs. Its catalog list may wrap them, so they are also kept here.
+#[derive(Clone, Default)]
+struct Registered(HashMap<String, Arc<IcebergCatalog>>);
+
+pub(crate) async fn register(
+    context: &SessionContext,
+    name: &str,
+    catalog: Arc<dyn Catalog>,
+) -> Result<()> {
+    let catalog = Arc::new_cyclic(|this| IcebergCatalog {
+        this: Weak::clone(this),
+        inner: catalog,
+        listing: Mutex::default(),
+        temporary: Mutex::default(),
+        pinned: tokio::sync::Mutex::default(),
+    });
+    catalog.refresh_listing().await?;
+    context.register_catalog(name, Arc::clone(&catalog) as _);
+
+    let state = context.state_ref();
+    let mut state = state.write();
+    let config = state.config_mut();
+    let mut registered =
+        config.get_extension::<Registered>().map(Arc::unwrap_or_clone).unwrap_or_default();
+    registered.0.insert(name.to_owned(), catalog);
+    config.set_extension(Arc::new(registered));
+    if config.options().extensions.get::<IcebergOptions>().is_none() {
+        config.options_mut().extensions.insert(IcebergOptions::default());
+    }
+    Ok(())
+}
+
+/// A statement is known by the nanosecond at which it started.
+type Pin = (TableIdent, Option<i64>);
+
+#[derive(Debug)]
+pub(crate) struct IcebergCatalog {
+    this: Weak<Self>,
+    pub(crate) inner: Arc<dyn Catalog>,
+    /// Table names by namespace, as last seen: DataFusion asks for them synchronously.
+    listing: Mutex<BTreeMap<String, BTreeSet<String>>>,
+    /// Views, external tables and whatever else the session registers here. None is stored.
+    temporary: Mutex<BTreeMap<(String, String), Arc<dyn TableProvider>>>,
+    pinned: tokio::sync::Mutex<HashMap<Pin, Weak<Table>>>,
+}
+
+impl IcebergCatalog {
+    pub(crate) fn named(session: &dyn Session, name: &str) -> Option<Arc<Self>> {
+        session.config().get_extension::<Registered>()?.0.get(name).cloned()
+    }
+
+    pub(crate) fn all(session: &dyn Session) -> Vec<Arc<Self>> {
+        let registered = session.config().get_extension::<Registered>();
+        registered.map(|registered| registered.0.values().cloned().collect()).unwrap_or_default()
+    }
+
+    pub(crate) fn namespace(name: &str) -> Result<NamespaceIdent> {
+        NamespaceIdent::from_strs(name.split('.')).external()
+    }
+
+    pub(crate) fn ident(name: &ResolvedTableReference) -> Result<TableIdent> {
+        Ok(TableIdent::new(Self::namespace(&name.schema)?, name.table.to_string()))
+    }
+
+    pub(crate) async fn refresh_listing(&self) -> Result<()> {
+        let mut listing = BTreeMap::new();
+        for namespace in self.inner.namespaces().await.external()? {
+            let tables = match self.inner.tables(&namespace).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                tables => tables.external()?,
+            };
+            listing
+                .insert(namespace.join("."), tables.into_iter().map(|table| table.name).collect());
+        }
+        *self.listing.lock() = listing;
+        Ok(())
+    }
+
+    pub(crate) fn note_table(&self, ident: &TableIdent, exists: bool) {
+        let mut listing = self.listing.lock();
+        let tables = listing.entry(ident.namespace.join(".")).or_default();
+        if exists {
+            tables.insert(ident.name.clone());
+        } else {
+            tables.remove(&ident.name);
+        }
+    }
+
+    pub(crate) fn temporary_names(&self, namespace: &str) -> Vec<String> {
+        let temporary = self.temporary.lock();
+        temporary
+            .keys()
+            .filter(|(within, _)| within == namespace)
+            .map(|(_, name)| name.clone())
+            .collect()
+    }
+
+    /// The version of a table that the session's current statement sees, however often it asks.
+    pub(crate) async fn pin(
+        &self,
+        session: &dyn Session,
+        ident: &TableIdent,
+    ) -> Result<Arc<Table>> {
+        let started = session.execution_props().query_execution_start_time;
+        let key = (ident.clone(), started.and_then(|time| time.timestamp_nanos_opt()));
+        let mut pinned = self.pinned.lock().await;
+        pinned.retain(|_, table| table.strong_count() > 0);
+        if let Some(table) = pinned.get(&key).and_then(Weak::upgrade) {
+            return Ok(table);
+        }
+        let table = Arc::new(self.inner.load_table(ident).await.external()?);
+        pinned.insert(key, Arc::downgrade(&table));
+        Ok(table)
+    }
+}
+
+impl CatalogProvider for IcebergCatalog {
+    fn schema_names(&self) -> Vec<String> {
+        self.listing.lock().keys().cloned().collect()
+    }
+
+    /// Another engine may have just made the namespace, so only a table's lookup can tell.
+    fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
+        Some(Arc::new(Namespace { catalog: self.this.upgrade()?, name: name.to_owned() }))
+    }
+}
+
+#[derive(Debug)]
+struct Namespace {
+    catalog: Arc<IcebergCatalog>,
+    name: String,
+}
+
+impl Namespace {
+    fn key(&self, table: &str) -> (String, String) {
+        (self.name.clone(), table.to_owned())
+    }
+}
+
+#[async_trait]
+impl SchemaProvider for Namespace {
+    fn table_names(&self) -> Vec<String> {
+        let mut names = self.catalog.listing.lock().get(&self.name).cloned().unwrap_or_default();
+        names.extend(self.catalog.temporary_names(&self.name));
+        names.into_iter().collect()
+    }
+
+    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        if let Some(table) = self.catalog.temporary.lock().get(&self.key(name)) {
+            return Ok(Some(Arc::clone(table)));
+        }
+        let ident = TableIdent::new(IcebergCatalog::namespace(&self.name)?, name.to_owned());
+        match self.catalog.inner.load_table(&ident).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            table => {
+                Ok(Some(Arc::new(IcebergTable::new(Arc::clone(&self.catalog), table.external()?)?)))
+            }
+        }
+    }
+
+    fn register_table(
+        &self,
+        name: String,
+        table: Arc<dyn TableProvider>,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        if self.table_exist(&name) {
+            return exec_err!("table {}.{name} already exists", self.name);
+        }
+        Ok(self.catalog.temporary.lock().insert(self.key(&name), table))
+    }
+
+    fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        let removed = self.catalog.temporary.lock().remove(&self.key(name));
+        if removed.is_none() && self.table_exist(name) {
+            return exec_err!(
+                "{}.{name} is an Iceberg table: drop it with DROP TABLE through iceberg_sql",
+                self.name
+            );
+        }
+        Ok(removed)
+    }
+
+    fn table_exist(&self, name: &str) -> bool {
+        self.table_names().iter().any(|found| found == name)
+    }
+}

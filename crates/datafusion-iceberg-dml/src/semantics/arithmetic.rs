@@ -1,0 +1,186 @@
+//! Integer arithmetic that fails rather than wraps, and division by zero that fails for floats too.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::compute::cast as cast_array;
+use datafusion::arrow::compute::kernels::numeric;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Column, DFSchema, Result, internal_err};
+use datafusion::logical_expr::expr::WindowFunctionDefinition;
+use datafusion::logical_expr::{
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection,
+    ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
+    lit, when,
+};
+use datafusion::physical_expr_common::datum::apply;
+
+pub(super) fn check(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let is = |operand: &Expr, test: fn(&DataType) -> bool| {
+        operand.get_type(schema).is_ok_and(|of| test(&of))
+    };
+    Ok(match expr {
+        Expr::Negative(value) if is(&value, DataType::is_signed_integer) => {
+            checked(Operator::Minus, cast(lit(0), value.get_type(schema)?), *value)
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
+            Operator::Plus | Operator::Minus | Operator::Multiply
+                if is(&left, DataType::is_integer) && is(&right, DataType::is_integer) =>
+            {
+                checked(op, *left, *right)
+            }
+            Operator::Divide | Operator::Modulo
+                if is(&left, DataType::is_floating) && is(&right, DataType::is_floating) =>
+            {
+                checked(op, *left, *right)
+            }
+            // `b <> 0 AND a / b > 1` must not divide where its left side has decided.
+            Operator::And if may_divide_by_zero(&right)? && is_repeatable(&left)? => {
+                let guarded = when(left.clone().is_not_false(), *right).end()?;
+                left.and(guarded)
+            }
+            Operator::Or if may_divide_by_zero(&right)? && is_repeatable(&left)? => {
+                let guarded = when(left.clone().is_not_true(), *right).end()?;
+                left.or(guarded)
+            }
+            _ => Expr::BinaryExpr(BinaryExpr { left, op, right }),
+        },
+        other => other,
+    })
+}
+
+fn may_divide_by_zero(expr: &Expr) -> Result<bool> {
+    let divides = expr.exists(|expr| {
+        let (op, divisor) = match expr {
+            Expr::BinaryExpr(binary) => (Some(binary.op), Some(binary.right.as_ref())),
+            Expr::ScalarFunction(call) => (
+                call.func.inner().downcast_ref::<Checked>().map(|checked| checked.op),
+                call.args.last(),
+            ),
+            _ => (None, None),
+        };
+        Ok(matches!(op, Some(Operator::Divide | Operator::Modulo))
+            && divisor.is_some_and(Expr::any_column_refs))
+    })?;
+    Ok(divides && is_repeatable(expr)?)
+}
+
+/// Whether it can be copied, or moved into a CASE, with no effect on planning.
+fn is_repeatable(expr: &Expr) -> Result<bool> {
+    let is_fixed = |expr: &Expr| {
+        matches!(
+            expr,
+            Expr::Exists(_)
+                | Expr::InSubquery(_)
+                | Expr::ScalarSubquery(_)
+                | Expr::OuterReferenceColumn(..)
+        )
+    };
+    Ok(!expr.is_volatile() && !expr.exists(|expr| Ok(is_fixed(expr)))?)
+}
+
+fn checked(op: Operator, left: Expr, right: Expr) -> Expr {
+    ScalarUDF::from(Checked { op, signature: Signature::any(2, Volatility::Immutable) })
+        .call(vec![left, right])
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Checked {
+    op: Operator,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Checked {
+    fn name(&self) -> &str {
+        match self.op {
+            Operator::Plus => "checked_add",
+            Operator::Minus => "checked_subtract",
+            Operator::Multiply => "checked_multiply",
+            Operator::Divide => "checked_divide",
+            _ => "checked_modulo",
+        }
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, operands: &[DataType]) -> Result<DataType> {
+        Ok(operands.first().cloned().unwrap_or(DataType::Null))
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        let of = args.arg_fields.first().map_or(DataType::Null, |field| field.data_type().clone());
+        Ok(Arc::new(Field::new(
+            self.name(),
+            of,
+            args.arg_fields.iter().any(|field| field.is_nullable()),
+        )))
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let [left, right] = args.args.as_slice() else {
+            return internal_err!("{} takes two arguments", self.name());
+        };
+        let kernel = match self.op {
+            Operator::Plus => return apply(left, right, numeric::add),
+            Operator::Minus => return apply(left, right, numeric::sub),
+            Operator::Multiply => return apply(left, right, numeric::mul),
+            Operator::Divide => numeric::div,
+            _ => numeric::rem,
+        };
+        apply(left, right, |left, right| {
+            let result: ArrayRef = kernel(left, right)?;
+            let (divisors, is_scalar) = right.get();
+            let divisors = cast_array(divisors, &DataType::Float64)?;
+            let divisors = divisors.as_primitive::<Float64Type>().values();
+            let by_zero = |row: usize| {
+                divisors[if is_scalar { 0 } else { row }] == 0.0 && result.is_valid(row)
+            };
+            if (0..result.len()).any(by_zero) { Err(ArrowError::DivideByZero) } else { Ok(result) }
+        })
+    }
+}
+
+/// Sums bigints as decimals, and narrows the results with a cast, which fails on overflow.
+pub(super) fn check_sums(plan: LogicalPlan) -> Result<LogicalPlan> {
+    if !matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_)) {
+        return Ok(plan);
+    }
+    let before = Arc::clone(plan.schema());
+    let plan = super::map_exprs(plan, |mut expr, schema| {
+        let summed = match &mut expr {
+            Expr::AggregateFunction(call) if call.func.name() == "sum" => {
+                call.params.args.first_mut()
+            }
+            Expr::WindowFunction(call) if matches!(&call.fun, WindowFunctionDefinition::AggregateUDF(function) if function.name() == "sum") => {
+                call.params.args.first_mut()
+            }
+            _ => None,
+        };
+        if let Some(value) = summed
+            && value.get_type(schema)? == DataType::Int64
+        {
+            let is_narrow = matches!(value, Expr::Cast(widened) if widened.expr.get_type(schema)?.primitive_width().is_some_and(|bytes| bytes <= 4));
+            if !is_narrow {
+                *value = cast(std::mem::take(value), DataType::Decimal128(28, 0));
+            }
+        }
+        Ok(expr)
+    })?;
+    let columns = before.iter().zip(plan.schema().fields()).map(|((qualifier, wanted), found)| {
+        let column = Expr::Column(Column::from((qualifier, wanted)));
+        match wanted.data_type() == found.data_type() {
+            true => column,
+            false => cast(column, wanted.data_type().clone())
+                .alias_qualified(qualifier.cloned(), wanted.name()),
+        }
+    });
+    let columns: Vec<Expr> = columns.collect();
+    if columns.iter().all(|column| matches!(column, Expr::Column(_))) {
+        return Ok(plan);
+    }
+    Ok(LogicalPlan::Projection(Projection::try_new(columns, Arc::new(plan))?))
+}

@@ -1,0 +1,177 @@
+//! -0.0 equals 0.0, and all NaNs are one value above every number.
+//!
+//! Arrow compares floats by their bits, so wherever they are compared they are normalised first.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
+use datafusion::common::{
+    Column, DFSchema, JoinConstraint, Result, ScalarValue, internal_datafusion_err,
+};
+use datafusion::logical_expr::{
+    Aggregate, ColumnarValue, Distinct, Expr, ExprSchemable, LogicalPlan, Operator, Projection,
+    ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+
+pub(crate) fn without_normalization(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::ScalarFunction(call) if call.func.inner().is::<Normalize>() => {
+            call.args.first().unwrap_or(expr)
+        }
+        _ => expr,
+    }
+}
+
+pub(super) fn in_expr(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    use Operator::*;
+    let compared: Vec<&mut Expr> = match &mut expr {
+        Expr::BinaryExpr(binary)
+            if matches!(
+                binary.op,
+                Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom
+            ) =>
+        {
+            vec![&mut binary.left, &mut binary.right]
+        }
+        Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
+        Expr::InList(list) => [list.expr.as_mut()].into_iter().chain(&mut list.list).collect(),
+        Expr::Case(case) => match case.expr.as_deref_mut() {
+            Some(subject) => [subject]
+                .into_iter()
+                .chain(case.when_then_expr.iter_mut().map(|(when, _)| when.as_mut()))
+                .collect(),
+            None => Vec::new(),
+        },
+        Expr::InSubquery(test) => {
+            test.subquery.subquery = normalize_output(&test.subquery.subquery)?;
+            vec![&mut test.expr]
+        }
+        Expr::SetComparison(test) => {
+            test.subquery.subquery = normalize_output(&test.subquery.subquery)?;
+            vec![&mut test.expr]
+        }
+        Expr::AggregateFunction(call) if call.params.distinct => {
+            call.params.args.iter_mut().collect()
+        }
+        Expr::WindowFunction(call) => {
+            let params = &mut call.params;
+            params
+                .partition_by
+                .iter_mut()
+                .chain(params.order_by.iter_mut().map(|sort| &mut sort.expr))
+                .collect()
+        }
+        _ => Vec::new(),
+    };
+    compared.into_iter().for_each(|operand| normalize(operand, schema));
+    Ok(expr)
+}
+
+pub(super) fn in_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
+    Ok(match plan {
+        LogicalPlan::Join(mut join) => {
+            for (left, right) in
+                join.on.iter_mut().filter(|(left, _)| is_float(left, join.left.schema()))
+            {
+                normalize(left, join.left.schema());
+                normalize(right, join.right.schema());
+                // USING takes only bare columns.
+                join.join_constraint = JoinConstraint::On;
+            }
+            LogicalPlan::Join(join)
+        }
+        LogicalPlan::Aggregate(Aggregate { input, group_expr, aggr_expr, .. }) => {
+            let groups =
+                group_expr.into_iter().map(|group| keeping_name(group, input.schema())).collect();
+            LogicalPlan::Aggregate(Aggregate::try_new(input, groups, aggr_expr)?)
+        }
+        LogicalPlan::Distinct(Distinct::All(input)) => {
+            LogicalPlan::Distinct(Distinct::All(normalize_output(&input)?))
+        }
+        LogicalPlan::Sort(mut sort) => {
+            sort.expr.iter_mut().for_each(|key| normalize(&mut key.expr, sort.input.schema()));
+            LogicalPlan::Sort(sort)
+        }
+        other => other,
+    })
+}
+
+fn is_float(expr: &Expr, schema: &DFSchema) -> bool {
+    matches!(expr.get_type(schema), Ok(DataType::Float32 | DataType::Float64))
+}
+
+fn normalize(expr: &mut Expr, schema: &DFSchema) {
+    if is_float(expr, schema) {
+        *expr = ScalarUDF::from(Normalize(Signature::any(1, Volatility::Immutable)))
+            .call(vec![std::mem::take(expr)]);
+    }
+}
+
+fn keeping_name(expr: Expr, schema: &DFSchema) -> Expr {
+    if !is_float(&expr, schema) {
+        return expr;
+    }
+    let (qualifier, name) = expr.qualified_name();
+    let mut value = expr.unalias();
+    normalize(&mut value, schema);
+    value.alias_qualified(qualifier, name)
+}
+
+fn normalize_output(plan: &Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
+    let columns: Vec<Expr> = plan
+        .schema()
+        .iter()
+        .map(|field| keeping_name(Expr::Column(Column::from(field)), plan.schema()))
+        .collect();
+    if columns.iter().all(|column| matches!(column, Expr::Column(_))) {
+        return Ok(Arc::clone(plan));
+    }
+    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns, Arc::clone(plan))?)))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Normalize(Signature);
+
+impl ScalarUDFImpl for Normalize {
+    fn name(&self) -> &str {
+        "normalize_float"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments.first().cloned().unwrap_or(DataType::Null))
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        args.arg_fields
+            .first()
+            .cloned()
+            .ok_or_else(|| internal_datafusion_err!("normalize_float takes one argument"))
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        // Adding zero drops the sign of a zero.
+        let normalized = |values: &ArrayRef| -> ArrayRef {
+            match values.as_primitive_opt::<Float32Type>() {
+                Some(values) => Arc::new(values.unary::<_, Float32Type>(|value| {
+                    if value.is_nan() { f32::NAN } else { value + 0.0 }
+                })),
+                None => Arc::new(values.as_primitive::<Float64Type>().unary::<_, Float64Type>(
+                    |value| if value.is_nan() { f64::NAN } else { value + 0.0 },
+                )),
+            }
+        };
+        match args.args.first() {
+            Some(ColumnarValue::Array(values)) => Ok(ColumnarValue::Array(normalized(values))),
+            Some(ColumnarValue::Scalar(value)) => {
+                ScalarValue::try_from_array(&normalized(&value.to_array()?), 0)
+                    .map(ColumnarValue::Scalar)
+            }
+            None => Err(internal_datafusion_err!("normalize_float takes one argument")),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Makes expressions mean what they mean in SQL and in Spark, where DataFusion's operators differ.
+//!
+//! A query would only show such a difference; a write would make it permanent.
+
+mod arithmetic;
+mod floats;
+mod literals;
+mod nested_loop;
+mod subqueries;
+
+use std::sync::Arc;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::AnalyzerRule;
+pub(crate) use floats::without_normalization;
+
+pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    let rules = &mut builder.analyzer().get_or_insert_default().rules;
+    rules.insert(0, Arc::new(Rule::BeforeCoercion));
+    rules.push(Arc::new(Rule::AfterCoercion));
+    builder.with_physical_optimizer_rule(Arc::new(nested_loop::NoNestedLoopSpill))
+}
+
+#[derive(Debug)]
+enum Rule {
+    BeforeCoercion,
+    AfterCoercion,
+}
+
+impl AnalyzerRule for Rule {
+    fn name(&self) -> &str {
+        match self {
+            Self::BeforeCoercion => "iceberg_subqueries_and_literals",
+            Self::AfterCoercion => "iceberg_arithmetic",
+        }
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let rewritten = plan.transform_up_with_subqueries(|plan| {
+            let plan = match self {
+                Self::BeforeCoercion => subqueries::rewrite(map_exprs(plan, literals::align)?)?,
+                Self::AfterCoercion => {
+                    let plan = map_exprs(plan, |expr, schema| {
+                        arithmetic::check(floats::in_expr(expr, schema)?, schema)
+                    })?;
+                    arithmetic::check_sums(floats::in_plan(plan)?)?
+                }
+            };
+            Ok(Transformed::yes(plan))
+        })?;
+        Ok(rewritten.data)
+    }
+}
+
+/// Rewrites each of a node's expressions from the leaves up.
+fn map_exprs(
+    plan: LogicalPlan,
+    rewrite: impl Fn(Expr, &DFSchema) -> Result<Expr>,
+) -> Result<LogicalPlan> {
+    map_roots(plan, |root, schema| {
+        Ok(root.transform_up(|expr| rewrite(expr, schema).map(Transformed::yes))?.data)
+    })
+}
+
+/// Rewrites each of a node's expressions, keeping the names of its output.
+fn map_roots(
+    plan: LogicalPlan,
+    rewrite: impl Fn(Expr, &DFSchema) -> Result<Expr>,
+) -> Result<LogicalPlan> {
+    if matches!(plan, LogicalPlan::TableScan(_)) {
+        return Ok(plan);
+    }
+    let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+    let plan = plan.map_expressions(|root| {
+        let name = names.save(&root);
+        Ok(Transformed::yes(name.restore(rewrite(root, &schema)?)))
+    })?;
+    plan.data.recompute_schema()
+}

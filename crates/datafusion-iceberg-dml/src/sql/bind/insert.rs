@@ -1,0 +1,117 @@
+//! INSERT INTO.
+
+use std::collections::HashSet;
+
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{
+    self, Ident, Insert, Query, SelectItem, SetExpr, TableObject, Values,
+};
+
+use super::scope::{Scope, new_row};
+use crate::error::{refuse, unsupported};
+use crate::logical::{Write, WriteNode};
+use crate::provider::IcebergTable;
+
+/// `None` if the table is not Iceberg's.
+pub(super) fn bind(scope: &Scope, insert: &Insert) -> Result<Option<LogicalPlan>> {
+    let TableObject::TableName(name) = &insert.table else { return Ok(None) };
+    let Some(table) = scope.iceberg_table(name)? else { return Ok(None) };
+    refuse(
+        "INSERT",
+        &[
+            (insert.overwrite, "OVERWRITE"),
+            (insert.partitioned.is_some() || !insert.after_columns.is_empty(), "PARTITION"),
+            (
+                insert.or.is_some() || insert.ignore || insert.on.is_some() || insert.replace_into,
+                "a conflict clause",
+            ),
+            (insert.returning.is_some() || insert.output.is_some(), "RETURNING"),
+            (!insert.assignments.is_empty(), "SET"),
+            (insert.priority.is_some(), "a priority"),
+            (insert.settings.is_some() || insert.format_clause.is_some(), "SETTINGS or FORMAT"),
+            (insert.multi_table_insert_type.is_some(), "several tables"),
+        ],
+    )?;
+    let Some(query) = &insert.source else { return unsupported("INSERT with DEFAULT VALUES") };
+    let columns: Vec<usize> = match insert.columns.as_slice() {
+        [] => (0..table.fields().len()).collect(),
+        names => names.iter().map(|name| scope.column(table, None, name)).collect::<Result<_>>()?,
+    };
+    let Some(values) = bare_values(query) else {
+        return into_columns(table.clone(), &columns, scope.query(with_distinct_names(query))?)
+            .map(Some);
+    };
+    // Each value is converted on its own: a type common to its column's values could lose digits.
+    let nothing = DFSchema::empty();
+    let rows = values.rows.iter().map(|row| {
+        new_row(
+            table,
+            &columns,
+            row.content.iter().map(|value| scope.expr(value, &nothing)).collect::<Result<_>>()?,
+        )
+    });
+    let rows = LogicalPlanBuilder::values(rows.collect::<Result<_>>()?)?.build()?;
+    WriteNode::plan(Write { target: table.clone(), merge: None }, Some(rows)).map(Some)
+}
+
+/// INSERT goes by position, but DataFusion refuses a SELECT in which two items have one name.
+fn with_distinct_names(query: &Query) -> Box<Query> {
+    fn rename(body: &mut SetExpr) {
+        match body {
+            SetExpr::Select(select) => {
+                let mut seen = HashSet::new();
+                for (index, item) in select.projection.iter_mut().enumerate() {
+                    let SelectItem::UnnamedExpr(expr) = item else { continue };
+                    let is_column =
+                        matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_));
+                    if !is_column || !seen.insert(expr.to_string().to_lowercase()) {
+                        *item = SelectItem::ExprWithAlias {
+                            expr: expr.clone(),
+                            alias: Ident::new(format!("__value{index}")),
+                        };
+                    }
+                }
+            }
+            SetExpr::Query(query) => rename(&mut query.body),
+            SetExpr::SetOperation { left, right, set_quantifier, .. }
+                if !set_quantifier.to_string().contains("NAME") =>
+            {
+                rename(left);
+                rename(right);
+            }
+            _ => {}
+        }
+    }
+    let mut query = Box::new(query.clone());
+    rename(&mut query.body);
+    query
+}
+
+fn bare_values(query: &Query) -> Option<&Values> {
+    let is_bare = query.with.is_none()
+        && query.order_by.is_none()
+        && query.limit_clause.is_none()
+        && query.pipe_operators.is_empty();
+    match query.body.as_ref() {
+        SetExpr::Values(values) if is_bare => Some(values),
+        _ => None,
+    }
+}
+
+/// Inserts the rows of a query that has all the table's columns, in order.
+pub(in crate::sql) fn insert_all(table: IcebergTable, query: LogicalPlan) -> Result<LogicalPlan> {
+    let columns: Vec<usize> = (0..table.fields().len()).collect();
+    into_columns(table, &columns, query)
+}
+
+fn into_columns(table: IcebergTable, columns: &[usize], query: LogicalPlan) -> Result<LogicalPlan> {
+    let row =
+        new_row(&table, columns, query.schema().columns().into_iter().map(Expr::Column).collect())?;
+    let named = row
+        .into_iter()
+        .zip(table.fields())
+        .map(|(value, field)| value.alias_qualified(Some("__row"), &field.name));
+    let rows = LogicalPlanBuilder::from(query).project(named)?.build()?;
+    WriteNode::plan(Write { target: table, merge: None }, Some(rows))
+}

@@ -1,0 +1,215 @@
+//! UPDATE and DELETE, each as a MERGE of one clause.
+//!
+//! Its source is the FROM or USING list, or a lone IN, EXISTS or NOT EXISTS subquery of the WHERE
+//! clause, or nothing. With any other subquery, it is a query for the rows' positions and values.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema, Result, plan_err};
+use datafusion::logical_expr::expr::{Exists, InSubquery};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{
+    self, Delete, FromTable, TableWithJoins, Update, UpdateTableFromKind,
+};
+
+use super::draft::{Draft, has_subquery, refers_to};
+use super::scope::{Scope, Target};
+use crate::error::{refuse, unsupported};
+use crate::logical::{Action, Clause, Command, Side};
+use crate::provider::ScanColumn;
+
+const SOURCE: &str = "__source";
+
+pub(super) fn update(scope: &Scope, update: &Update) -> Result<LogicalPlan> {
+    refuse(
+        "UPDATE",
+        &[
+            (update.limit.is_some(), "LIMIT"),
+            (!update.order_by.is_empty(), "ORDER BY"),
+            (update.returning.is_some() || update.output.is_some(), "RETURNING"),
+            (update.or.is_some(), "a conflict clause"),
+            (!update.table.joins.is_empty(), "a join before SET"),
+        ],
+    )?;
+    let from = update
+        .from
+        .as_ref()
+        .map(|(UpdateTableFromKind::BeforeSet(from) | UpdateTableFromKind::AfterSet(from))| from);
+    let target = scope.target("UPDATE", &update.table.relation)?;
+    let action = |target: &Target, schema: &DFSchema| {
+        scope.assignments(target, &update.assignments, schema).map(Action::Update)
+    };
+    bind(scope, Command::Update, target, from, update.selection.as_ref(), action)
+}
+
+pub(super) fn delete(scope: &Scope, delete: &Delete) -> Result<LogicalPlan> {
+    let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
+    refuse(
+        "DELETE",
+        &[
+            (delete.limit.is_some(), "LIMIT"),
+            (!delete.order_by.is_empty(), "ORDER BY"),
+            (delete.returning.is_some() || delete.output.is_some(), "RETURNING"),
+            (
+                !delete.tables.is_empty()
+                    || from.len() > 1
+                    || from.iter().any(|from| !from.joins.is_empty()),
+                "several tables after FROM",
+            ),
+        ],
+    )?;
+    let Some(from) = from.first() else { return plan_err!("DELETE needs a table") };
+    bind(
+        scope,
+        Command::Delete,
+        scope.target("DELETE", &from.relation)?,
+        delete.using.as_ref(),
+        delete.selection.as_ref(),
+        |_, _| Ok(Action::Delete),
+    )
+}
+
+fn bind(
+    scope: &Scope,
+    command: Command,
+    target: Target,
+    from: Option<&Vec<TableWithJoins>>,
+    selection: Option<&ast::Expr>,
+    action: impl FnOnce(&Target, &DFSchema) -> Result<Action>,
+) -> Result<LogicalPlan> {
+    let source = from.map(|from| scope.relation(from.clone())).transpose()?;
+    let schema = source
+        .as_ref()
+        .map_or_else(|| Ok(target.schema().clone()), |source| target.joined(source.schema()))?;
+    let on = selection
+        .map(|condition| scope.expr(condition, &schema))
+        .transpose()?
+        .map(split_conjunction_owned)
+        .unwrap_or_default();
+    let mut clause =
+        Clause { side: Side::Matched, condition: None, action: action(&target, &schema)? };
+    let values: Vec<Expr> = clause.exprs_mut().map(|value| value.clone()).collect();
+    let check_cardinality = command == Command::Update && source.is_some();
+    let mut draft = Draft { command, target, source, on, clauses: vec![clause], check_cardinality };
+
+    let subqueries: Vec<&Expr> =
+        draft.on.iter().chain(&values).filter(|expr| has_subquery(expr)).collect();
+    if draft.source.is_some() {
+        if subqueries.iter().any(|expr| refers_to(expr, draft.target.schema()))
+            || draft.on.iter().any(Expr::is_volatile)
+        {
+            draft = by_position(draft)?;
+        }
+    } else if subqueries.is_empty() {
+        draft.clauses[0].side = Side::TargetOnly;
+        draft.clauses[0].condition = conjunction(std::mem::take(&mut draft.on));
+    } else if let ([only], false) = (subqueries.as_slice(), values.iter().any(has_subquery))
+        && let Some((source, on, side)) = as_join(only)?
+    {
+        let rest = std::mem::replace(&mut draft.on, on)
+            .into_iter()
+            .filter(|condition| !has_subquery(condition));
+        let (volatile, stable): (Vec<Expr>, Vec<Expr>) =
+            rest.partition(|condition| side == Side::TargetOnly || condition.is_volatile());
+        draft.on.extend(stable);
+        (draft.source, draft.clauses[0].side, draft.clauses[0].condition) =
+            (Some(source), side, conjunction(volatile));
+    } else {
+        draft = by_position(draft)?;
+    }
+    draft.finish(scope.binder)
+}
+
+/// A source and an ON for `condition`, and the side of that join on which it is true.
+fn as_join(condition: &Expr) -> Result<Option<(LogicalPlan, Vec<Expr>, Side)>> {
+    let renamed = |index: usize| Expr::Column(Column::new(Some(SOURCE), format!("c{index}")));
+    let as_source = |rows: LogicalPlanBuilder| {
+        let columns = rows.schema().columns().into_iter().enumerate();
+        rows.project(
+            columns.map(|(index, column)| Expr::Column(column).alias(format!("c{index}"))),
+        )?
+        .alias(SOURCE)?
+        .build()
+    };
+    match condition {
+        Expr::InSubquery(InSubquery { expr, subquery, negated: false })
+            if subquery.outer_ref_columns.is_empty()
+                && !has_subquery(expr)
+                && !expr.is_volatile() =>
+        {
+            let source =
+                as_source(LogicalPlanBuilder::new_from_arc(Arc::clone(&subquery.subquery)))?;
+            Ok(Some((source, vec![expr.as_ref().clone().eq(renamed(0))], Side::Matched)))
+        }
+        Expr::Exists(Exists { subquery, negated }) => {
+            let LogicalPlan::Projection(select) = subquery.subquery.as_ref() else {
+                return Ok(None);
+            };
+            let LogicalPlan::Filter(filter) = select.input.as_ref() else { return Ok(None) };
+            let is_plain = !has_subquery(&filter.predicate) && !filter.predicate.is_volatile();
+            if !is_plain
+                || !filter.predicate.contains_outer()
+                || !filter.input.all_out_ref_exprs().is_empty()
+            {
+                return Ok(None);
+            }
+            let on = split_conjunction(&filter.predicate).into_iter().map(|condition| {
+                let rewritten = condition.clone().transform_up(|expr| match expr {
+                    Expr::Column(inner) => Ok(Transformed::yes(renamed(
+                        filter.input.schema().index_of_column(&inner)?,
+                    ))),
+                    Expr::OuterReferenceColumn(_, outer) => {
+                        Ok(Transformed::yes(Expr::Column(outer)))
+                    }
+                    other => Ok(Transformed::no(other)),
+                })?;
+                Ok(rewritten.data)
+            });
+            let source = as_source(LogicalPlanBuilder::new_from_arc(Arc::clone(&filter.input)))?;
+            Ok(Some((
+                source,
+                on.collect::<Result<_>>()?,
+                if *negated { Side::TargetOnly } else { Side::Matched },
+            )))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Has DataFusion find the rows and compute their values, and merges on where they are.
+fn by_position(mut draft: Draft) -> Result<Draft> {
+    let target = &draft.target;
+    let position = [ScanColumn::File, ScanColumn::Pos]
+        .map(|wanted| target.table.columns.iter().position(|column| *column == wanted));
+    let [Some(file), Some(pos)] = position else {
+        return unsupported("this subquery, on a table with a column named _file or _pos,");
+    };
+    let mut rows = LogicalPlanBuilder::from(target.rows.clone());
+    if let Some(source) = draft.source.take() {
+        rows = rows.cross_join(source)?;
+    }
+    if let Some(condition) = conjunction(draft.on.clone()) {
+        rows = rows.filter(condition)?;
+    }
+    let mut columns = Vec::new();
+    let mut carry = |value: Expr| {
+        let name = format!("c{}", columns.len());
+        columns.push(value.alias(&name));
+        Expr::Column(Column::new(Some(SOURCE), name))
+    };
+    // The plain conditions stay too, since they prune the target.
+    let is_plain = |condition: &Expr| {
+        !has_subquery(condition)
+            && !condition.is_volatile()
+            && condition.column_refs().iter().all(|column| target.schema().has_column(column))
+    };
+    draft.on.retain(is_plain);
+    draft.on.extend([file, pos].map(|index| target.column(index).eq(carry(target.column(index)))));
+    for value in draft.clauses.iter_mut().flat_map(Clause::exprs_mut) {
+        *value = carry(std::mem::take(value));
+    }
+    draft.source = Some(rows.project(columns)?.alias(SOURCE)?.build()?);
+    Ok(draft)
+}

@@ -1,0 +1,253 @@
+//! The tables, functions and types that one statement can name.
+//!
+//! DataFusion's own is private, and cannot bind an expression that holds a subquery.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::catalog::cte_worktable::CteWorkTable;
+use datafusion::catalog::{TableFunctionArgs, TableProvider};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::file_options::file_type::FileType;
+use datafusion::common::{
+    DFSchema, ResolvedTableReference, Result, TableReference, plan_datafusion_err,
+};
+use datafusion::datasource::file_format::format_as_file_type;
+use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::planner::{
+    ContextProvider, ExprPlanner, RelationPlanner, TypePlanner,
+};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::var_provider::{VarType, is_system_variables};
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource,
+    WindowUDF,
+};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::sql::parser::Statement;
+use datafusion::sql::planner::SqlToRel;
+use datafusion::sql::sqlparser::ast::{self, ObjectName};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+
+use super::names::{self, Spellings};
+use super::types::SparkTypes;
+use super::wildcards::HideMetadataColumns;
+use super::{syntax, tokens};
+use crate::error::refuse;
+use crate::provider::{FILE_COLUMN, IcebergTable, POS_COLUMN, ScanColumn};
+
+pub(super) struct Binder<'a> {
+    pub(super) state: &'a SessionState,
+    pub(super) spellings: Spellings,
+    tables: HashMap<ResolvedTableReference, Arc<dyn TableProvider>>,
+    types: Arc<dyn TypePlanner>,
+}
+
+impl<'a> Binder<'a> {
+    /// Parses a statement and loads its tables.
+    pub(super) async fn prepare(
+        state: &'a SessionState,
+        mut tokens: Vec<TokenWithSpan>,
+    ) -> Result<(Self, Statement)> {
+        let wants_metadata =
+            tokens::mentions(&tokens, FILE_COLUMN) || tokens::mentions(&tokens, POS_COLUMN);
+        refuse(
+            "_file or _pos in a statement",
+            &[(wants_metadata && tokens::mentions(&tokens, "natural"), "a NATURAL join")],
+        )?;
+        let mut loaded = HashMap::new();
+        for reference in state.resolve_table_references(&tokens::parse(state, tokens.clone())?)? {
+            let name = names::resolve(state, reference.clone());
+            let Ok(schema) = state.schema_for_ref(reference) else { continue };
+            let Some(mut table) = schema.table(&name.table).await? else { continue };
+            if let Some(iceberg) = table.downcast_ref::<IcebergTable>().filter(|_| wants_metadata) {
+                table = Arc::new(iceberg.clone().with_metadata_columns()?);
+            }
+            loaded.insert(name, table);
+        }
+        let folds = state.config_options().sql_parser.enable_ident_normalization;
+        let spellings =
+            Spellings::of(loaded.values().filter(|_| folds).map(|table| table.schema()));
+        spellings.fold_tokens(&mut tokens);
+        // A table's quoted name is folded too if a column shares it.
+        let shown = |name: &ResolvedTableReference| {
+            let [catalog, schema, table] =
+                [&name.catalog, &name.schema, &name.table].map(|part| spellings.shown(part).into());
+            ResolvedTableReference { catalog, schema, table }
+        };
+        let mut tables: HashMap<_, _> =
+            loaded.iter().map(|(name, table)| (shown(name), Arc::clone(table))).collect();
+        tables.extend(loaded);
+
+        let session_types =
+            SessionStateBuilder::new_from_existing(state.clone()).type_planner().take();
+        let binder = Self {
+            state,
+            spellings,
+            tables,
+            types: Arc::new(SparkTypes { session: session_types }),
+        };
+        let mut statement = tokens::parse(state, tokens)?;
+        syntax::visit(&mut statement, &mut syntax::Mend)?;
+        syntax::visit(&mut statement, &mut &binder.spellings)?;
+        if wants_metadata {
+            syntax::visit(
+                &mut statement,
+                &mut HideMetadataColumns {
+                    columns_of: |name: &ObjectName| binder.metadata_columns(name),
+                    ctes: Vec::new(),
+                },
+            )?;
+        }
+        Ok((binder, statement))
+    }
+
+    fn metadata_columns(&self, name: &ObjectName) -> Vec<&'static str> {
+        let table = names::table_reference(self.state, name).and_then(|name| self.table(name)).ok();
+        let columns = table
+            .and_then(|table| table.downcast_ref::<IcebergTable>())
+            .map_or(&[][..], |table| &table.columns);
+        let named = [(ScanColumn::File, FILE_COLUMN), (ScanColumn::Pos, POS_COLUMN)];
+        named
+            .into_iter()
+            .filter(|(column, _)| columns.contains(column))
+            .map(|(_, name)| name)
+            .collect()
+    }
+
+    pub(super) fn table(&self, name: TableReference) -> Result<&Arc<dyn TableProvider>> {
+        let name = names::resolve(self.state, name);
+        self.tables.get(&name).ok_or_else(|| plan_datafusion_err!("table '{name}' not found"))
+    }
+
+    pub(super) fn planner(&self) -> SqlToRel<'_, Self> {
+        SqlToRel::new(self)
+    }
+
+    pub(super) fn simplifier(&self, schema: Arc<DFSchema>) -> ExprSimplifier {
+        let context = SimplifyContext::builder()
+            .with_schema(schema)
+            .with_config_options(Arc::clone(self.state.config_options()))
+            .with_query_execution_start_time(
+                self.state.execution_props().query_execution_start_time,
+            );
+        ExprSimplifier::new(context.build())
+    }
+
+    /// Plans anything that DataFusion can.
+    pub(super) fn plan_query(&self, statement: Statement) -> Result<LogicalPlan> {
+        let is_query = matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::Query(_)));
+        match self.planner().statement_to_plan(statement)? {
+            LogicalPlan::Copy(mut copy) => {
+                copy.input = Arc::new(self.spellings.restore(Arc::unwrap_or_clone(copy.input))?);
+                Ok(LogicalPlan::Copy(copy))
+            }
+            plan if is_query => self.spellings.restore(plan),
+            plan => Ok(plan),
+        }
+    }
+}
+
+impl ContextProvider for Binder<'_> {
+    fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
+        let table = self.table(name.clone())?;
+        let source = provider_as_source(Arc::clone(table));
+        if table
+            .schema()
+            .fields()
+            .iter()
+            .all(|field| self.spellings.shown(field.name()) == *field.name())
+        {
+            return Ok(source);
+        }
+        let folded = self.spellings.fold(LogicalPlanBuilder::scan(name, source, None)?.build()?)?;
+        Ok(provider_as_source(Arc::new(ViewTable::new(folded, None))))
+    }
+
+    fn get_file_type(&self, extension: &str) -> Result<Arc<dyn FileType>> {
+        let format = self.state.get_file_format_factory(extension);
+        format
+            .map(format_as_file_type)
+            .ok_or_else(|| plan_datafusion_err!("no file format has the extension '{extension}'"))
+    }
+
+    fn get_table_function_source(
+        &self,
+        name: &str,
+        args: Vec<Expr>,
+    ) -> Result<Arc<dyn TableSource>> {
+        let function = self
+            .state
+            .table_functions()
+            .get(name)
+            .ok_or_else(|| plan_datafusion_err!("table function '{name}' not found"))?;
+        let (nothing, simplifier) =
+            (DFSchema::empty(), self.simplifier(Arc::new(DFSchema::empty())));
+        let args = args
+            .into_iter()
+            .map(|arg| simplifier.simplify(simplifier.coerce(arg, &nothing)?))
+            .collect::<Result<Vec<_>>>()?;
+        function
+            .create_table_provider_with_args(TableFunctionArgs::new(&args, self.state))
+            .map(provider_as_source)
+    }
+
+    fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Result<Arc<dyn TableSource>> {
+        Ok(provider_as_source(Arc::new(CteWorkTable::new(name, schema))))
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        self.state.expr_planners()
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        self.state.relation_planners()
+    }
+
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(Arc::clone(&self.types))
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        self.state.scalar_functions().get(name).cloned()
+    }
+
+    fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
+        self.state.higher_order_functions().get(name).cloned()
+    }
+
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        self.state.aggregate_functions().get(name).cloned()
+    }
+
+    fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
+        self.state.window_functions().get(name).cloned()
+    }
+
+    fn get_variable_type(&self, names: &[String]) -> Option<DataType> {
+        let kind = if is_system_variables(names) { VarType::System } else { VarType::UserDefined };
+        self.state.execution_props().get_var_provider(kind)?.get_type(names)
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        self.state.config_options()
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        self.state.scalar_functions().keys().cloned().collect()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        self.state.higher_order_functions().keys().cloned().collect()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        self.state.aggregate_functions().keys().cloned().collect()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        self.state.window_functions().keys().cloned().collect()
+    }
+}

@@ -1,0 +1,281 @@
+//! CREATE, DROP, SHOW and DESCRIBE on Iceberg catalogs. They run at once.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
+use datafusion::common::{Result, plan_err};
+use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlanBuilder, UNNAMED_TABLE};
+use datafusion::prelude::DataFrame;
+use datafusion::sql::parser::Statement as DfStatement;
+use datafusion::sql::sqlparser::ast::{
+    ObjectName, ObjectType, SchemaName, ShowStatementOptions, Statement,
+};
+use iceberg::spec::Schema;
+use iceberg::{NamespaceIdent, TableCreation, TableIdent};
+use iceberg_txn::{ErrorKind, Transaction};
+
+use super::context::Binder;
+use super::create_table::{CreateTable, partition_spec};
+use super::types::{SchemaBuilder, describe};
+use super::{bind, names};
+use crate::error::{External, refuse, unsupported};
+use crate::provider::{IcebergCatalog, IcebergTable};
+
+pub(super) async fn create_table(state: SessionState, create: CreateTable) -> Result<DataFrame> {
+    let (catalog, ident) = (&create.catalog, IcebergCatalog::ident(&create.name)?);
+    if catalog.temporary_names(&create.name.schema).contains(&ident.name) {
+        return if create.if_not_exists {
+            nothing(&state)
+        } else {
+            plan_err!("a view or temporary table {} already exists", create.name)
+        };
+    }
+    let query = match create.query {
+        Some(_) if !create.columns.is_empty() => {
+            return unsupported("CREATE TABLE with both a column list and AS");
+        }
+        Some(tokens) => match Binder::prepare(&state, tokens).await? {
+            (binder, DfStatement::Statement(query)) if bind::is_query(&query) => {
+                Some(binder.plan_query(DfStatement::Statement(query))?)
+            }
+            _ => return plan_err!("CREATE TABLE needs a query after AS"),
+        },
+        None => None,
+    };
+    let fields = match &query {
+        Some(query) => {
+            SchemaBuilder::default().fields_for(bind::analyzed_schema(&state, query)?.fields())?
+        }
+        None => create.columns,
+    };
+    if fields.is_empty() {
+        return plan_err!("table {} needs at least one column", create.name);
+    }
+    let schema = Schema::builder().with_fields(fields).build().external()?;
+    let creation = TableCreation::builder()
+        .name(ident.name.clone())
+        .location_opt(create.location)
+        .partition_spec(partition_spec(&schema, &create.partitioning)?)
+        .schema(schema)
+        .properties(create.properties)
+        .build();
+    let Some(table) = unless(
+        create.if_not_exists,
+        ErrorKind::AlreadyExists,
+        catalog.inner.stage_table(&ident.namespace, creation).await,
+    )?
+    else {
+        return nothing(&state);
+    };
+    crate::physical::check_settings(&table)?;
+    let result = match query {
+        Some(query) => {
+            let insert = bind::insert_all(IcebergTable::new(Arc::clone(catalog), table)?, query)?;
+            let mut counts = DataFrame::new(state.clone(), insert).collect().await?;
+            counts.pop().map_or_else(|| nothing(&state), |count| show(&state, count))
+        }
+        None => {
+            let transaction = Transaction::new(Arc::clone(&catalog.inner), table).external()?;
+            unless(create.if_not_exists, ErrorKind::AlreadyExists, transaction.commit().await)?;
+            nothing(&state)
+        }
+    };
+    catalog.note_table(&ident, true);
+    result
+}
+
+/// `None` if the statement is not ours.
+pub(super) async fn run(state: &SessionState, statement: &Statement) -> Result<Option<DataFrame>> {
+    match statement {
+        Statement::CreateSchema {
+            schema_name: SchemaName::Simple(name),
+            if_not_exists,
+            with,
+            options,
+            default_collate_spec,
+            clone,
+        } => {
+            let Some((catalog, namespace)) = namespace(state, Some(name))? else { return Ok(None) };
+            let has_options = with.is_some()
+                || options.is_some()
+                || default_collate_spec.is_some()
+                || clone.is_some();
+            refuse("CREATE SCHEMA", &[(has_options, "options")])?;
+            unless(
+                *if_not_exists,
+                ErrorKind::AlreadyExists,
+                catalog.inner.create_namespace(&namespace).await,
+            )?;
+            catalog.refresh_listing().await?;
+            nothing(state).map(Some)
+        }
+        Statement::Drop {
+            object_type: kind @ (ObjectType::Table | ObjectType::Schema),
+            if_exists,
+            names,
+            cascade,
+            purge,
+            temporary,
+            ..
+        } => {
+            let [name] = names.as_slice() else { return unsupported("DROP of several names") };
+            let options = [(*cascade, "CASCADE"), (*purge, "PURGE"), (*temporary, "TEMPORARY")];
+            if *kind == ObjectType::Table {
+                let Some((catalog, ident)) = table(state, name)? else { return Ok(None) };
+                refuse("DROP TABLE", &options)?;
+                unless(*if_exists, ErrorKind::NotFound, catalog.inner.drop_table(&ident).await)?;
+                catalog.note_table(&ident, false);
+            } else {
+                let Some((catalog, namespace)) = namespace(state, Some(name))? else {
+                    return Ok(None);
+                };
+                refuse("DROP SCHEMA", &options)?;
+                unless(
+                    *if_exists,
+                    ErrorKind::NotFound,
+                    catalog.inner.drop_namespace(&namespace).await,
+                )?;
+                catalog.refresh_listing().await?;
+            }
+            nothing(state).map(Some)
+        }
+        Statement::ShowTables { terse, history, extended, full, external, show_options } => {
+            let Some((catalog, namespace)) = namespace(state, shown_in(show_options)?)? else {
+                return Ok(None);
+            };
+            refuse(
+                "SHOW TABLES",
+                &[(*terse || *history || *extended || *full || *external, "a modifier")],
+            )?;
+            let stored = catalog
+                .inner
+                .tables(&namespace)
+                .await
+                .external()?
+                .into_iter()
+                .map(|table| (table.name, false));
+            let temporary =
+                catalog.temporary_names(&namespace.join(".")).into_iter().map(|name| (name, true));
+            let (tables, temporary): (Vec<String>, Vec<bool>) = stored.chain(temporary).unzip();
+            let columns = [
+                ("namespace", texts(tables.iter().map(|_| namespace.join(".")))),
+                ("table_name", texts(tables)),
+                ("is_temporary", Arc::new(BooleanArray::from(temporary))),
+            ];
+            show(state, RecordBatch::try_from_iter(columns)?).map(Some)
+        }
+        Statement::ShowSchemas { terse, history, show_options }
+        | Statement::ShowDatabases { terse, history, show_options } => {
+            let name = shown_in(show_options)?.map(|name| parts(state, name).join("."));
+            let name = name.as_ref().unwrap_or(&state.config_options().catalog.default_catalog);
+            let Some(catalog) = IcebergCatalog::named(state, name) else { return Ok(None) };
+            refuse("SHOW SCHEMAS", &[(*terse || *history, "a modifier")])?;
+            let namespaces = catalog
+                .inner
+                .namespaces()
+                .await
+                .external()?
+                .into_iter()
+                .map(|namespace| namespace.join("."));
+            show(state, RecordBatch::try_from_iter([("namespace", texts(namespaces))])?).map(Some)
+        }
+        Statement::ExplainTable { hive_format, table_name, .. } => {
+            let Some((catalog, ident)) = table(state, table_name)? else { return Ok(None) };
+            // It may be a file, which DataFusion describes.
+            let Some(table) =
+                unless(true, ErrorKind::NotFound, catalog.inner.load_table(&ident).await)?
+            else {
+                return Ok(None);
+            };
+            refuse("DESCRIBE", &[(hive_format.is_some(), "EXTENDED or FORMATTED")])?;
+            let fields = table.metadata().current_schema().as_struct().fields().iter();
+            let columns = [
+                ("column_name", texts(fields.clone().map(|field| field.name.clone()))),
+                ("data_type", texts(fields.clone().map(|field| describe(&field.field_type)))),
+                (
+                    "is_nullable",
+                    texts(fields.map(|field| if field.required { "NO" } else { "YES" }.to_owned())),
+                ),
+            ];
+            show(state, RecordBatch::try_from_iter(columns)?).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Turns an error of one kind into `None`, if it is `allowed`.
+fn unless<T>(allowed: bool, kind: ErrorKind, result: iceberg_txn::Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if allowed && error.kind() == kind => Ok(None),
+        other => other.map(Some).external(),
+    }
+}
+
+/// `None` for a name in another kind of catalog, or of a view or an external table.
+fn table(
+    state: &SessionState,
+    name: &ObjectName,
+) -> Result<Option<(Arc<IcebergCatalog>, TableIdent)>> {
+    let name = names::resolve(state, names::table_reference(state, name)?);
+    let ident = IcebergCatalog::ident(&name)?;
+    let catalog = IcebergCatalog::named(state, &name.catalog)
+        .filter(|catalog| !catalog.temporary_names(&name.schema).contains(&ident.name));
+    Ok(catalog.map(|catalog| (catalog, ident)))
+}
+
+/// Reads `[catalog.]namespace`; with no name, the current one.
+fn namespace(
+    state: &SessionState,
+    name: Option<&ObjectName>,
+) -> Result<Option<(Arc<IcebergCatalog>, NamespaceIdent)>> {
+    let defaults = &state.config_options().catalog;
+    let parts = name.map(|name| parts(state, name)).unwrap_or_default();
+    let (catalog, namespace) = match parts.as_slice() {
+        [] => (&defaults.default_catalog, &defaults.default_schema),
+        [namespace] => (&defaults.default_catalog, namespace),
+        [catalog, namespace] => (catalog, namespace),
+        _ => {
+            return plan_err!(
+                "a schema's name has at most two parts: write a nested namespace as \"a.b\""
+            );
+        }
+    };
+    let namespace = IcebergCatalog::namespace(namespace)?;
+    Ok(IcebergCatalog::named(state, catalog).map(|catalog| (catalog, namespace)))
+}
+
+fn parts(state: &SessionState, name: &ObjectName) -> Vec<String> {
+    name.0
+        .iter()
+        .filter_map(|part| part.as_ident())
+        .map(|part| names::normalize(state, part))
+        .collect()
+}
+
+fn shown_in(options: &ShowStatementOptions) -> Result<Option<&ObjectName>> {
+    let filtered = options.starts_with.is_some()
+        || options.filter_position.is_some()
+        || options.limit.is_some()
+        || options.limit_from.is_some();
+    refuse("SHOW", &[(filtered, "a filter")])?;
+    Ok(options.show_in.as_ref().and_then(|within| within.parent_name.as_ref()))
+}
+
+fn texts(values: impl IntoIterator<Item = String>) -> ArrayRef {
+    Arc::new(values.into_iter().map(Some).collect::<StringArray>())
+}
+
+fn show(state: &SessionState, rows: RecordBatch) -> Result<DataFrame> {
+    let table = MemTable::try_new(rows.schema(), vec![vec![rows]])?;
+    Ok(DataFrame::new(
+        state.clone(),
+        LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(Arc::new(table)), None)?
+            .build()?,
+    ))
+}
+
+fn nothing(state: &SessionState) -> Result<DataFrame> {
+    Ok(DataFrame::new(state.clone(), LogicalPlanBuilder::empty(false).build()?))
+}

@@ -1,0 +1,95 @@
+//! From a statement's text to a DataFrame.
+
+mod bind;
+mod context;
+mod create_table;
+mod ddl;
+mod names;
+mod syntax;
+mod tokens;
+mod types;
+mod wildcards;
+
+use std::sync::Arc;
+
+use context::Binder;
+use datafusion::common::Result;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{DdlStatement, ExplainOption, LogicalPlan, LogicalPlanBuilder};
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser::Statement;
+
+use crate::error::unsupported;
+use crate::planner::WritePlanner;
+use crate::provider::IcebergCatalog;
+use crate::semantics;
+
+pub(crate) async fn run(context: &SessionContext, sql: &str) -> Result<DataFrame> {
+    let state = statement_state(context.state());
+    let tokens = tokens::tokenize(&state, sql)?;
+    if let Some(create) = create_table::parse(&state, &tokens)? {
+        return ddl::create_table(state, create).await;
+    }
+    if let Statement::Statement(statement) = tokens::parse(&state, tokens.clone())?
+        && let Some(result) = ddl::run(&state, &statement).await?
+    {
+        return Ok(result);
+    }
+    if tokens::mentions(&tokens, "information_schema") {
+        for catalog in IcebergCatalog::all(&state) {
+            catalog.refresh_listing().await?;
+        }
+    }
+    let (binder, statement) = Binder::prepare(&state, tokens).await?;
+    match plan(&binder, statement)? {
+        LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create))
+            if IcebergCatalog::named(
+                &state,
+                &names::resolve(&state, create.name.clone()).catalog,
+            )
+            .is_some() =>
+        {
+            unsupported("this way of creating a table in an Iceberg catalog")
+        }
+        plan @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) => {
+            let (_, plan) = context.execute_logical_plan(plan).await?.into_parts();
+            Ok(DataFrame::new(state, plan))
+        }
+        plan => Ok(DataFrame::new(state, plan)),
+    }
+}
+
+/// The session as it is, with our planner and rules. The session itself is left alone.
+fn statement_state(state: SessionState) -> SessionState {
+    let (id, inner) = (state.session_id().to_owned(), Arc::clone(state.query_planner()));
+    let builder = SessionStateBuilder::new_from_existing(state)
+        .with_session_id(id)
+        .with_query_planner(Arc::new(WritePlanner { inner }));
+    semantics::install(builder).build()
+}
+
+fn plan(binder: &Binder, statement: Statement) -> Result<LogicalPlan> {
+    let (inner, explain) = match &statement {
+        Statement::Explain(explain) => (explain.statement.as_ref(), Some(explain)),
+        other => (other, None),
+    };
+    let write = match inner {
+        Statement::Statement(inner) => bind::write(binder, inner)?,
+        _ => None,
+    };
+    match (write, explain) {
+        (None, _) => binder.plan_query(statement),
+        (Some(write), None) => Ok(write),
+        (Some(write), Some(explain)) => {
+            let format = match &explain.format {
+                Some(format) => format.parse()?,
+                None => binder.state.config_options().explain.format.clone(),
+            };
+            let option = ExplainOption::default()
+                .with_analyze(explain.analyze)
+                .with_verbose(explain.verbose)
+                .with_format(format);
+            LogicalPlanBuilder::from(write).explain_option_format(option)?.build()
+        }
+    }
+}

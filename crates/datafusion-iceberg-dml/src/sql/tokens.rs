@@ -1,0 +1,101 @@
+//! Tokenizes a statement, and respells for the parser what only Spark's dialect has.
+
+use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use crate::error::unsupported;
+
+/// `UPDATE SET *` reaches the binder as an assignment to a column of this name.
+pub(super) const ALL_COLUMNS: &str = "\0*";
+
+/// DataFusion would fail on these obscurely, or accept them and do nothing.
+const REFUSED_STATEMENTS: [&str; 9] =
+    ["ALTER", "TRUNCATE", "CALL", "BEGIN", "START", "COMMIT", "ROLLBACK", "SAVEPOINT", "REPLACE"];
+const REFUSED_PHRASES: [(&[&str], &str); 6] = [
+    (&["VERSION", "AS", "OF"], "time travel"),
+    (&["TIMESTAMP", "AS", "OF"], "time travel"),
+    (&["SYSTEM_TIME", "AS", "OF"], "time travel"),
+    (&["SYSTEM_VERSION", "AS", "OF"], "time travel"),
+    (&["WITH", "SCHEMA", "EVOLUTION"], "WITH SCHEMA EVOLUTION"),
+    (&["THEN", "DO", "NOTHING"], "DO NOTHING"),
+];
+
+pub(super) fn dialect(state: &SessionState) -> Result<Box<dyn Dialect>> {
+    let name = &state.config_options().sql_parser.dialect;
+    dialect_from_str(name).ok_or_else(|| plan_datafusion_err!("unknown SQL dialect {name}"))
+}
+
+pub(super) fn tokenize(state: &SessionState, sql: &str) -> Result<Vec<TokenWithSpan>> {
+    let dialect = dialect(state)?;
+    let mut tokens = Tokenizer::new(dialect.as_ref(), sql)
+        .tokenize_with_location()
+        .map_err(ParserError::from)?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    if let Some(keyword) =
+        REFUSED_STATEMENTS.iter().find(|keyword| starts_with(&tokens, &[keyword]))
+    {
+        return unsupported(keyword);
+    }
+    let mut respelled = Vec::with_capacity(tokens.len());
+    for (index, token) in tokens.iter().enumerate() {
+        if let Some((_, feature)) =
+            REFUSED_PHRASES.iter().find(|(words, _)| starts_with(&tokens[index..], words))
+        {
+            return unsupported(feature);
+        }
+        let follows = |words: &[&str]| {
+            index.checked_sub(words.len()).is_some_and(|start| starts_with(&tokens[start..], words))
+        };
+        let replacement = match &token.token {
+            Token::Mul if follows(&["THEN", "UPDATE", "SET"]) => vec![
+                Token::make_word(ALL_COLUMNS, Some('"')),
+                Token::Eq,
+                Token::make_keyword("NULL"),
+            ],
+            Token::Mul if follows(&["THEN", "INSERT"]) => vec![Token::make_keyword("ROW")],
+            _ if starts_with(&tokens[index..], &["TIMESTAMP_LTZ"]) => {
+                vec![Token::make_keyword("TIMESTAMPTZ")]
+            }
+            other => vec![other.clone()],
+        };
+        respelled.extend(replacement.into_iter().map(|new| TokenWithSpan::new(new, token.span)));
+    }
+    Ok(respelled)
+}
+
+pub(super) fn parser<'a>(
+    state: &SessionState,
+    dialect: &'a dyn Dialect,
+    tokens: Vec<TokenWithSpan>,
+) -> Result<DFParser<'a>, DataFusionError> {
+    let depth = state.config_options().sql_parser.recursion_limit;
+    DFParserBuilder::new(tokens).with_dialect(dialect).with_recursion_limit(depth).build()
+}
+
+pub(super) fn parse(state: &SessionState, tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+    let dialect = dialect(state)?;
+    let mut statements = parser(state, dialect.as_ref(), tokens)?.parse_statements()?;
+    match (statements.pop_front(), statements.len()) {
+        (Some(statement), 0) => Ok(statement),
+        (None, _) => plan_err!("there is no statement"),
+        (_, more) => plan_err!("expected one statement, not {}", more + 1),
+    }
+}
+
+/// Whether the tokens start with these unquoted words.
+pub(super) fn starts_with(tokens: &[TokenWithSpan], words: &[&str]) -> bool {
+    tokens.len() >= words.len()
+        && tokens.iter().zip(words).all(|(token, wanted)| {
+            matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted))
+        })
+}
+
+pub(super) fn mentions(tokens: &[TokenWithSpan], name: &str) -> bool {
+    tokens.iter().any(
+        |token| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(name)),
+    )
+}
