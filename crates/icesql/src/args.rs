@@ -1,0 +1,94 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use crate::print::Format;
+
+#[derive(Debug, Parser)]
+#[command(version, about)]
+pub(crate) struct Args {
+    /// Where the catalog `local` and its tables live
+    #[arg(long, value_name = "DIR", default_value = "warehouse")]
+    pub(crate) warehouse: PathBuf,
+
+    /// The current catalog
+    #[arg(long, value_name = "NAME", default_value = "local")]
+    pub(crate) catalog: String,
+
+    /// A setting: datafusion.*, iceberg.* or catalog.NAME.*
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) conf: Vec<String>,
+
+    /// Run these statements, then exit
+    #[arg(short, long, value_name = "SQL", num_args = 1..)]
+    command: Vec<String>,
+
+    /// Run the statements in this file, then exit
+    #[arg(short, long, value_name = "FILE", num_args = 1..)]
+    file: Vec<PathBuf>,
+
+    /// How to print results [default: table on a terminal, otherwise csv]
+    #[arg(long, value_enum)]
+    pub(crate) format: Option<Format>,
+
+    /// The most rows that a table shows, or `inf`
+    #[arg(long, value_name = "ROWS", default_value = "40", value_parser = parse_rows)]
+    pub(crate) maxrows: usize,
+
+    /// The size of the memory pool, such as 512m or 4g [default: no limit]
+    #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
+    pub(crate) memory_limit: Option<usize>,
+
+    /// Print results only
+    #[arg(short, long)]
+    pub(crate) quiet: bool,
+
+    /// `command` and `file`, in the order given.
+    #[arg(skip)]
+    pub(crate) scripts: Vec<Script>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Script {
+    Text(String),
+    File(PathBuf),
+}
+
+impl Args {
+    pub(crate) fn from_command_line() -> Self {
+        let matches = Self::command().get_matches();
+        let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let places = |id: &str| matches.indices_of(id).into_iter().flatten();
+        let texts = places("command").zip(args.command.drain(..).map(Script::Text));
+        let mut scripts: Vec<_> =
+            texts.chain(places("file").zip(args.file.drain(..).map(Script::File))).collect();
+        scripts.sort_by_key(|(place, _)| *place);
+        args.scripts = scripts.into_iter().map(|(_, script)| script).collect();
+        args
+    }
+}
+
+fn parse_rows(text: &str) -> Result<usize, String> {
+    if text == "inf" {
+        Ok(usize::MAX)
+    } else {
+        text.parse().map_err(|_| "expected a number or inf".into())
+    }
+}
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    let text = text.to_lowercase();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let power = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|prefix| unit.strip_suffix('b').unwrap_or(unit) == *prefix);
+    let bytes = number
+        .parse::<usize>()
+        .ok()
+        .zip(power)
+        .and_then(|(number, power)| number.checked_mul(1024usize.checked_pow(power as u32)?));
+    bytes.filter(|bytes| *bytes > 0).ok_or_else(|| "expected a size such as 512m or 4g".into())
+}

@@ -1,0 +1,88 @@
+//! Prints a result as datafusion-cli does. Only a table is ever cut short.
+
+use std::io::Write;
+
+use clap::ValueEnum;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::csv::WriterBuilder;
+use datafusion::arrow::json::{ArrayWriter, LineDelimitedWriter};
+use datafusion::arrow::util::display::FormatOptions;
+use datafusion::arrow::util::pretty::pretty_format_batches_with_options;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+
+use crate::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Table,
+    Csv,
+    Tsv,
+    Json,
+    NdJson,
+}
+
+/// Returns the number of rows in the result.
+pub(crate) async fn print(
+    mut batches: SendableRecordBatchStream,
+    format: Format,
+    max_rows: usize,
+    output: &mut (impl Write + Send),
+) -> Result<usize> {
+    let mut rows = 0;
+    let mut shown = vec![RecordBatch::new_empty(batches.schema())];
+    let mut text = Vec::new();
+    while let Some(batch) = batches.try_next().await? {
+        if batch.num_rows() == 0 {
+            continue;
+        }
+        text.clear();
+        match format {
+            Format::Table if rows < max_rows => {
+                shown.push(batch.slice(0, batch.num_rows().min(max_rows - rows)))
+            }
+            Format::Table => {}
+            Format::Csv | Format::Tsv => {
+                let delimiter = if format == Format::Csv { b',' } else { b'\t' };
+                WriterBuilder::new()
+                    .with_header(rows == 0)
+                    .with_delimiter(delimiter)
+                    .build(&mut text)
+                    .write(&batch)?;
+            }
+            Format::NdJson => LineDelimitedWriter::new(&mut text).write(&batch)?,
+            Format::Json => {
+                // Left unfinished, the array lacks its `]`, and later ones continue it.
+                ArrayWriter::new(&mut text).write(&batch)?;
+                if let Some(bracket) = text.first_mut().filter(|_| rows > 0) {
+                    *bracket = b',';
+                }
+            }
+        }
+        output.write_all(&text)?;
+        rows += batch.num_rows();
+    }
+    match format {
+        Format::Json if rows > 0 => writeln!(output, "]")?,
+        Format::Table if !batches.schema().fields().is_empty() => {
+            write_table(&shown, rows > max_rows, output)?
+        }
+        _ => {}
+    }
+    output.flush()?;
+    Ok(rows)
+}
+
+fn write_table(batches: &[RecordBatch], is_cut: bool, output: &mut impl Write) -> Result<()> {
+    let table =
+        pretty_format_batches_with_options(batches, &FormatOptions::new().with_null("NULL"))?
+            .to_string();
+    match table.rsplit_once('\n').filter(|_| is_cut) {
+        Some((rows, border)) => {
+            let dots = format!("| .{:width$}|\n", "", width = border.len().saturating_sub(4));
+            writeln!(output, "{rows}\n{}{border}", dots.repeat(3))?;
+        }
+        None => writeln!(output, "{table}")?,
+    }
+    Ok(())
+}
