@@ -81,6 +81,8 @@ pub(crate) struct Merge {
     pub(crate) clauses: Vec<Clause>,
     /// Whether a second match of a target row is an error. If not, it is ignored.
     pub(crate) check_cardinality: bool,
+    /// Whether the join stands for NOT IN: a NULL on either side of its one key matches every row.
+    pub(crate) null_matches_all: bool,
 }
 
 impl Merge {

@@ -287,6 +287,7 @@ impl<'a> Lowering<'a> {
                 .transpose()?,
             matchable: self.filter(merge.residual.as_ref()),
             needed_unmatched,
+            null_matches_all: merge.null_matches_all,
             emit_matched: merge.has(Side::Matched),
             emit_source_only: merge.has(Side::SourceOnly),
             emit_target_only: merge.has(Side::TargetOnly),

@@ -41,6 +41,8 @@ pub(super) struct Join {
     pub(super) matchable: Filter,
     /// Target rows that matter even if nothing matches them.
     pub(super) needed_unmatched: Filter,
+    /// For NOT IN. The source has one column, and NULL equals NULL in its key.
+    pub(super) null_matches_all: bool,
     pub(super) emit_matched: bool,
     pub(super) emit_source_only: bool,
     pub(super) emit_target_only: bool,

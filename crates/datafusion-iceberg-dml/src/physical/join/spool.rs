@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
@@ -51,6 +51,7 @@ pub(super) async fn spool(
     let mut memory = Share::new("MergeJoinExec source", context, SOURCE, 1);
     let mut resident = Vec::new();
     let mut splitter: Option<Splitter> = None;
+    let mut matches_all = false;
     let mut input = execute_stream(source, Arc::clone(context))?;
     while let Some(batch) = input.try_next().await? {
         if batch.num_rows() == 0 {
@@ -58,6 +59,7 @@ pub(super) async fn spool(
         }
         let batch = with_schema(&batch, &schema)?;
         source_rows.add(batch.num_rows());
+        matches_all |= join.null_matches_all && batch.column(0).logical_null_count() > 0;
         for (key, column, summary) in &mut summaries {
             summary.add(&key.as_column(&batch, column)?).external()?;
         }
@@ -73,12 +75,20 @@ pub(super) async fn spool(
         }
     }
     drop(input);
+    if join.null_matches_all && source_rows.value() > 0 {
+        // This row matches the target's NULLs.
+        let nulls = schema.fields().iter().map(|field| new_null_array(field.data_type(), 1));
+        resident.push(RecordBatch::try_new(Arc::clone(&schema), nulls.collect())?);
+    }
 
     let has_rows = if source_rows.value() > 0 { join.matchable.clone() } else { Filter::NONE };
     let matchable = Filter::all(
         summaries.into_iter().map(|(_, _, summary)| summary.finish()).chain([has_rows]),
     );
-    join.target.plan(&Filter::any([matchable, join.needed_unmatched.clone()])).await?;
+    let matchable =
+        if join.emit_matched || join.emit_source_only { matchable } else { Filter::NONE };
+    let unmatched = if matches_all { Filter::NONE } else { join.needed_unmatched.clone() };
+    join.target.plan(&Filter::any([matchable, unmatched])).await?;
     match splitter {
         None => Ok(Spooled::Whole(Mutex::new(Some(Arc::new(HashTable::new(
             resident, &join.keys, memory,

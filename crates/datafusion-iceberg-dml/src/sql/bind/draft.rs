@@ -26,6 +26,7 @@ pub(super) struct Draft {
     pub(super) on: Vec<Expr>,
     pub(super) clauses: Vec<Clause>,
     pub(super) check_cardinality: bool,
+    pub(super) null_matches_all: bool,
 }
 
 impl Draft {
@@ -59,6 +60,7 @@ impl Draft {
             residual: conjunction(residual),
             clauses: self.clauses,
             check_cardinality: self.check_cardinality,
+            null_matches_all: self.null_matches_all,
         };
         WriteNode::plan(Write { target: self.target.table, merge: Some(merge) }, source)
     }

@@ -48,6 +48,7 @@ pub(super) fn bind(scope: &Scope, merge: &Merge) -> Result<LogicalPlan> {
         on: vec![on],
         clauses,
         check_cardinality,
+        null_matches_all: false,
     }
     .finish(scope.binder)
 }

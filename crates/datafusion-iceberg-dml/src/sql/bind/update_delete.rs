@@ -1,6 +1,6 @@
 //! UPDATE and DELETE, each as a MERGE of one clause.
 //!
-//! Its source is the FROM or USING list, or a lone IN, EXISTS or NOT EXISTS subquery of the WHERE
+//! Its source is the FROM or USING list, or a lone (NOT) IN or (NOT) EXISTS subquery of the WHERE
 //! clause, or nothing. With any other subquery, it is a query for the rows' positions and values.
 
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, Result, plan_err};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr};
 use datafusion::sql::sqlparser::ast::{
     self, Delete, FromTable, TableWithJoins, Update, UpdateTableFromKind,
 };
@@ -92,7 +92,15 @@ fn bind(
         Clause { side: Side::Matched, condition: None, action: action(&target, &schema)? };
     let values: Vec<Expr> = clause.exprs_mut().map(|value| value.clone()).collect();
     let check_cardinality = command == Command::Update && source.is_some();
-    let mut draft = Draft { command, target, source, on, clauses: vec![clause], check_cardinality };
+    let mut draft = Draft {
+        command,
+        target,
+        source,
+        on,
+        clauses: vec![clause],
+        check_cardinality,
+        null_matches_all: false,
+    };
 
     let subqueries: Vec<&Expr> =
         draft.on.iter().chain(&values).filter(|expr| has_subquery(expr)).collect();
@@ -108,6 +116,7 @@ fn bind(
     } else if let ([only], false) = (subqueries.as_slice(), values.iter().any(has_subquery))
         && let Some((source, on, side)) = as_join(only)?
     {
+        draft.null_matches_all = matches!(only, Expr::InSubquery(test) if test.negated);
         let rest = std::mem::replace(&mut draft.on, on)
             .into_iter()
             .filter(|condition| !has_subquery(condition));
@@ -134,14 +143,20 @@ fn as_join(condition: &Expr) -> Result<Option<(LogicalPlan, Vec<Expr>, Side)>> {
         .build()
     };
     match condition {
-        Expr::InSubquery(InSubquery { expr, subquery, negated: false })
+        Expr::InSubquery(InSubquery { expr, subquery, negated })
             if subquery.outer_ref_columns.is_empty()
                 && !has_subquery(expr)
-                && !expr.is_volatile() =>
+                && !expr.is_volatile()
+                && expr.any_column_refs() =>
         {
             let source =
                 as_source(LogicalPlanBuilder::new_from_arc(Arc::clone(&subquery.subquery)))?;
-            Ok(Some((source, vec![expr.as_ref().clone().eq(renamed(0))], Side::Matched)))
+            let (op, side) = if *negated {
+                (Operator::IsNotDistinctFrom, Side::TargetOnly)
+            } else {
+                (Operator::Eq, Side::Matched)
+            };
+            Ok(Some((source, vec![binary_expr(expr.as_ref().clone(), op, renamed(0))], side)))
         }
         Expr::Exists(Exists { subquery, negated }) => {
             let LogicalPlan::Projection(select) = subquery.subquery.as_ref() else {

@@ -1,0 +1,90 @@
+//! A session on a fresh warehouse.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::common::Result;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_iceberg_dml::IcebergSession;
+use iceberg::TableIdent;
+use iceberg_txn::{Catalog, FileTask, Filter, SqliteCatalog, Table};
+use tempfile::TempDir;
+
+pub(crate) const MODES: [&str; 2] = ["copy-on-write", "merge-on-read"];
+
+pub(crate) struct Lake {
+    pub(crate) context: SessionContext,
+    pub(crate) catalog: Arc<SqliteCatalog>,
+    pub(crate) directory: TempDir,
+}
+
+impl Lake {
+    pub(crate) async fn new(mode: &str) -> Self {
+        Self::with_pool(mode, usize::MAX).await
+    }
+
+    pub(crate) async fn with_pool(mode: &str, bytes: usize) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let mut catalog = SqliteCatalog::open("local", directory.path()).await.unwrap();
+        for command in ["merge", "update", "delete"] {
+            catalog = catalog.with_table_default(format!("write.{command}.mode"), mode);
+        }
+        let config = SessionConfig::new()
+            .with_default_catalog_and_schema("local", "default")
+            .with_target_partitions(2)
+            .with_batch_size(128);
+        let runtime = RuntimeEnvBuilder::new().with_memory_limit(bytes, 1.0).build_arc().unwrap();
+        let (context, catalog) =
+            (SessionContext::new_with_config_rt(config, runtime), Arc::new(catalog));
+        context.register_iceberg("local", Arc::clone(&catalog) as _).await.unwrap();
+        Self { context, catalog, directory }
+    }
+
+    pub(crate) async fn try_sql(&self, sql: &str) -> Result<Vec<String>> {
+        Ok(lines(&self.context.iceberg_sql(sql).await?.collect().await?))
+    }
+
+    /// Each row as its cells, with spaces between.
+    pub(crate) async fn sql(&self, sql: &str) -> Vec<String> {
+        self.try_sql(sql).await.map_err(|error| format!("{sql}: {error}")).unwrap()
+    }
+
+    pub(crate) async fn table(&self, name: &str) -> Table {
+        self.catalog.load_table(&TableIdent::from_strs(["default", name]).unwrap()).await.unwrap()
+    }
+
+    pub(crate) async fn files(&self, name: &str) -> Vec<FileTask> {
+        self.table(name).await.plan(&Filter::ALL).await.unwrap()
+    }
+
+    /// Every file and directory of every table.
+    pub(crate) fn listing(&self) -> BTreeSet<PathBuf> {
+        fn under(path: &Path) -> Vec<PathBuf> {
+            let children = std::fs::read_dir(path)
+                .into_iter()
+                .flatten()
+                .flat_map(|entry| under(&entry.unwrap().path()));
+            children.chain([path.to_owned()]).collect()
+        }
+        under(&self.directory.path().join("default")).into_iter().collect()
+    }
+}
+
+pub(crate) fn lines(batches: &[RecordBatch]) -> Vec<String> {
+    let line = |batch: &RecordBatch, row| {
+        batch
+            .columns()
+            .iter()
+            .map(|column| array_value_to_string(column, row).unwrap())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    batches
+        .iter()
+        .flat_map(|batch| (0..batch.num_rows()).map(move |row| line(batch, row)))
+        .collect()
+}

@@ -1,0 +1,9 @@
+//! What SQL suites cannot show: plans, files, memory, and a session that is someone else's.
+#![allow(clippy::unwrap_used, reason = "helpers of tests may panic too")]
+
+mod concurrency;
+mod embedding;
+mod files;
+mod lake;
+mod model;
+mod upstream;

@@ -1,0 +1,129 @@
+//! Every way of joining gives what a loop over the rows gives.
+
+use std::collections::HashMap;
+
+use crate::lake::*;
+
+const ROWS: i64 = 6000;
+
+/// Merges the source `key(value)` on `on`, which must mean `t.k = s.k`. Returns the join's metrics.
+async fn merge(
+    lake: &Lake,
+    partitioning: &str,
+    rows: i64,
+    on: &str,
+    (key_sql, key): (&str, fn(i64) -> Option<i64>),
+) -> String {
+    let properties = "TBLPROPERTIES ('write.parquet.row-group-size-bytes' = '16000')";
+    lake.sql(&format!(
+        "CREATE TABLE t (k BIGINT, v BIGINT, kept STRING) {partitioning} {properties}"
+    ))
+    .await;
+    lake.sql(&format!("INSERT INTO t SELECT value, 0, 'row ' || value FROM range({rows})")).await;
+    lake.sql("DELETE FROM t WHERE k % 11 = 0").await;
+    let analyzed = lake
+        .sql(&format!(
+            "EXPLAIN ANALYZE MERGE INTO t USING (SELECT {key_sql} AS k, value AS v, repeat('x', 200) AS pad FROM range({rows})) s ON {on}
+             WHEN MATCHED AND s.v % 5 = 0 THEN DELETE
+             WHEN MATCHED AND s.v % 5 = 1 THEN UPDATE SET k = -t.k - 1
+             WHEN MATCHED AND s.v % 5 = 2 THEN UPDATE SET v = s.v
+             WHEN NOT MATCHED AND s.v % 3 > 0 THEN INSERT VALUES (s.k, s.v, left(s.pad, 1))
+             WHEN NOT MATCHED BY SOURCE AND t.k % 4 = 1 THEN UPDATE SET v = -1"
+        ))
+        .await;
+
+    let mut target: HashMap<i64, String> =
+        (0..rows).filter(|k| k % 11 != 0).map(|k| (k, format!("row {k}"))).collect();
+    let mut expected = Vec::new();
+    for v in 0..rows {
+        match key(v).and_then(|k| target.remove_entry(&k)) {
+            Some((k, kept)) if v % 5 == 1 => expected.push(format!("{} 0 {kept}", -k - 1)),
+            Some((k, kept)) if v % 5 > 1 => {
+                expected.push(format!("{k} {} {kept}", if v % 5 == 2 { v } else { 0 }))
+            }
+            None if v % 3 > 0 => expected
+                .push(format!("{} {v} x", key(v).map(|k| k.to_string()).unwrap_or_default())),
+            _ => {}
+        }
+    }
+    expected.extend(
+        target
+            .into_iter()
+            .map(|(k, kept)| format!("{k} {} {kept}", if k % 4 == 1 { -1 } else { 0 })),
+    );
+    let mut found = lake.sql("SELECT * FROM t").await;
+    found.sort();
+    expected.sort();
+    assert!(
+        found == expected,
+        "{partitioning} ON {on}: {} rows, not {}",
+        found.len(),
+        expected.len()
+    );
+    analyzed.concat().lines().find(|line| line.contains("MergeJoinExec")).unwrap().to_owned()
+}
+
+/// Scattered, and half of them absent from the target.
+const SPREAD: (&str, fn(i64) -> Option<i64>) =
+    ("value * 7919 % 12007", |value| Some(value * 7919 % 12007));
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_source_that_fits_is_joined_whole() {
+    for mode in MODES {
+        let join = merge(
+            &Lake::new(mode).await,
+            "PARTITIONED BY (bucket(8, k))",
+            ROWS,
+            "t.k = s.k",
+            SPREAD,
+        )
+        .await;
+        assert!(!join.contains("parts_by"), "{join}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_larger_source_is_split_by_partition_where_the_keys_decide_it() {
+    for mode in MODES {
+        let join = merge(
+            &Lake::with_pool(mode, 400_000).await,
+            "PARTITIONED BY (bucket(8, k))",
+            ROWS,
+            "t.k = s.k",
+            SPREAD,
+        )
+        .await;
+        assert!(join.contains("parts_by_partition=8"), "{join}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn otherwise_by_hash_even_if_most_keys_are_one() {
+    let mostly_null: (&str, fn(i64) -> Option<i64>) =
+        ("CASE WHEN value % 7 = 0 THEN value END", |value| (value % 7 == 0).then_some(value));
+    for (mode, keys) in MODES.into_iter().flat_map(|mode| [(mode, SPREAD), (mode, mostly_null)]) {
+        let join = merge(
+            &Lake::with_pool(mode, 400_000).await,
+            "PARTITIONED BY (truncate(5, kept))",
+            ROWS,
+            "t.k = s.k",
+            keys,
+        )
+        .await;
+        assert!(join.contains("parts_by_hash"), "{join}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_without_keys_goes_in_chunks() {
+    let keys: (&str, fn(i64) -> Option<i64>) = ("value * 2", |value| Some(value * 2));
+    let join = merge(
+        &Lake::with_pool(MODES[0], 200_000).await,
+        "",
+        600,
+        "t.k >= s.k AND t.k <= s.k",
+        keys,
+    )
+    .await;
+    assert!(join.contains("parts_by_hash=1"), "{join}");
+}

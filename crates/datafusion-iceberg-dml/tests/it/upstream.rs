@@ -1,0 +1,41 @@
+//! The faults of DataFusion and its parser that we work around.
+//!
+//! When one of these fails because upstream gives the right answer, its workaround can go.
+
+use datafusion::common::Result;
+use datafusion::prelude::SessionContext;
+
+use crate::lake::*;
+
+#[tokio::test]
+async fn we_are_right_where_datafusion_is_not() {
+    let ids = "(VALUES (1), (2)) t (id)";
+    let cases = [
+        (
+            format!(
+                "SELECT count(*) FROM {ids} WHERE id = 0 OR id NOT IN (SELECT * FROM (VALUES (1), (NULL)))"
+            ),
+            Some("0"),
+        ),
+        (format!("SELECT id + 9223372036854775807 FROM {ids} LIMIT 1"), None),
+        (format!("SELECT sum(id + 9223372036854775800) FROM {ids}"), None),
+        (format!("SELECT 1.0 / (id - 1) FROM {ids}"), None),
+        ("SELECT count(*) FROM (VALUES (-0.0)) t (x) WHERE x = 0.0".into(), Some("1")),
+        ("SELECT count(DISTINCT x) FROM (VALUES (-0.0), (0.0)) t (x)".into(), Some("1")),
+        (
+            "SELECT CAST('12345678901234567.88' AS DECIMAL(20, 2)) = 12345678901234567.89".into(),
+            Some("false"),
+        ),
+        ("SELECT true IS DISTINCT FROM false AND false".into(), Some("false")),
+        ("SELECT TIMESTAMP '9999-12-31 00:00:00' > DATE '2024-01-01'".into(), Some("true")),
+    ];
+    let lake = Lake::new(MODES[0]).await;
+    for (query, right) in cases {
+        let right = right.map(|row| vec![row.to_owned()]);
+        assert_eq!(lake.try_sql(&query).await.ok(), right, "{query}");
+        let plain = async {
+            Result::<_>::Ok(lines(&SessionContext::new().sql(&query).await?.collect().await?))
+        };
+        assert_ne!(plain.await.ok(), right, "upstream is mended: {query}");
+    }
+}

@@ -1,0 +1,120 @@
+//! Commits that fail, or whose reply is lost, and files that are damaged.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use iceberg::{NamespaceIdent, TableCreation, TableIdent};
+use iceberg_txn::{
+    Append, Catalog, Committer, DataWriter, Error, ErrorKind, FileReader, Filter, Outcome, Result,
+    SqliteCatalog, Table, TableChange, Transaction,
+};
+
+use crate::fixture::*;
+
+#[derive(Debug)]
+struct Faulty {
+    inner: Arc<SqliteCatalog>,
+    /// Whether a commit happens and its reply is lost, or is rejected.
+    loses_reply: bool,
+}
+
+#[async_trait]
+impl Committer for Faulty {
+    async fn commit(&self, changes: &[TableChange]) -> Outcome {
+        if !self.loses_reply {
+            return Outcome::Rejected(Error::new(ErrorKind::Conflict, "always busy"));
+        }
+        assert!(matches!(self.inner.commit(changes).await, Outcome::Committed(_)));
+        Outcome::Unknown(Error::new(ErrorKind::Storage, "connection reset"))
+    }
+}
+
+#[async_trait]
+impl Catalog for Faulty {
+    async fn namespaces(&self) -> Result<Vec<NamespaceIdent>> {
+        self.inner.namespaces().await
+    }
+    async fn create_namespace(&self, namespace: &NamespaceIdent) -> Result<()> {
+        self.inner.create_namespace(namespace).await
+    }
+    async fn drop_namespace(&self, namespace: &NamespaceIdent) -> Result<()> {
+        self.inner.drop_namespace(namespace).await
+    }
+    async fn tables(&self, namespace: &NamespaceIdent) -> Result<Vec<TableIdent>> {
+        self.inner.tables(namespace).await
+    }
+    async fn load_table(&self, ident: &TableIdent) -> Result<Table> {
+        self.inner.load_table(ident).await
+    }
+    async fn stage_table(
+        &self,
+        namespace: &NamespaceIdent,
+        creation: TableCreation,
+    ) -> Result<Table> {
+        self.inner.stage_table(namespace, creation).await
+    }
+    async fn drop_table(&self, ident: &TableIdent) -> Result<()> {
+        self.inner.drop_table(ident).await
+    }
+}
+
+async fn append_through(fixture: &Fixture, loses_reply: bool) -> Error {
+    let catalog = Arc::new(Faulty { inner: Arc::clone(&fixture.catalog), loses_reply });
+    let mut transaction = Transaction::new(catalog, fixture.table().await).unwrap();
+    transaction.push(Append::new(write(&transaction, 0..2))).await.unwrap();
+    transaction.commit().await.unwrap_err()
+}
+
+#[tokio::test]
+async fn a_lost_reply_keeps_the_files_and_applies_nothing_twice() {
+    let fixture = Fixture::new().await;
+    assert_eq!(append_through(&fixture, true).await.kind(), ErrorKind::CommitUnknown);
+    assert_eq!(fixture.ids().await, [0, 1]);
+}
+
+#[tokio::test]
+async fn running_out_of_retries_leaves_no_file() {
+    let fixture = Fixture::with(100, &[("commit.retry.min-wait-ms", "1")]).await;
+    let before = fixture.listing();
+    assert_eq!(append_through(&fixture, false).await.kind(), ErrorKind::Conflict);
+    assert_eq!(fixture.listing(), before);
+}
+
+#[tokio::test]
+async fn a_dropped_transaction_removes_its_files_and_stops_its_writers() {
+    let fixture = Fixture::new().await;
+    let before = fixture.listing();
+    let transaction = fixture.prepare(async |t| Append::new(write(t, 0..200))).await;
+    let (staging, table) = (transaction.staging().clone(), transaction.table().clone());
+    let task = table.plan(&Filter::ALL).await.unwrap().remove(0);
+    let fields = table.metadata().current_schema().as_struct().fields();
+    let batch = FileReader::open(&table, &task)
+        .unwrap()
+        .scan(fields, &Filter::ALL, 10)
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .batch;
+    drop(transaction);
+
+    let error = DataWriter::write_all(&staging, &[batch]).unwrap_err();
+    assert!(error.to_string().contains("the transaction has ended"), "{error}");
+    assert_eq!(fixture.listing(), before);
+}
+
+#[tokio::test]
+async fn a_cut_data_file_is_an_error_that_names_it() {
+    let fixture = Fixture::new().await;
+    let table = fixture.append(0..50).await;
+    let task = table.plan(&Filter::ALL).await.unwrap().remove(0);
+    let path = task.data().file_path().strip_prefix("file://").unwrap();
+    let bytes = std::fs::read(path).unwrap();
+    for damaged in [&bytes[..0], &bytes[..bytes.len() / 2], &bytes[100..]] {
+        std::fs::write(path, damaged).unwrap();
+        let fields = table.metadata().current_schema().as_struct().fields();
+        let read = FileReader::open(&table, &task)
+            .and_then(|reader| reader.scan(fields, &Filter::ALL, 10)?.collect::<Result<Vec<_>>>());
+        assert!(read.unwrap_err().to_string().contains(path));
+    }
+}

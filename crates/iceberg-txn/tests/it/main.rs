@@ -1,0 +1,9 @@
+//! The public API, with no query engine.
+#![allow(clippy::unwrap_used, reason = "helpers of tests may panic too")]
+
+mod conflicts;
+mod failures;
+mod fixture;
+mod operations;
+mod patch;
+mod pruning;
