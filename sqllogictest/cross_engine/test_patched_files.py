@@ -81,10 +81,13 @@ def test_plain_parquet_readers_read_a_patched_file(lake, writer):
     assert_same_rows(pq.read_table(path).to_pylist(), model, "pyarrow")
     plain = lake.spark.read.parquet(str(path))
     assert_same_rows(plain.toArrow().to_pylist(), model, "spark.read.parquet")
-    lake.assert_holds("t", model)
-    if writer != "pyiceberg":
-        # Untouched columns inherit their metrics, and PyIceberg records no NaN counts.
-        assert_metrics_match_data(lake.table("t"))
+    lake.assert_holds("t", model, ["spark", "pyiceberg", "duckdb"])
+    # JSON has no NaN, so icesql prints it as null.
+    nans = lake.icesql.sql("SELECT id FROM t WHERE isnan(score) ORDER BY id")
+    assert [row["id"] for row in nans] == [
+        key for key in range(0, ROWS, 1000) if key not in (6000, 13000)
+    ]
+    assert_metrics_match_data(lake.table("t"))
 
     # Stale statistics, page indexes, dictionaries or bloom filters would hide the new values.
     lookups = {

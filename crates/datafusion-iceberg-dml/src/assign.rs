@@ -66,7 +66,24 @@ impl ScalarUDFImpl for Assign {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let convert = |values: &ArrayRef| convert(values, &self.column, self.column.name(), None);
+        let convert = |values: &ArrayRef| match (
+            self.column.data_type(),
+            &args.config_options.execution.time_zone,
+        ) {
+            // A value without an offset is in the session's zone.
+            (DataType::Timestamp(unit, Some(_)), Some(zone)) => {
+                let local = self
+                    .column
+                    .clone()
+                    .with_data_type(DataType::Timestamp(*unit, Some(zone.as_str().into())));
+                Ok(cast_with_options(
+                    &convert(values, &local, local.name(), None)?,
+                    self.column.data_type(),
+                    &STRICT,
+                )?)
+            }
+            _ => convert(values, &self.column, self.column.name(), None),
+        };
         match args.args.as_slice() {
             [ColumnarValue::Array(values)] => convert(values).map(ColumnarValue::Array),
             [_] if args.number_rows == 0 => {

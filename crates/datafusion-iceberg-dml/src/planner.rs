@@ -8,10 +8,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::streaming::StreamingTable;
-use datafusion::common::Result;
 use datafusion::common::display::{PlanType, ToStringifiedPlan};
 use datafusion::common::format::{ExplainAnalyzeCategories, ExplainFormat};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
@@ -25,6 +25,7 @@ use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use futures::{TryStreamExt, stream};
 
+use crate::error::unsupported;
 use crate::logical::WriteNode;
 use crate::physical::{plan_insert, plan_merge};
 
@@ -41,7 +42,7 @@ impl QueryPlanner for WritePlanner {
         state: &SessionState,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let Some(node) = find_write(plan)? else {
-            return self.inner.create_physical_plan(plan, state).await;
+            return self.inner.create_physical_plan(plan, state).await.or_else(name_subquery);
         };
         match plan {
             LogicalPlan::Explain(explain) if !explain.logical_optimization_succeeded => {
@@ -135,6 +136,19 @@ impl WritePlanner {
             self.create_physical_plan(&analyze.input, state).await?,
             Arc::clone(analyze.schema.inner()),
         )))
+    }
+}
+
+/// DataFusion shows a subquery that it could not turn into a join as a dump of its plan.
+fn name_subquery<T>(error: DataFusionError) -> Result<T> {
+    let kinds = ["ScalarSubquery", "Exists", "InSubquery", "OuterReferenceColumn"];
+    match kinds.iter().any(|kind| {
+        error.message().contains(&format!("does not support logical expression {kind}"))
+    }) {
+        true => unsupported(
+            "a subquery that uses the outer row in this way, rather than in `column = outer value`,",
+        ),
+        false => Err(error),
     }
 }
 

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Between, BinaryExpr, Expr, Like, Operator};
 use iceberg::spec::NestedFieldRef;
 use iceberg_txn::{Filter, Value, arrow_type};
 
-use crate::semantics::without_normalization;
+use crate::semantics::unwrapped;
 
 pub(crate) type FieldOf<'a> = dyn Fn(&Column) -> Option<&'a NestedFieldRef> + 'a;
 
@@ -23,7 +23,7 @@ pub(crate) fn to_filter(condition: &Expr, field_of: &FieldOf) -> Filter {
 
 /// The primitive column that `expr` is, apart from conversions that keep values and their order.
 pub(crate) fn as_column<'a>(expr: &Expr, field_of: &FieldOf<'a>) -> Option<&'a NestedFieldRef> {
-    match without_normalization(expr) {
+    match unwrapped(expr) {
         Expr::Column(column) => field_of(column).filter(|field| field.field_type.is_primitive()),
         Expr::Cast(conversion) => {
             let field = as_column(&conversion.expr, field_of)?;
@@ -34,12 +34,13 @@ pub(crate) fn as_column<'a>(expr: &Expr, field_of: &FieldOf<'a>) -> Option<&'a N
     }
 }
 
-fn is_lossless(from: &DataType, to: &DataType) -> bool {
+pub(crate) fn is_lossless(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
     let holds = |digits: i16, scale: i8| matches!(to, Decimal128(p, s) if *s >= scale && i16::from(*p) - i16::from(*s) >= digits);
     match (from, to) {
         _ if from == to => true,
-        (Int32, Int64)
+        (Int8 | Int16, Int32 | Int64)
+        | (Int32, Int64)
         | (Float32, Float64)
         | (Utf8, Utf8View | LargeUtf8)
         | (Binary, BinaryView | LargeBinary) => true,
@@ -58,7 +59,7 @@ fn is_lossless(from: &DataType, to: &DataType) -> bool {
 
 /// The rows for which `condition` is `wanted`, and so not NULL.
 fn rows_where(condition: &Expr, wanted: bool, field_of: &FieldOf) -> Filter {
-    translate(condition, wanted, field_of).unwrap_or(Filter::UNKNOWN)
+    translate(unwrapped(condition), wanted, field_of).unwrap_or(Filter::UNKNOWN)
 }
 
 fn translate(condition: &Expr, wanted: bool, field_of: &FieldOf) -> Option<Filter> {

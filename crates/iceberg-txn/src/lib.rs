@@ -37,6 +37,7 @@
 //!
 //! Readers and writers of data files block: call them from a thread that may.
 
+mod avro_names;
 mod catalog;
 mod commit;
 mod error;

@@ -12,6 +12,7 @@ use iceberg::spec::{
 };
 use parking_lot::Mutex;
 
+use crate::avro_names;
 use crate::error::{Context, Error, Result};
 use crate::partition::Partition;
 use crate::table::Table;
@@ -71,7 +72,18 @@ impl Table {
         let location = snapshot.manifest_list();
         let bytes = self.storage.read(location).await?;
         let list = ManifestList::parse_with_version(&bytes, self.metadata().format_version());
-        Ok(list.within(location)?.consume_entries().into_iter().collect())
+        let manifests: Vec<ManifestFile> =
+            list.within(location)?.consume_entries().into_iter().collect();
+        // Avro has no end mark. Other writers' totals can be off, so only this much is certain.
+        let total = snapshot
+            .summary()
+            .additional_properties
+            .get("total-data-files")
+            .and_then(|files| files.parse::<u64>().ok());
+        if manifests.is_empty() && total.is_some_and(|files| files > 0) {
+            return Err(Error::invalid("the file is cut short").within(location));
+        }
+        Ok(manifests)
     }
 
     pub(crate) async fn current_manifests(&self) -> Result<Vec<ManifestFile>> {
@@ -96,8 +108,11 @@ impl Table {
         let partition_type = self.spec(manifest.partition_spec_id)?.partition_type;
         let bytes = self.storage.read(&manifest.manifest_path).await?;
         let parse = move || -> Result<Entries> {
+            if (bytes.len() as i64) < manifest.manifest_length {
+                return Err(Error::invalid("the file is cut short"));
+            }
             let path: Arc<str> = manifest.manifest_path.as_str().into();
-            let (entries, _) = Manifest::parse_avro(&bytes)?.into_parts();
+            let (entries, _) = Manifest::parse_avro(&avro_names::readable(&bytes)?)?.into_parts();
             let resolve = |entry| {
                 resolve(Arc::unwrap_or_clone(entry), &manifest, &path, &partition_type)
                     .map(Arc::new)

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::filter::{FileEvidence, Filter, ManifestEvidence};
 use crate::manifest::{Entry, path_bounds, referenced_file};
 use crate::partition::Partition;
-use crate::table::{BoundSpec, Table};
+use crate::table::{BoundSpec, Committed, Table};
 
 /// A data file of a snapshot, with the delete files that apply to it there.
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ pub struct FileTask {
     pub(crate) entry: Arc<Entry>,
     pub(crate) deletes: Vec<Arc<Entry>>,
     /// Deletes with a later sequence number were committed after this was planned.
-    pub(crate) read_sequence: i64,
+    pub(crate) read: Committed,
     matches_fully: bool,
 }
 
@@ -71,7 +71,7 @@ impl Table {
                 tasks.push(FileTask {
                     matches_fully: filter.must_match(&evidence),
                     deletes: deletes.of(&entry).cloned().collect(),
-                    read_sequence: self.committed_sequence,
+                    read: self.committed,
                     entry,
                 });
             }
@@ -101,8 +101,7 @@ impl<'a> Specs<'a> {
     }
 
     pub(crate) fn evidence<'b>(&'b mut self, entry: &'b Entry) -> Result<FileEvidence<'b>> {
-        let schema = self.table.schema();
-        Ok(FileEvidence { file: &entry.file, spec: self.get(entry.partition.spec_id)?, schema })
+        Ok(FileEvidence { file: &entry.file, spec: self.get(entry.partition.spec_id)? })
     }
 }
 

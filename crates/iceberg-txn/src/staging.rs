@@ -97,6 +97,18 @@ impl Uncommitted {
         self.state.lock().keep = keep;
     }
 
+    /// After a commit, removes the files that it did not take.
+    pub(crate) fn remove_except<'a>(&self, committed: impl Iterator<Item = &'a str>) {
+        let Ok(committed) =
+            committed.map(|location| self.storage.path(location)).collect::<Result<BTreeSet<_>>>()
+        else {
+            return;
+        };
+        let mut state = self.state.lock();
+        state.files.retain(|path| !committed.contains(path));
+        state.keep = false;
+    }
+
     /// Stops all writers, and removes the files unless they are to be kept.
     pub(crate) fn close(&self) {
         let mut state = self.state.lock();

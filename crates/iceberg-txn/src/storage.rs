@@ -43,6 +43,10 @@ impl Storage {
         tokio::fs::read(self.path(location)?).await.within(location)
     }
 
+    pub(crate) fn check_exists(&self, location: &str) -> Result<()> {
+        std::fs::metadata(self.path(location)?).within(location).map(drop)
+    }
+
     pub(crate) fn open(&self, location: &str) -> Result<OpenFile> {
         let file = File::open(self.path(location)?).within(location)?;
         let len = file.metadata().within(location)?.len();

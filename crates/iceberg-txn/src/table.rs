@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef as ArrowSchemaRef};
 use iceberg::TableIdent;
-use iceberg::spec::{FormatVersion, PartitionSpecRef, SchemaRef, StructType, TableMetadata};
+use iceberg::spec::{
+    FormatVersion, NestedField, PartitionSpecRef, SchemaRef, StructType, TableMetadata,
+};
 
+use crate::avro_names::escaped_spec;
 use crate::error::{Error, Result};
 use crate::manifest::ManifestCache;
 use crate::properties::Properties;
@@ -20,8 +23,14 @@ pub struct Table {
     metadata_location: Option<String>,
     pub(crate) storage: Storage,
     pub(crate) manifests: Arc<ManifestCache>,
-    /// The sequence number of the committed snapshot, under any pending operations.
-    pub(crate) committed_sequence: i64,
+    pub(crate) committed: Committed,
+}
+
+/// The snapshot under any pending operations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Committed {
+    snapshot_id: Option<i64>,
+    pub(crate) sequence: i64,
 }
 
 impl Table {
@@ -36,9 +45,10 @@ impl Table {
     ) -> Self {
         Self {
             ident,
-            committed_sequence: metadata
-                .current_snapshot()
-                .map_or(0, |head| head.sequence_number()),
+            committed: Committed {
+                snapshot_id: metadata.current_snapshot_id(),
+                sequence: metadata.current_snapshot().map_or(0, |head| head.sequence_number()),
+            },
             metadata: Arc::new(metadata),
             metadata_location,
             storage,
@@ -97,23 +107,33 @@ impl Table {
         }
     }
 
-    /// Binds a spec to the current schema or, if that has dropped a source column, an earlier one.
+    /// Binds a spec to the current schema, plus any of its source columns that have been dropped.
     pub(crate) fn spec(&self, spec_id: i32) -> Result<BoundSpec> {
         let unknown =
             || Error::invalid(format!("{} has no usable partition spec {spec_id}", self.ident));
         let spec = self.metadata.partition_spec_by_id(spec_id).ok_or_else(unknown)?;
-        let has_sources = |schema: &&SchemaRef| {
-            spec.fields().iter().all(|field| schema.field_by_id(field.source_id).is_some())
-        };
-        let earlier = || {
-            self.metadata.schemas_iter().filter(has_sources).max_by_key(|schema| schema.schema_id())
-        };
-        let schema =
-            Some(self.schema()).filter(has_sources).or_else(earlier).ok_or_else(unknown)?;
+        let mut schema = Arc::clone(self.schema());
+        for id in spec.fields().iter().map(|field| field.source_id) {
+            if schema.field_by_id(id).is_none() {
+                let versions = self
+                    .metadata
+                    .schemas_iter()
+                    .filter_map(|old| Some((old.schema_id(), old.field_by_id(id)?)));
+                let (_, last) = versions.max_by_key(|(version, _)| *version).ok_or_else(unknown)?;
+                let dropped = NestedField::optional(
+                    id,
+                    format!("__dropped_{id}"),
+                    last.field_type.as_ref().clone(),
+                );
+                schema = Arc::new(
+                    schema.as_ref().clone().into_builder().with_fields([dropped.into()]).build()?,
+                );
+            }
+        }
         Ok(BoundSpec {
-            partition_type: spec.partition_type(schema)?,
+            partition_type: escaped_spec(spec)?.partition_type(&schema)?,
             spec: Arc::clone(spec),
-            schema: Arc::clone(schema),
+            schema,
         })
     }
 }
@@ -132,5 +152,6 @@ impl std::fmt::Debug for Table {
 pub(crate) struct BoundSpec {
     pub(crate) spec: PartitionSpecRef,
     pub(crate) schema: SchemaRef,
+    /// With the field names that manifests have.
     pub(crate) partition_type: StructType,
 }

@@ -7,13 +7,13 @@ use datafusion::arrow::compute::cast as cast_array;
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::tree_node::TreeNode;
+
 use datafusion::common::{Column, DFSchema, Result, internal_err};
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection,
     ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
-    lit, when,
+    lit,
 };
 use datafusion::physical_expr_common::datum::apply;
 
@@ -36,49 +36,21 @@ pub(super) fn check(expr: Expr, schema: &DFSchema) -> Result<Expr> {
             {
                 checked(op, *left, *right)
             }
-            // `b <> 0 AND a / b > 1` must not divide where its left side has decided.
-            Operator::And if may_divide_by_zero(&right)? && is_repeatable(&left)? => {
-                let guarded = when(left.clone().is_not_false(), *right).end()?;
-                left.and(guarded)
-            }
-            Operator::Or if may_divide_by_zero(&right)? && is_repeatable(&left)? => {
-                let guarded = when(left.clone().is_not_true(), *right).end()?;
-                left.or(guarded)
-            }
             _ => Expr::BinaryExpr(BinaryExpr { left, op, right }),
         },
         other => other,
     })
 }
 
-fn may_divide_by_zero(expr: &Expr) -> Result<bool> {
-    let divides = expr.exists(|expr| {
-        let (op, divisor) = match expr {
-            Expr::BinaryExpr(binary) => (Some(binary.op), Some(binary.right.as_ref())),
-            Expr::ScalarFunction(call) => (
-                call.func.inner().downcast_ref::<Checked>().map(|checked| checked.op),
-                call.args.last(),
-            ),
-            _ => (None, None),
-        };
-        Ok(matches!(op, Some(Operator::Divide | Operator::Modulo))
-            && divisor.is_some_and(Expr::any_column_refs))
-    })?;
-    Ok(divides && is_repeatable(expr)?)
-}
-
-/// Whether it can be copied, or moved into a CASE, with no effect on planning.
-fn is_repeatable(expr: &Expr) -> Result<bool> {
-    let is_fixed = |expr: &Expr| {
-        matches!(
-            expr,
-            Expr::Exists(_)
-                | Expr::InSubquery(_)
-                | Expr::ScalarSubquery(_)
-                | Expr::OuterReferenceColumn(..)
-        )
-    };
-    Ok(!expr.is_volatile() && !expr.exists(|expr| Ok(is_fixed(expr)))?)
+/// The operator and the right operand of arithmetic, checked or not.
+pub(super) fn operator_of(expr: &Expr) -> Option<(Operator, &Expr)> {
+    match expr {
+        Expr::BinaryExpr(binary) => Some((binary.op, &binary.right)),
+        Expr::ScalarFunction(call) => {
+            Some((call.func.inner().downcast_ref::<Checked>()?.op, call.args.last()?))
+        }
+        _ => None,
+    }
 }
 
 fn checked(op: Operator, left: Expr, right: Expr) -> Expr {

@@ -14,15 +14,6 @@ use datafusion::logical_expr::{
     ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-pub(crate) fn without_normalization(expr: &Expr) -> &Expr {
-    match expr {
-        Expr::ScalarFunction(call) if call.func.inner().is::<Normalize>() => {
-            call.args.first().unwrap_or(expr)
-        }
-        _ => expr,
-    }
-}
-
 pub(super) fn in_expr(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     use Operator::*;
     let compared: Vec<&mut Expr> = match &mut expr {
@@ -131,7 +122,7 @@ fn normalize_output(plan: &Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Normalize(Signature);
+pub(super) struct Normalize(Signature);
 
 impl ScalarUDFImpl for Normalize {
     fn name(&self) -> &str {

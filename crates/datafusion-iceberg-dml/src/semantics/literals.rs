@@ -5,7 +5,7 @@
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, lit};
 
 /// Their arguments must agree in type.
 const CHOOSING_FUNCTIONS: [&str; 5] = ["coalesce", "nvl", "nullif", "greatest", "least"];
@@ -37,12 +37,26 @@ pub(super) fn align(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let types: Vec<Option<DataType>> =
         operands.iter().map(|operand| operand.get_type(schema).ok()).collect();
     let has_decimal = types.iter().flatten().any(DataType::is_decimal);
-    let timestamp = types
-        .iter()
-        .flatten()
-        .find(|of| matches!(of, DataType::Timestamp(TimeUnit::Microsecond, _)));
+    let is_coarse = |of: &DataType| {
+        matches!(of, DataType::Date32 | DataType::Timestamp(TimeUnit::Microsecond, _))
+    };
+    let timestamp =
+        types.iter().flatten().filter(|_| types.iter().flatten().any(is_coarse)).find_map(|of| {
+            match of {
+                DataType::Timestamp(_, zone) => {
+                    Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+                }
+                _ => None,
+            }
+        });
     for (operand, of) in operands.into_iter().zip(&types) {
-        match (of, timestamp) {
+        match (of, &timestamp) {
+            (Some(DataType::Timestamp(TimeUnit::Nanosecond, zone)), Some(_)) => {
+                *operand = cast(
+                    std::mem::take(operand),
+                    DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
+                );
+            }
             (Some(DataType::Float64), _) if has_decimal => {
                 if let Some(decimal) = as_decimal(operand) {
                     *operand = decimal;
@@ -60,9 +74,22 @@ pub(super) fn align(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(expr)
 }
 
-/// A double literal as the decimal that was written.
+/// A double literal, or a sum or product of literals, with the decimals that were written.
 fn as_decimal(expr: &Expr) -> Option<Expr> {
-    let Expr::Literal(ScalarValue::Float64(Some(value)), _) = expr else { return None };
+    let value = match expr {
+        Expr::Literal(ScalarValue::Float64(Some(value)), _) => value,
+        Expr::Literal(ScalarValue::Int64(_), _) => return Some(expr.clone()),
+        Expr::BinaryExpr(binary)
+            if matches!(binary.op, Operator::Plus | Operator::Minus | Operator::Multiply) =>
+        {
+            return Some(binary_expr(
+                as_decimal(&binary.left)?,
+                binary.op,
+                as_decimal(&binary.right)?,
+            ));
+        }
+        _ => return None,
+    };
     let text = value.to_string();
     let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
     let precision = (whole.trim_start_matches(['-', '0']).len() + fraction.len()).max(1);

@@ -6,6 +6,7 @@ mod arithmetic;
 mod floats;
 mod literals;
 mod nested_loop;
+mod shield;
 mod subqueries;
 
 use std::sync::Arc;
@@ -18,7 +19,19 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
-pub(crate) use floats::without_normalization;
+
+/// Looks through the wrappers that these rules add, which keep a value's place in SQL's order.
+pub(crate) fn unwrapped(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::ScalarFunction(call)
+            if call.func.inner().is::<floats::Normalize>()
+                || call.func.inner().is::<shield::Opaque>() =>
+        {
+            call.args.first().map_or(expr, unwrapped)
+        }
+        _ => expr,
+    }
+}
 
 pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let rules = &mut builder.analyzer().get_or_insert_default().rules;
@@ -47,7 +60,10 @@ impl AnalyzerRule for Rule {
                 Self::BeforeCoercion => subqueries::rewrite(map_exprs(plan, literals::align)?)?,
                 Self::AfterCoercion => {
                     let plan = map_exprs(plan, |expr, schema| {
-                        arithmetic::check(floats::in_expr(expr, schema)?, schema)
+                        shield::shield(
+                            arithmetic::check(floats::in_expr(expr, schema)?, schema)?,
+                            schema,
+                        )
                     })?;
                     arithmetic::check_sums(floats::in_plan(plan)?)?
                 }

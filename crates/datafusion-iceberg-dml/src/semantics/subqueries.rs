@@ -7,15 +7,18 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result, ScalarValue, exec_err, internal_err};
 use datafusion::functions_aggregate::expr_fn::{count, first_value};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
-    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, exists, lit,
-    scalar_subquery,
+    BinaryExpr, ColumnarValue, Distinct, Expr, ExprSchemable, FetchType, LogicalPlan,
+    LogicalPlanBuilder, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Subquery, Volatility, exists, lit, scalar_subquery,
 };
+
+use super::shield::opaque;
+use crate::error::unsupported;
 
 pub(super) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     let in_filter = matches!(plan, LogicalPlan::Filter(_));
@@ -39,24 +42,31 @@ impl Rewriter<'_> {
             expr.map_children(|child| self.rewrite(child, passes_on).map(Transformed::yes))?.data;
         let negate = |negated: bool, expr: Expr| if negated { !expr } else { expr };
         Ok(match expr {
-            Expr::InSubquery(test) if test.negated || !null_is_false => {
-                negate(test.negated, self.three_valued_in(test)?)
+            Expr::InSubquery(test) if is_one_aggregate(&test.subquery.subquery) => {
+                check_correlation(&test.subquery.subquery, true)?;
+                negate(test.negated, (*test.expr).eq(opaque(Expr::ScalarSubquery(test.subquery))))
+            }
+            Expr::InSubquery(test) => {
+                let test = InSubquery { subquery: renamed(test.subquery)?, ..test };
+                if test.negated || !null_is_false {
+                    negate(test.negated, self.three_valued_in(test)?)
+                } else {
+                    Expr::InSubquery(test)
+                }
+            }
+            Expr::SetComparison(mut test) => {
+                test.subquery = renamed(test.subquery)?;
+                Expr::SetComparison(test)
+            }
+            Expr::Exists(Exists { subquery, negated }) if is_one_aggregate(&subquery.subquery) => {
+                lit(!negated)
             }
             Expr::Exists(Exists { subquery, negated }) => {
+                check_correlation(&subquery.subquery, false)?;
                 negate(negated, self.any_row(Arc::unwrap_or_clone(subquery.subquery))?)
             }
-            Expr::ScalarSubquery(subquery)
-                if !subquery.outer_ref_columns.is_empty()
-                    && !has_one_row_at_most(&subquery.subquery) =>
-            {
-                let (rows, value) = values_of(&subquery.subquery)?;
-                let first = rows
-                    .clone()
-                    .aggregate(Vec::<Expr>::new(), [first_value(value, Vec::new())])?
-                    .build()?;
-                let only = ScalarUDF::from(OnlyValue(Signature::any(2, Volatility::Immutable)));
-                only.call(vec![scalar_subquery(Arc::new(first)), count_rows(rows)?])
-            }
+            // With no row it is NULL, which DataFusion forgets if its column cannot be.
+            Expr::ScalarSubquery(subquery) => opaque(scalar(subquery)?),
             other => other,
         })
     }
@@ -97,6 +107,78 @@ impl Rewriter<'_> {
         })?;
         Ok(outer.data)
     }
+}
+
+fn scalar(subquery: Subquery) -> Result<Expr> {
+    let plan = subquery.subquery.as_ref();
+    if subquery.outer_ref_columns.is_empty() {
+        return Ok(Expr::ScalarSubquery(subquery));
+    }
+    if let LogicalPlan::Limit(limit) = plan
+        && limit.skip.is_none()
+        && matches!(limit.get_fetch_type()?, FetchType::Literal(Some(1)))
+    {
+        return first_row(&limit.input);
+    }
+    check_correlation(plan, has_one_row_at_most(plan))?;
+    if has_one_row_at_most(plan) {
+        return Ok(Expr::ScalarSubquery(subquery));
+    }
+    let only = ScalarUDF::from(OnlyValue(Signature::any(2, Volatility::Immutable)));
+    Ok(only.call(vec![first_row(plan)?, count_rows(values_of(plan)?.0)?]))
+}
+
+/// The first value of a plan, in its order if it has one, as an aggregate.
+fn first_row(plan: &LogicalPlan) -> Result<Expr> {
+    check_correlation(plan, false)?;
+    let first = || Expr::Column(Column::from(plan.schema().qualified_field(0)));
+    let (rows, value, order) = match plan {
+        LogicalPlan::Sort(sort) => (sort.input.as_ref(), first(), sort.expr.clone()),
+        LogicalPlan::Projection(select) if let LogicalPlan::Sort(sort) = select.input.as_ref() => {
+            (sort.input.as_ref(), select.expr[0].clone().unalias(), sort.expr.clone())
+        }
+        _ => (plan, first(), Vec::new()),
+    };
+    let first = LogicalPlanBuilder::from(rows.clone())
+        .aggregate(Vec::<Expr>::new(), [first_value(value, order)])?;
+    Ok(scalar_subquery(Arc::new(first.build()?)))
+}
+
+/// Whether it is `SELECT aggregate FROM ...`, which gives exactly one row.
+fn is_one_aggregate(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(select) => is_one_aggregate(&select.input),
+        LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
+        _ => false,
+    }
+}
+
+/// DataFusion moves a condition on the outer row above these nodes, which changes what they give.
+fn check_correlation(subquery: &LogicalPlan, may_aggregate: bool) -> Result<()> {
+    subquery.apply(|plan| {
+        let node = match plan {
+            LogicalPlan::Window(_) => "a window function",
+            LogicalPlan::Limit(limit) if limit.skip.is_some() => "OFFSET",
+            LogicalPlan::Distinct(Distinct::On(_)) => "DISTINCT ON",
+            LogicalPlan::Aggregate(aggregate)
+                if aggregate.group_expr.is_empty() && !may_aggregate =>
+            {
+                "HAVING or a nested aggregate"
+            }
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        match plan.all_out_ref_exprs().is_empty() {
+            true => Ok(TreeNodeRecursion::Jump),
+            false => unsupported(format!("a correlated subquery with {node}")),
+        }
+    })?;
+    Ok(())
+}
+
+/// DataFusion would take a column of the outer query for the subquery's, if they shared a name.
+fn renamed(subquery: Subquery) -> Result<Subquery> {
+    check_correlation(&subquery.subquery, false)?;
+    Ok(Subquery { subquery: Arc::new(values_of(&subquery.subquery)?.0.build()?), ..subquery })
 }
 
 /// A subquery's one column, under a name that nothing outside it has.

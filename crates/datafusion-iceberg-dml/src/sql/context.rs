@@ -32,6 +32,7 @@ use datafusion::sql::sqlparser::ast::{self, ObjectName};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 use super::names::{self, Spellings};
+use super::refusals::Refusals;
 use super::types::SparkTypes;
 use super::wildcards::HideMetadataColumns;
 use super::{syntax, tokens};
@@ -87,9 +88,13 @@ impl<'a> Binder<'a> {
             state,
             spellings,
             tables,
-            types: Arc::new(SparkTypes { session: session_types }),
+            types: Arc::new(SparkTypes {
+                session: session_types,
+                zone: state.config_options().execution.time_zone.clone(),
+            }),
         };
         let mut statement = tokens::parse(state, tokens)?;
+        syntax::visit(&mut statement, &mut Refusals)?;
         syntax::visit(&mut statement, &mut syntax::Mend)?;
         syntax::visit(&mut statement, &mut &binder.spellings)?;
         if wants_metadata {

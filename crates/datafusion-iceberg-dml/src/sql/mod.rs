@@ -5,6 +5,7 @@ mod context;
 mod create_table;
 mod ddl;
 mod names;
+mod refusals;
 mod syntax;
 mod tokens;
 mod types;

@@ -5,11 +5,11 @@ use std::ops::ControlFlow;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Query, Select, TableFactor,
-    UnaryOperator, Value, VisitMut, VisitorMut,
+    self, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Ident, Select, SetExpr,
+    TableFactor, UnaryOperator, Value, VisitMut, VisitorMut,
 };
-
-use crate::error::refuse;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
 
 pub(super) fn visit(
     statement: &mut Statement,
@@ -32,65 +32,86 @@ pub(super) struct Mend;
 impl VisitorMut for Mend {
     type Break = DataFusionError;
 
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
-        let clauses = [
-            (!query.locks.is_empty(), "a lock clause"),
-            (query.fetch.is_some(), "FETCH"),
-            (query.settings.is_some(), "SETTINGS"),
-            (query.for_clause.is_some() || query.format_clause.is_some(), "an output format"),
-        ];
-        flow(refuse("a query", &clauses))
+    fn pre_visit_statement(&mut self, statement: &mut ast::Statement) -> ControlFlow<Self::Break> {
+        match statement {
+            ast::Statement::Update(update) => {
+                update.selection.iter_mut().for_each(tuple_in_as_exists)
+            }
+            ast::Statement::Delete(delete) => {
+                delete.selection.iter_mut().for_each(tuple_in_as_exists)
+            }
+            // Every view is.
+            ast::Statement::CreateView(view) => view.temporary = false,
+            _ => {}
+        }
+        ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
-        let clauses = [
-            (select.prewhere.is_some(), "PREWHERE"),
-            (!select.connect_by.is_empty(), "CONNECT BY"),
-            (select.exclude.is_some(), "EXCLUDE"),
-        ];
-        flow(refuse("SELECT", &clauses))
-    }
-
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Self::Break> {
-        flow(match factor {
-            TableFactor::Table {
-                with_hints,
-                version,
-                with_ordinality,
-                partitions,
-                json_path,
-                sample,
-                index_hints,
-                ..
-            } => refuse(
-                "a table",
-                &[
-                    (version.is_some(), "time travel"),
-                    (sample.is_some(), "TABLESAMPLE"),
-                    (!partitions.is_empty(), "PARTITION"),
-                    (*with_ordinality, "ORDINALITY"),
-                    (json_path.is_some(), "a JSON path"),
-                    (!with_hints.is_empty() || !index_hints.is_empty(), "hints"),
-                ],
-            ),
-            TableFactor::Derived { sample, .. } => {
-                refuse("a subquery", &[(sample.is_some(), "TABLESAMPLE")])
-            }
-            _ => Ok(()),
-        })
+        select.selection.iter_mut().for_each(tuple_in_as_exists);
+        ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
-        if let Some(decimal) = exact_number(expr) {
-            *expr = decimal;
+        if let Some(mended) = exact_number(expr).or_else(|| tuple_equality(expr)) {
+            *expr = mended;
         }
         *expr = reassociate(std::mem::replace(expr, Expr::value(Value::Null)));
         ControlFlow::Continue(())
     }
 }
 
-fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
-    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+/// `(a, b) IN (query)`, which DataFusion lacks, where NULL is as good as false.
+fn tuple_in_as_exists(condition: &mut Expr) {
+    match condition {
+        Expr::Nested(inner) => tuple_in_as_exists(inner),
+        Expr::BinaryOp { left, op: BinaryOperator::And | BinaryOperator::Or, right } => {
+            [left, right].into_iter().for_each(|side| tuple_in_as_exists(side))
+        }
+        Expr::InSubquery { expr, subquery, negated: false }
+            if let Expr::Tuple(values) = expr.as_ref() =>
+        {
+            let names: Vec<String> = (0..values.len()).map(|index| format!("__c{index}")).collect();
+            let template = format!("SELECT 1 FROM (SELECT 1) AS __in ({})", names.join(", "));
+            let Ok(mut query) = Parser::new(&GenericDialect)
+                .try_with_sql(&template)
+                .and_then(|mut parser| parser.parse_query())
+            else {
+                return;
+            };
+            let SetExpr::Select(select) = query.body.as_mut() else { return };
+            let Some(TableFactor::Derived { subquery: rows, .. }) =
+                select.from.first_mut().map(|from| &mut from.relation)
+            else {
+                return;
+            };
+            rows.clone_from(subquery);
+            let columns = names.into_iter().map(|name| Expr::Identifier(Ident::new(name)));
+            select.selection = pairwise(columns, BinaryOperator::Eq, values);
+            *condition = Expr::Exists { subquery: query, negated: false };
+        }
+        _ => {}
+    }
+}
+
+/// `(a, b) = (c, d)` as equalities that a join can hash. As in Spark, NULL equals NULL in it.
+fn tuple_equality(expr: &Expr) -> Option<Expr> {
+    let Expr::BinaryOp { left, op: BinaryOperator::Eq, right } = expr else { return None };
+    match (left.as_ref(), right.as_ref()) {
+        (Expr::Tuple(left), Expr::Tuple(right)) if left.len() == right.len() => {
+            pairwise(left.iter().cloned(), BinaryOperator::Spaceship, right)
+        }
+        _ => None,
+    }
+}
+
+fn pairwise(left: impl Iterator<Item = Expr>, op: BinaryOperator, right: &[Expr]) -> Option<Expr> {
+    let binary =
+        |left, op, right| Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) };
+    let pairs = left.zip(right).map(|(left, right)| binary(left, op.clone(), right.clone()));
+    pairs
+        .reduce(|all, next| binary(all, BinaryOperator::And, next))
+        .map(|all| Expr::Nested(Box::new(all)))
 }
 
 /// A number with more digits than a bigint or a double holds, as a decimal.

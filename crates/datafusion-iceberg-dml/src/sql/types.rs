@@ -24,6 +24,8 @@ const MAX_DEPTH: usize = 32;
 pub(super) struct SparkTypes {
     /// The session's own, which comes first.
     pub(super) session: Option<Arc<dyn TypePlanner>>,
+    /// In which text without an offset is read.
+    pub(super) zone: Option<String>,
 }
 
 impl TypePlanner for SparkTypes {
@@ -48,7 +50,13 @@ impl TypePlanner for SparkTypes {
             }
             _ => return Ok(None),
         };
-        Ok(Some(Arc::new(Field::new("", arrow_type(&of.into()).external()?, true))))
+        let of = match (arrow_type(&of.into()).external()?, &self.zone) {
+            (DataType::Timestamp(unit, Some(_)), Some(zone)) => {
+                DataType::Timestamp(unit, Some(zone.as_str().into()))
+            }
+            (of, _) => of,
+        };
+        Ok(Some(Arc::new(Field::new("", of, true))))
     }
 }
 

@@ -102,7 +102,8 @@ async fn keys_prune_the_target_through_buckets_and_pages() {
         let scan = analyzed.lines().find(|line| line.contains("IcebergScanExec")).unwrap();
         let rows: usize =
             scan.split_once("output_rows=").unwrap().1.split(',').next().unwrap().parse().unwrap();
-        assert!(scan.contains("files_read=1]") && rows <= 200, "{scan}");
+        // The file has about 1,000 rows, and a page ends with the batch that fills it.
+        assert!(scan.contains("files_read=1]") && rows < 300, "{scan}");
     }
     assert_eq!(lake.sql("SELECT count(*) FROM t").await, ["7997"]);
 }

@@ -32,7 +32,8 @@ async fn we_are_right_where_datafusion_is_not() {
     let lake = Lake::new(MODES[0]).await;
     for (query, right) in cases {
         let right = right.map(|row| vec![row.to_owned()]);
-        assert_eq!(lake.try_sql(&query).await.ok(), right, "{query}");
+        let ours = lake.try_sql(&query).await;
+        assert_eq!(ours.as_ref().ok(), right.as_ref(), "{query}: {ours:?}");
         let plain = async {
             Result::<_>::Ok(lines(&SessionContext::new().sql(&query).await?.collect().await?))
         };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use iceberg::TableUpdate;
 use iceberg::spec::{FormatVersion, TableMetadata};
 use serde::Deserialize;
 use serde_json::Value as Json;
@@ -42,6 +43,9 @@ impl MetadataFile {
         let metadata = TableMetadata::deserialize(&json).map_err(|error| {
             match json["format-version"].as_u64() {
                 Some(version @ 3..) => Error::unsupported(format!("format version {version}")),
+                _ if error.to_string().contains("No column with source column id") => {
+                    Error::unsupported("a partition spec whose source column is dropped")
+                }
                 _ => error.into(),
             }
         });
@@ -57,7 +61,7 @@ pub(super) fn write_next(
     change: &TableChange,
 ) -> Result<NextVersion> {
     // A stale sequence number shows as an update that does not apply.
-    let conflict = |error| Error::caused_by(ErrorKind::Conflict, error);
+    let conflict = |error: iceberg::Error| Error::conflict(error.message());
     for requirement in &change.requirements {
         requirement.check(current.as_ref().map(|file| &file.metadata)).map_err(conflict)?;
     }
@@ -71,6 +75,11 @@ pub(super) fn write_next(
             ));
         }
     };
+    // The `iceberg` crate does not check this of a snapshot with no parent.
+    let is_stale = |update: &TableUpdate| matches!(update, TableUpdate::AddSnapshot { snapshot } if snapshot.sequence_number() <= base.last_sequence_number());
+    if base.format_version() > FormatVersion::V1 && change.updates.iter().any(is_stale) {
+        return Err(Error::conflict("another writer committed first"));
+    }
     let builder = base.into_builder(previous.clone());
     let builder =
         change.updates.iter().try_fold(builder, |builder, update| update.clone().apply(builder));
@@ -113,10 +122,11 @@ fn version_of(location: &str) -> Option<u64> {
 fn to_json(metadata: &TableMetadata, mut old_refs: Json) -> Result<Json> {
     let mut json = serde_json::to_value(metadata)?;
     // The crate writes these in hash order, and other engines show them as written.
-    let lists: [(&str, &[&str]); 3] = [
+    let lists: [(&str, &[&str]); 4] = [
         ("snapshots", &["sequence-number", "timestamp-ms"]),
         ("schemas", &["schema-id"]),
         ("partition-specs", &["spec-id"]),
+        ("sort-orders", &["order-id"]),
     ];
     for (list, keys) in lists {
         if let Some(items) = json.get_mut(list).and_then(Json::as_array_mut) {

@@ -201,6 +201,13 @@ impl Committer for SqliteCatalog {
         };
         files.set_keep(true);
         if let Err(error) = transaction.commit().await {
+            // SQLITE_BUSY, in any of its variants, means that nothing was written.
+            let code =
+                error.as_database_error().and_then(|error| error.code()?.parse::<u32>().ok());
+            if code.is_some_and(|code| code & 0xff == 5) {
+                files.set_keep(false);
+                return Outcome::Rejected(error.into());
+            }
             return Outcome::Unknown(error.into());
         }
         for location in versions.iter().flat_map(|version| &version.expired) {

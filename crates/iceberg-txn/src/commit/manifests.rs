@@ -10,6 +10,7 @@ use iceberg::spec::{
 };
 use uuid::Uuid;
 
+use crate::avro_names::escaped_spec;
 use crate::error::Result;
 use crate::manifest::Entry;
 use crate::staging::Uncommitted;
@@ -125,7 +126,7 @@ impl ManifestWriter<'_> {
             scratch.new_output(SCRATCH)?,
             Some(self.snapshot_id),
             spec.schema,
-            spec.spec.as_ref().clone(),
+            escaped_spec(&spec.spec)?,
         );
         let mut writer = match (self.table.metadata().format_version(), deletes) {
             (FormatVersion::V1, _) => builder.build_v1(),

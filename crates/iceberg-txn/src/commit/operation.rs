@@ -1,6 +1,6 @@
 //! What a transaction can do to a table. Each operation becomes one snapshot.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::str::FromStr;
 
 use iceberg::spec::{DataContentType, FormatVersion};
@@ -79,7 +79,29 @@ impl Operation {
         self.removed.iter().chain(self.row_deletes.iter().map(|(task, _)| task))
     }
 
+    pub(super) fn new_files(&self) -> impl Iterator<Item = &NewFile> {
+        self.added.iter().chain(self.row_deletes.iter().map(|(_, file)| file))
+    }
+
+    /// Refuses what was planned or written for another transaction than the one on `base`.
+    pub(super) fn check_origin(&self, base: &Table) -> Result<()> {
+        if let Some(task) = self.changed().find(|task| task.read != base.committed) {
+            return Err(Error::invalid(format!(
+                "{} was planned on another snapshot than the transaction's",
+                task.entry.path()
+            )));
+        }
+        self.new_files().try_for_each(|new| base.storage.check_exists(new.file.file_path()))
+    }
+
     pub(super) fn check(&self, table: &Table) -> Result<()> {
+        let mut seen = HashSet::new();
+        if let Some(task) = self.changed().find(|task| !seen.insert(task.entry.path())) {
+            return Err(Error::invalid(format!(
+                "{} is changed twice: the table may list it twice",
+                task.entry.path()
+            )));
+        }
         if let Some(filter) = &self.serial_reads {
             filter.check(table.schema())?;
         }
@@ -154,7 +176,7 @@ impl RowDelta {
         Self(Operation::new(added, Some(Filter::ALL)))
     }
 
-    /// Adds what [`write_position_deletes`](crate::write_position_deletes) wrote for `task`, and
+    /// Adds what [`write_position_deletes`](crate::write_position_deletes) wrote for this very `task`, and
     /// removes the task's earlier delete files that are about no other data file.
     pub fn delete_rows(mut self, task: FileTask, deletes: NewFile) -> Self {
         self.0.row_deletes.push((task, deletes));

@@ -23,15 +23,15 @@ pub(super) async fn produce(
 ) -> Result<Snapshot> {
     operation.check(table)?;
     let manifests = table.current_manifests().await?;
-    let deletes = operation.row_deletes.iter().map(|(_, file)| file);
+
     let changes = Changes {
-        added: operation.added.iter().chain(deletes).collect(),
+        added: operation.new_files().collect(),
         removed: removed_entries(table, operation, &manifests).await?,
         // Deletes that are committed during a rewrite must reach its output.
         data_sequence: operation
             .removed
             .iter()
-            .map(|task| task.read_sequence)
+            .map(|task| task.read.sequence)
             .max()
             .filter(|_| operation.is_rewrite),
     };

@@ -86,6 +86,7 @@ impl Transaction {
     /// Adds an operation, which [`table`](Self::table) then shows.
     pub async fn push(&mut self, operation: impl Into<Operation>) -> Result<()> {
         let (operation, id) = (operation.into(), rand::random_range(1..=i64::MAX));
+        operation.check_origin(&self.base).within(self.base.ident())?;
         self.attempt.apply(&operation, id).await.within(self.base.ident())?;
         self.pending.push((operation, id));
         Ok(())
@@ -104,6 +105,9 @@ impl Transaction {
         loop {
             let error = match self.swap().await.within(&failed)? {
                 Outcome::Committed(mut tables) => {
+                    let committed =
+                        self.pending.iter().flat_map(|(operation, _)| operation.new_files());
+                    self.staging.files.remove_except(committed.map(|new| new.file.file_path()));
                     return Ok(tables.pop().unwrap_or_else(|| self.table().clone()));
                 }
                 Outcome::Unknown(error) => {
@@ -114,21 +118,18 @@ impl Transaction {
                 Outcome::Rejected(error) => error,
             };
             self.keep_files(false);
-            if error.kind() != ErrorKind::Conflict
-                || retries >= self.retry.times
-                || started.elapsed() > self.retry.timeout
-            {
+            if error.kind() != ErrorKind::Conflict {
                 return Err(error.within(failed));
             }
-            // The first loss is to a commit that is long over, so waiting would gain nothing.
-            if retries > 0 {
-                let wait = self
-                    .retry
-                    .min_wait
-                    .saturating_mul(1 << (retries - 1).min(20))
-                    .min(self.retry.max_wait);
-                tokio::time::sleep(wait.mul_f64(rand::random_range(0.5..1.0))).await;
+            if retries >= self.retry.times || started.elapsed() > self.retry.timeout {
+                let attempts = retries + 1;
+                return Err(error.within(format!(
+                    "{failed} in {attempts} attempts (see commit.retry.num-retries)"
+                )));
             }
+            let wait =
+                self.retry.min_wait.saturating_mul(1 << retries.min(20)).min(self.retry.max_wait);
+            tokio::time::sleep(wait.mul_f64(rand::random_range(0.5..1.5))).await;
             retries += 1;
             self.replay().await.within(&failed)?;
         }
@@ -223,18 +224,13 @@ fn check_writable(table: &Table) -> Result<()> {
     Options::for_data(table).within(table.ident())?;
     // The `iceberg` crate cannot write manifests for these.
     for spec in table.metadata().partition_specs_iter() {
-        for field in table.spec(spec.spec_id())?.partition_type.fields() {
-            let is_avro_name = field.name.chars().all(|c| c == '_' || c.is_ascii_alphanumeric())
-                && !field.name.starts_with(|c: char| c.is_ascii_digit());
-            if !is_avro_name {
-                return Err(Error::unsupported(format!(
-                    "a partition field named '{}', with other characters than letters, digits and _,",
-                    field.name
-                )));
-            }
-            if field.field_type.as_primitive_type() == Some(&PrimitiveType::Uuid) {
-                return Err(Error::unsupported("identity partitioning by a UUID"));
-            }
+        let fields = table.spec(spec.spec_id())?.partition_type;
+        if fields
+            .fields()
+            .iter()
+            .any(|field| field.field_type.as_primitive_type() == Some(&PrimitiveType::Uuid))
+        {
+            return Err(Error::unsupported("identity partitioning by a UUID"));
         }
     }
     Ok(())

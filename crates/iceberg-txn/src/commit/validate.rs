@@ -30,18 +30,14 @@ pub(super) async fn against_commits(
     }
 }
 
-/// Prevents a deleted row from coming back in a rewritten file or as an updated one.
+/// Prevents a deleted row from coming back, and an updated row from surviving its deletion.
 ///
 /// Java's `validateNoNewDeletesForDataFiles`.
 pub(super) fn against_deletes(operation: &Operation, live: &DeleteIndex) -> Result<()> {
-    // Deleting a row twice does no harm.
-    if operation.added.is_empty() && !operation.is_rewrite {
-        return Ok(());
-    }
     for task in operation.changed() {
         let known: HashSet<&str> = task.deletes.iter().map(|delete| delete.path()).collect();
         let mut new = live.of(&task.entry).filter(|delete| {
-            delete.sequence > task.read_sequence && !known.contains(delete.path())
+            delete.sequence > task.read.sequence && !known.contains(delete.path())
         });
         // Rewritten files keep an old sequence number, so equality deletes still reach them.
         if new.any(|delete| !(operation.is_rewrite && is_equality(delete))) {

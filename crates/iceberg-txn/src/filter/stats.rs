@@ -98,13 +98,11 @@ trait Partitioned {
 pub(crate) struct FileEvidence<'a> {
     pub(crate) file: &'a DataFile,
     pub(crate) spec: &'a BoundSpec,
-    /// The table's current schema, which may have columns that the spec's lacks.
-    pub(crate) schema: &'a iceberg::spec::Schema,
 }
 
 impl FileEvidence<'_> {
     fn metrics(&self, id: i32) -> Option<Bounds> {
-        let of = self.schema.field_by_id(id)?.field_type.as_primitive_type()?;
+        let of = self.spec.schema.field_by_id(id)?.field_type.as_primitive_type()?;
         let nulls = self.file.null_value_counts().get(&id).copied();
         let nans = match of {
             PrimitiveType::Float | PrimitiveType::Double => {

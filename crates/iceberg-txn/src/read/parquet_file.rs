@@ -48,6 +48,15 @@ impl ParquetFile {
         if footer.schema().fields().iter().all(|field| field_id(field).is_none()) {
             return Err(Error::unsupported("a data file without field ids"));
         }
+        // They would be read as nanoseconds, which wrap outside the years 1677 to 2262.
+        if footer
+            .parquet_schema()
+            .columns()
+            .iter()
+            .any(|column| column.physical_type() == parquet::basic::Type::INT96)
+        {
+            return Err(Error::unsupported("a data file with INT96 timestamps"));
+        }
         let mut groups = Vec::new();
         let mut start: u32 = 0;
         for group in footer.metadata().row_groups() {

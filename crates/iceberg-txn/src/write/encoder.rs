@@ -13,7 +13,7 @@ use parquet::file::properties::WriterPropertiesBuilder;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 
-use super::metrics::NanCounts;
+use super::floats::Floats;
 use crate::error::{Error, Result};
 use crate::types::{arrow_field, parquet_schema};
 
@@ -49,7 +49,7 @@ impl Encoder {
         })
     }
 
-    pub(super) fn write(&mut self, columns: &[ArrayRef], nans: &mut NanCounts) -> Result<()> {
+    pub(super) fn write(&mut self, columns: &[ArrayRef], floats: &mut Floats) -> Result<()> {
         if columns.len() != self.fields.len() {
             return Err(Error::invalid(format!(
                 "rows of {} columns do not fit a table of {}",
@@ -72,7 +72,7 @@ impl Encoder {
                     field.name
                 )));
             }
-            nans.add(field, column);
+            floats.add(field, column);
         }
         self.rows += columns.first().map_or(0, |column| column.len());
         if !self.writers.is_empty() {

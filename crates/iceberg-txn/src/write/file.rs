@@ -12,7 +12,8 @@ use parquet::schema::types::SchemaDescriptor;
 use uuid::Uuid;
 
 use super::encoder::Encoder;
-use super::metrics::{NanCounts, describe};
+use super::floats::Floats;
+use super::metrics::describe;
 use super::options::Options;
 use crate::error::{Context, Result};
 use crate::partition::{Partition, partition_path};
@@ -31,7 +32,7 @@ pub(super) struct FileWriter {
     partition: Partition,
     writer: SerializedFileWriter<StagedFile>,
     group: Option<Encoder>,
-    pub(super) nans: NanCounts,
+    pub(super) floats: Floats,
     /// Either every chunk of a file has a page index, or none has.
     pub(super) page_index: bool,
     pub(super) sort_order_id: Option<i32>,
@@ -62,7 +63,7 @@ impl FileWriter {
             location,
             partition: partition.clone(),
             group: None,
-            nans: NanCounts::default(),
+            floats: Floats::default(),
             page_index: true,
             sort_order_id: None,
         })
@@ -77,7 +78,7 @@ impl FileWriter {
             Some(group) => group,
             none => none.insert(Encoder::new(&self.options.fields, &self.options.parquet)?),
         };
-        group.write(columns, &mut self.nans)?;
+        group.write(columns, &mut self.floats)?;
         if group.encoded_size() >= self.options.row_group_bytes { self.flush() } else { Ok(()) }
     }
 
@@ -132,7 +133,7 @@ impl FileWriter {
         self.flush()?;
         let footer = self.writer.finish().within(&self.location)?;
         self.writer.inner_mut().finish()?;
-        let mut file = describe(&footer, &self.options, &self.nans);
+        let mut file = describe(&footer, &self.options, &self.floats);
         file.content(content)
             .file_path(self.location)
             .file_format(DataFileFormat::Parquet)

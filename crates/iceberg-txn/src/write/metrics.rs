@@ -5,49 +5,15 @@
 
 use std::collections::HashMap;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::buffer::NullBuffer;
-use arrow::datatypes::{Float32Type, Float64Type};
-use iceberg::spec::{DataFileBuilder, NestedField, NestedFieldRef, PrimitiveType, Type};
+use iceberg::spec::{DataFileBuilder, NestedFieldRef, PrimitiveType, Type};
 use parquet::basic::ConvertedType;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::ColumnDescriptor;
 
+use super::floats::Floats;
 use super::options::{MetricsMode, Options};
 use crate::value::Value;
-
-/// By field id. Footers have no NaN counts, so we count while writing.
-#[derive(Default)]
-pub(super) struct NanCounts(HashMap<i32, u64>);
-
-impl NanCounts {
-    pub(super) fn add(&mut self, field: &NestedField, array: &ArrayRef) {
-        self.add_under(None, field, array);
-    }
-
-    fn add_under(&mut self, parent: Option<&NullBuffer>, field: &NestedField, array: &ArrayRef) {
-        let nulls = || NullBuffer::union(parent, array.nulls());
-        if let (Type::Struct(of), Some(array)) = (field.field_type.as_ref(), array.as_struct_opt())
-        {
-            let nulls = nulls();
-            for (field, member) in of.fields().iter().zip(array.columns()) {
-                self.add_under(nulls.as_ref(), field, member);
-            }
-        } else if let Some(array) = array.as_primitive_opt::<Float64Type>() {
-            self.count(field.id, nulls(), array.values().iter().map(|value| value.is_nan()));
-        } else if let Some(array) = array.as_primitive_opt::<Float32Type>() {
-            self.count(field.id, nulls(), array.values().iter().map(|value| value.is_nan()));
-        }
-    }
-
-    fn count(&mut self, id: i32, nulls: Option<NullBuffer>, is_nan: impl Iterator<Item = bool>) {
-        let found = is_nan
-            .enumerate()
-            .filter(|(row, nan)| *nan && nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row)));
-        *self.0.entry(id).or_default() += found.count() as u64;
-    }
-}
 
 /// The primitive fields that have metrics: those outside lists and maps.
 pub(super) fn measured(fields: &[NestedFieldRef]) -> Vec<(i32, &PrimitiveType)> {
@@ -62,7 +28,7 @@ pub(super) fn measured(fields: &[NestedFieldRef]) -> Vec<(i32, &PrimitiveType)> 
 pub(super) fn describe(
     footer: &ParquetMetaData,
     options: &Options,
-    nans: &NanCounts,
+    floats: &Floats,
 ) -> DataFileBuilder {
     let types: HashMap<i32, &PrimitiveType> = measured(&options.fields).into_iter().collect();
     let [mut sizes, mut values, mut nulls, mut nan_counts] = [(); 4].map(|()| HashMap::new());
@@ -78,18 +44,22 @@ pub(super) fn describe(
         let Some(of) = types.get(&id) else { continue };
         values.insert(id, chunks.clone().map(|chunk| chunk.num_values() as u64).sum());
         nulls.extend(chunks.clone().map(null_count).sum::<Option<u64>>().map(|count| (id, count)));
-        if matches!(of, PrimitiveType::Float | PrimitiveType::Double) {
-            nan_counts.insert(id, nans.0.get(&id).copied().unwrap_or(0));
-        }
+        let float =
+            matches!(of, PrimitiveType::Float | PrimitiveType::Double).then(|| floats.of(id));
+        nan_counts.extend(float.map(|float| (id, float.nans)));
         // Engines disagree on the order of UUIDs.
         let (MetricsMode::Truncate(length), false) = (mode, **of == PrimitiveType::Uuid) else {
             continue;
         };
         let with_values =
             chunks.filter(|chunk| null_count(chunk) != Some(chunk.num_values() as u64));
-        let Some(bounds) = with_values.map(chunk_bounds).collect::<Option<Vec<_>>>() else {
-            continue;
+        let bounds: Option<Vec<_>> = match float {
+            Some(float) => {
+                float.bounds.map(|(min, max)| vec![(Value::Float(min), Value::Float(max))])
+            }
+            None => with_values.map(chunk_bounds).collect(),
         };
+        let Some(bounds) = bounds else { continue };
         let (mins, maxes): (Vec<Value>, Vec<Value>) = bounds.into_iter().unzip();
         let bound = |value: Value| Some((id, value.to_datum(of)?));
         lower.extend(mins.into_iter().min().and_then(|min| bound(lower_bound(min, of, length))));
@@ -160,8 +130,6 @@ fn lower_bound(min: Value, of: &PrimitiveType, length: usize) -> Value {
         (Value::Bytes(bytes), PrimitiveType::Binary) => {
             Value::Bytes(bytes.into_iter().take(length).collect())
         }
-        // Java puts -0.0 below 0.0.
-        (Value::Float(0.0), _) => Value::Float(-0.0),
         (min, _) => min,
     }
 }
@@ -177,7 +145,7 @@ fn upper_bound(max: Value, of: &PrimitiveType, length: usize) -> Option<Value> {
         (Value::Bytes(bytes), PrimitiveType::Binary) => {
             raised(bytes, length, |last| last.checked_add(1)).map(Value::Bytes)
         }
-        (Value::Float(0.0), _) => Some(Value::Float(0.0)),
+
         (max, _) => Some(max),
     }
 }

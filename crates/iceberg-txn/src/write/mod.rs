@@ -4,6 +4,7 @@ mod copy;
 mod data;
 mod encoder;
 mod file;
+mod floats;
 mod metrics;
 mod new_file;
 mod options;

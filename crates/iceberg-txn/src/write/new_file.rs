@@ -2,7 +2,7 @@
 
 use iceberg::spec::{DataFile, read_data_files_from_avro, write_data_files_to_avro};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::partition::Partition;
 use crate::table::Table;
 
@@ -36,7 +36,14 @@ impl NewFile {
         files: impl IntoIterator<Item = Self>,
     ) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        let files = files.into_iter().map(|file| file.file);
+        let of_spec = |new: Self| {
+            if new.spec_id == spec_id {
+                Ok(new.file)
+            } else {
+                Err(Error::invalid("the files are of several specs"))
+            }
+        };
+        let files = files.into_iter().map(of_spec).collect::<Result<Vec<_>>>()?;
         write_data_files_to_avro(
             &mut bytes,
             files,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::interleave;
-use iceberg::spec::{NestedFieldRef, PrimitiveType};
+use iceberg::spec::NestedFieldRef;
 use roaring::RoaringBitmap;
 
 use super::DataWriter;
@@ -200,7 +200,7 @@ impl<'a> Patch<'a> {
             let fields = pick(&options.fields, encoded);
             let mut encoder = Encoder::new(&fields, &options.parquet)?;
             for rows in self.reader.read(&fields, vec![span.clone()], self.batch_size)? {
-                encoder.write(self.apply(rows?, encoded)?.batch.columns(), &mut file.nans)?;
+                encoder.write(self.apply(rows?, encoded)?.batch.columns(), &mut file.floats)?;
             }
             new_chunks = encoder.finish()?.into_iter();
         }
@@ -215,31 +215,28 @@ impl<'a> Patch<'a> {
                         .map(Chunk::Encoded),
                 ),
                 Some(leaves) => {
-                    for (leaf, target) in leaves.iter().zip(leaves_of(file.schema(), column)) {
-                        chunks.push(Chunk::Copied(copier.chunk(
-                            group,
-                            *leaf,
-                            file.schema().column(target),
-                        )?));
+                    let mut is_measured = true;
+                    for (leaf, target) in
+                        leaves.iter().zip(leaves_of(file.schema(), column).collect::<Vec<_>>())
+                    {
+                        let chunk = copier.chunk(group, *leaf, file.schema().column(target))?;
+                        is_measured &=
+                            file.floats.add_copied(&chunk.metadata, self.reader.task.data());
+                        chunks.push(Chunk::Copied(chunk));
                     }
-                    let field = std::slice::from_ref(field);
-                    if self.may_have_nans(field) {
-                        for rows in self.reader.read(field, vec![span.clone()], self.batch_size)? {
-                            file.nans.add(&field[0], rows?.batch.column(0));
+                    if !is_measured {
+                        for rows in self.reader.read(
+                            std::slice::from_ref(field),
+                            vec![span.clone()],
+                            self.batch_size,
+                        )? {
+                            file.floats.add(field, rows?.batch.column(0));
                         }
                     }
                 }
             }
         }
         file.append(chunks, &self.reader.file.input.for_copying())
-    }
-
-    fn may_have_nans(&self, fields: &[NestedFieldRef]) -> bool {
-        let counts = self.reader.task.data().nan_value_counts();
-        let floats = measured(fields)
-            .into_iter()
-            .filter(|(_, of)| matches!(of, PrimitiveType::Float | PrimitiveType::Double));
-        floats.into_iter().any(|(id, _)| counts.get(&id) != Some(&0))
     }
 
     /// Puts the new values in `rows`, which hold the table's `columns`.

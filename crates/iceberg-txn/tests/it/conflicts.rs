@@ -68,7 +68,7 @@ async fn the_second_writer_commits_only_if_no_anomaly_follows() {
         (DeleteByCopy(1), DeleteByCopy(101), true, true),
         (DeleteByCopy(1), DeleteByPosition(2), false, false),
         (DeleteByPosition(1), DeleteByCopy(2), false, false),
-        (DeleteByPosition(1), DeleteByPosition(2), true, false),
+        (DeleteByPosition(1), DeleteByPosition(2), false, false),
         (DeleteByPosition(1), DeleteByPosition(101), true, true),
         (DeleteByPosition(1), Compact(1), false, false),
         (Compact(1), DeleteByPosition(1), false, false),

@@ -118,3 +118,50 @@ async fn a_cut_data_file_is_an_error_that_names_it() {
         assert!(read.unwrap_err().to_string().contains(path));
     }
 }
+
+#[tokio::test]
+async fn a_manifest_or_a_list_cut_after_its_header_is_an_error() {
+    for name in ["-m0.avro", "snap-"] {
+        let fixture = Fixture::new().await;
+        fixture.append(0..3).await;
+        let path = fixture
+            .listing()
+            .into_iter()
+            .find(|path| path.to_str().unwrap().contains(name))
+            .unwrap();
+        let bytes = std::fs::read(&path).unwrap();
+        // The header and each block end in the same 16 bytes.
+        let header = bytes.windows(16).position(|window| bytes.ends_with(window)).unwrap() + 16;
+        std::fs::write(&path, &bytes[..header]).unwrap();
+        let error = fixture.table().await.plan(&Filter::ALL).await.unwrap_err();
+        assert!(error.to_string().contains("cut short"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn files_and_tasks_of_another_transaction_are_refused() {
+    let fixture = Fixture::new().await;
+    fixture.append(0..3).await;
+    let earlier = fixture.begin().await;
+    let (files, task) = (write(&earlier, [5]), file_of(&earlier, 0).await);
+    drop(earlier);
+    fixture.append(3..4).await;
+
+    let mut transaction = fixture.begin().await;
+    assert_eq!(transaction.push(Append::new(files)).await.unwrap_err().kind(), ErrorKind::Storage);
+    let error =
+        transaction.push(iceberg_txn::Overwrite::files(vec![task], Vec::new())).await.unwrap_err();
+    assert!(error.to_string().contains("another snapshot"), "{error}");
+}
+
+#[tokio::test]
+async fn a_commit_removes_the_files_that_it_does_not_name() {
+    let fixture = Fixture::new().await;
+    let transaction = fixture.prepare(async |t| Append::new(write(t, [1]))).await;
+    let before = fixture.listing();
+    write(&transaction, [500]);
+    let unused = &fixture.listing() - &before;
+    transaction.commit().await.unwrap();
+    assert!(!unused.is_empty() && fixture.listing().is_disjoint(&unused));
+    assert_eq!(fixture.ids().await, [1]);
+}

@@ -78,7 +78,7 @@ async fn write(
     let count = inputs.max(context.session_config().target_partitions());
     let shared = Arc::new(Shared::new(job, &context, metrics)?);
     let consumers = (0..count).map(|partition| {
-        let mut worker = Box::new(Worker::new(Arc::clone(&shared), &context, count, metrics));
+        let mut worker = Worker::new(Arc::clone(&shared), &context, count, metrics);
         let (input, context) = (Arc::clone(&input), Arc::clone(&context));
         joined(SpawnedTask::spawn(async move {
             if partition < inputs {
@@ -103,10 +103,10 @@ async fn write(
 }
 
 async fn share_out<T: Send + 'static>(
-    workers: Vec<Box<Worker>>,
+    workers: Vec<Worker>,
     items: Vec<T>,
     work: fn(&mut Worker, T) -> Result<()>,
-) -> Result<Vec<Box<Worker>>> {
+) -> Result<Vec<Worker>> {
     let items = &Mutex::new(items.into_iter());
     let next = || items.lock().next();
     try_join_all(workers.into_iter().map(|mut worker| async move {
@@ -120,9 +120,9 @@ async fn share_out<T: Send + 'static>(
 
 /// Work that has started cannot be aborted, but fails at its next write once the transaction ends.
 async fn blocking(
-    mut worker: Box<Worker>,
+    mut worker: Worker,
     work: impl FnOnce(&mut Worker) -> Result<()> + Send + 'static,
-) -> Result<Box<Worker>> {
+) -> Result<Worker> {
     joined(SpawnedTask::spawn_blocking(move || {
         let time = worker.time.clone();
         let _timer = time.timer();

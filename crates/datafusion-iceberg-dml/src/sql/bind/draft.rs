@@ -42,6 +42,8 @@ impl Draft {
             Some(source) => analyzed_schema(binder.state, source)?,
             None => Arc::new(DFSchema::empty()),
         };
+        // As one expression, so that its parts can guard each other.
+        self.on = conjunction(std::mem::take(&mut self.on)).into_iter().collect();
         self.resolve_types(binder, Arc::new(self.target.schema().join(&source_schema)?))?;
 
         let (mut keys, mut residual) = (Vec::new(), Vec::new());
@@ -238,7 +240,7 @@ fn join_key(condition: &Expr, target: &DFSchema, source: &DFSchema) -> Option<Jo
 
 /// These conversions make no NULL and remove none.
 fn uncast(expr: &Expr) -> &Expr {
-    match crate::semantics::without_normalization(expr) {
+    match crate::semantics::unwrapped(expr) {
         Expr::Cast(conversion) => uncast(&conversion.expr),
         other => other,
     }

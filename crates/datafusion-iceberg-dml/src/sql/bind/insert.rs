@@ -1,13 +1,15 @@
 //! INSERT INTO.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union};
 use datafusion::sql::sqlparser::ast::{
     self, Ident, Insert, Query, SelectItem, SetExpr, TableObject, Values,
 };
 
+use super::draft::has_subquery;
 use super::scope::{Scope, new_row};
 use crate::error::{refuse, unsupported};
 use crate::logical::{Write, WriteNode};
@@ -51,7 +53,20 @@ pub(super) fn bind(scope: &Scope, insert: &Insert) -> Result<Option<LogicalPlan>
             row.content.iter().map(|value| scope.expr(value, &nothing)).collect::<Result<_>>()?,
         )
     });
-    let rows = LogicalPlanBuilder::values(rows.collect::<Result<_>>()?)?.build()?;
+    let rows: Vec<Vec<Expr>> = rows.collect::<Result<_>>()?;
+    let rows = match rows.iter().flatten().any(has_subquery) {
+        false => LogicalPlanBuilder::values(rows)?.build()?,
+        // DataFusion's VALUES cannot run a subquery.
+        true => {
+            let select = |row: Vec<Expr>| {
+                LogicalPlanBuilder::empty(true).project(named(table, row))?.build().map(Arc::new)
+            };
+            match rows.into_iter().map(select).collect::<Result<Vec<_>>>()? {
+                selects if selects.len() == 1 => selects[0].as_ref().clone(),
+                selects => LogicalPlan::Union(Union::try_new_with_loose_types(selects)?),
+            }
+        }
+    };
     WriteNode::plan(Write { target: table.clone(), merge: None }, Some(rows)).map(Some)
 }
 
@@ -63,9 +78,12 @@ fn with_distinct_names(query: &Query) -> Box<Query> {
                 let mut seen = HashSet::new();
                 for (index, item) in select.projection.iter_mut().enumerate() {
                     let SelectItem::UnnamedExpr(expr) = item else { continue };
-                    let is_column =
-                        matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_));
-                    if !is_column || !seen.insert(expr.to_string().to_lowercase()) {
+                    let column = match &*expr {
+                        ast::Expr::Identifier(name) => Some(name),
+                        ast::Expr::CompoundIdentifier(parts) => parts.last(),
+                        _ => None,
+                    };
+                    if column.is_none_or(|name| !seen.insert(name.value.to_lowercase())) {
                         *item = SelectItem::ExprWithAlias {
                             expr: expr.clone(),
                             alias: Ident::new(format!("__value{index}")),
@@ -108,10 +126,14 @@ pub(in crate::sql) fn insert_all(table: IcebergTable, query: LogicalPlan) -> Res
 fn into_columns(table: IcebergTable, columns: &[usize], query: LogicalPlan) -> Result<LogicalPlan> {
     let row =
         new_row(&table, columns, query.schema().columns().into_iter().map(Expr::Column).collect())?;
-    let named = row
-        .into_iter()
-        .zip(table.fields())
-        .map(|(value, field)| value.alias_qualified(Some("__row"), &field.name));
-    let rows = LogicalPlanBuilder::from(query).project(named)?.build()?;
+
+    let rows = LogicalPlanBuilder::from(query).project(named(&table, row))?.build()?;
     WriteNode::plan(Write { target: table, merge: None }, Some(rows))
+}
+
+fn named(table: &IcebergTable, row: Vec<Expr>) -> Vec<Expr> {
+    row.into_iter()
+        .zip(table.fields())
+        .map(|(value, field)| value.alias_qualified(Some("__row"), &field.name))
+        .collect()
 }

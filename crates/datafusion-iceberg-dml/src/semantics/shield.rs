@@ -1,0 +1,189 @@
+//! Hides from DataFusion's simplifier the expressions that it would change the meaning of.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, Result, internal_datafusion_err};
+use datafusion::logical_expr::utils::{conjunction, disjunction, split_binary};
+use datafusion::logical_expr::{
+    BinaryExpr, Case, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs,
+    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, when,
+};
+
+use super::arithmetic::operator_of;
+use crate::pruning::is_lossless;
+
+pub(super) fn shield(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    Ok(match expr {
+        // It would compare the value before the cast, as if the cast lost nothing.
+        Expr::Cast(ref conversion)
+            if is_lossy(&conversion.expr, conversion.field.data_type(), schema) =>
+        {
+            opaque(expr)
+        }
+        Expr::TryCast(ref conversion)
+            if is_lossy(&conversion.expr, conversion.field.data_type(), schema) =>
+        {
+            opaque(expr)
+        }
+        // It would merge lists, and fold `x ^ x` and `power(x, 0)`, as if nothing were NULL.
+        Expr::InList(ref list)
+            if list
+                .list
+                .iter()
+                .any(|item| !item.any_column_refs() && item.nullable(schema).unwrap_or(true)) =>
+        {
+            opaque(expr)
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ Operator::BitwiseXor, right }) => {
+            Expr::BinaryExpr(BinaryExpr::new(left, op, Box::new(opaque(*right))))
+        }
+        Expr::ScalarFunction(ref call)
+            if matches!(call.name(), "power" | "log") && !expr.is_volatile() =>
+        {
+            let columns = call.args.iter().filter(|argument| argument.any_column_refs());
+            match conjunction(columns.map(|argument| argument.clone().is_not_null())) {
+                Some(known) => when(known, expr).end()?,
+                None => expr,
+            }
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
+            let merges = listed(&left).zip(listed(&right)).is_some_and(
+                |((a, a_negated), (b, b_negated))| {
+                    a == b && (op == Operator::And || a_negated || b_negated)
+                },
+            );
+            let right = if merges { opaque(*right) } else { guard(&left, op, *right)? };
+            Expr::BinaryExpr(BinaryExpr::new(left, op, Box::new(right)))
+        }
+        Expr::Case(case) if is_boolean(&case, schema) && may_fail(&Expr::Case(case.clone()))? => {
+            lazily(case)
+        }
+        other => other,
+    })
+}
+
+fn is_lossy(value: &Expr, to: &DataType, schema: &DFSchema) -> bool {
+    let loses = |from: DataType| {
+        (from.is_integer() || from.is_decimal() || from.is_temporal())
+            && !to.is_floating()
+            && !is_lossless(&from, to)
+    };
+    value.any_column_refs() && value.get_type(schema).is_ok_and(loses)
+}
+
+/// What an IN list, or a condition that can become one, is about, and whether it is negated.
+fn listed(condition: &Expr) -> Option<(&Expr, bool)> {
+    match condition {
+        Expr::InList(list) => Some((&list.expr, list.negated)),
+        Expr::Not(inner) => listed(inner).map(|(subject, negated)| (subject, !negated)),
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Eq | Operator::NotEq), right }) => {
+            Some((if left.any_column_refs() { left } else { right }, *op == Operator::NotEq))
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And | Operator::Or, right }) => {
+            listed(left).filter(|found| Some(*found) == listed(right))
+        }
+        _ => None,
+    }
+}
+
+/// Keeps `b <> 0 AND a / b > 1` from dividing where its left side has decided.
+fn guard(left: &Expr, op: Operator, right: Expr) -> Result<Expr> {
+    if !divides(&right)? || !is_repeatable(&right)? {
+        return Ok(right);
+    }
+    let mut guards = Vec::new();
+    for earlier in split_binary(left, op) {
+        if !earlier.column_refs().is_disjoint(&right.column_refs())
+            && !divides(earlier)?
+            && is_repeatable(earlier)?
+        {
+            guards.push(earlier.clone());
+        }
+    }
+    let undecided = if op == Operator::And {
+        conjunction(guards).map(Expr::is_not_false)
+    } else {
+        disjunction(guards).map(Expr::is_not_true)
+    };
+    Ok(match undecided {
+        Some(undecided) => {
+            lazily(Case::new(None, vec![(Box::new(undecided), Box::new(right))], None))
+        }
+        None => right,
+    })
+}
+
+fn is_boolean(case: &Case, schema: &DFSchema) -> bool {
+    case.when_then_expr
+        .first()
+        .is_some_and(|(_, then)| then.get_type(schema).is_ok_and(|of| of == DataType::Boolean))
+}
+
+/// A boolean CASE would become AND and OR, which evaluate every branch.
+fn lazily(mut case: Case) -> Expr {
+    for result in case.when_then_expr.iter_mut().map(|(_, then)| then).chain(&mut case.else_expr) {
+        **result = cast(std::mem::take(result.as_mut()), DataType::Int8);
+    }
+    cast(Expr::Case(case), DataType::Boolean)
+}
+
+fn divides(expr: &Expr) -> Result<bool> {
+    expr.exists(|part| Ok(matches!(operator_of(part), Some((Operator::Divide | Operator::Modulo, divisor)) if divisor.any_column_refs())))
+}
+
+fn may_fail(expr: &Expr) -> Result<bool> {
+    Ok(divides(expr)?
+        || expr.exists(|part| {
+            Ok(matches!(part, Expr::Cast(_) | Expr::ScalarFunction(_)) && part.any_column_refs())
+        })?)
+}
+
+/// Whether it can be copied, or moved into a CASE, with no effect on planning.
+fn is_repeatable(expr: &Expr) -> Result<bool> {
+    let is_fixed = |part: &Expr| {
+        matches!(
+            part,
+            Expr::Exists(_)
+                | Expr::InSubquery(_)
+                | Expr::ScalarSubquery(_)
+                | Expr::OuterReferenceColumn(..)
+        )
+    };
+    Ok(!expr.is_volatile() && !expr.exists(|part| Ok(is_fixed(part)))?)
+}
+
+/// The same value, of which the simplifier knows nothing, not even whether it can be NULL.
+pub(super) fn opaque(value: Expr) -> Expr {
+    ScalarUDF::from(Opaque(Signature::any(1, Volatility::Immutable))).call(vec![value])
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Opaque(Signature);
+
+impl ScalarUDFImpl for Opaque {
+    fn name(&self) -> &str {
+        "opaque"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments.first().cloned().unwrap_or(DataType::Null))
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        Ok(Arc::new(Field::new(
+            self.name(),
+            args.arg_fields.first().map_or(DataType::Null, |field| field.data_type().clone()),
+            true,
+        )))
+    }
+
+    fn invoke_with_args(&self, mut args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        args.args.pop().ok_or_else(|| internal_datafusion_err!("opaque takes one argument"))
+    }
+}
