@@ -70,7 +70,7 @@ fn is_lossy(value: &Expr, to: &DataType, schema: &DFSchema) -> bool {
             && !to.is_floating()
             && !is_lossless(&from, to)
     };
-    value.any_column_refs() && value.get_type(schema).is_ok_and(loses)
+    value.as_literal().is_none() && value.get_type(schema).is_ok_and(loses)
 }
 
 /// What an IN list, or a condition that can become one, is about, and whether it is negated.

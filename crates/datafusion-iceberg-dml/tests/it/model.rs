@@ -117,13 +117,7 @@ async fn otherwise_by_hash_even_if_most_keys_are_one() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_join_without_keys_goes_in_chunks() {
     let keys: (&str, fn(i64) -> Option<i64>) = ("value * 2", |value| Some(value * 2));
-    let join = merge(
-        &Lake::with_pool(MODES[0], 200_000).await,
-        "",
-        600,
-        "t.k >= s.k AND t.k <= s.k",
-        keys,
-    )
-    .await;
+    let join =
+        merge(&Lake::with_pool(MODES[0], 200_000).await, "", 600, "t.k - s.k = 0", keys).await;
     assert!(join.contains("parts_by_hash=1"), "{join}");
 }

@@ -23,8 +23,8 @@ async fn we_are_right_where_datafusion_is_not() {
         ("SELECT count(*) FROM (VALUES (-0.0)) t (x) WHERE x = 0.0".into(), Some("1")),
         ("SELECT count(DISTINCT x) FROM (VALUES (-0.0), (0.0)) t (x)".into(), Some("1")),
         (
-            "SELECT CAST('12345678901234567.88' AS DECIMAL(20, 2)) = 12345678901234567.89".into(),
-            Some("false"),
+            "SELECT CAST(12345678901234567.89 AS DECIMAL(20, 2))".into(),
+            Some("12345678901234567.89"),
         ),
         ("SELECT true IS DISTINCT FROM false AND false".into(), Some("false")),
         ("SELECT TIMESTAMP '9999-12-31 00:00:00' > DATE '2024-01-01'".into(), Some("true")),
