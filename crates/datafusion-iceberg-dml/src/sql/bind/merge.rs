@@ -139,7 +139,13 @@ impl Sides<'_> {
             match (found.pop(), found.is_empty()) {
                 (Some(column), true) => Ok(Expr::Column(column)),
                 (Some(_), false) => plan_err!("column {name} is ambiguous in the source"),
-                (None, _) => plan_err!("* needs column {name}, which is missing from the source"),
+                (None, _) => {
+                    let names: Vec<&String> =
+                        self.source.fields().iter().map(|field| field.name()).collect();
+                    plan_err!(
+                        "* needs column {name}, which is missing from the source: it has {names:?}"
+                    )
+                }
             }
         };
         self.target.table.fields().iter().map(|field| find(&field.name)).collect()
