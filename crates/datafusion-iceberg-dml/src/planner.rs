@@ -70,6 +70,12 @@ impl WritePlanner {
         // Pinned first and held, so that scans of it in the source see the same snapshot.
         let table = target.pin_for_writing(state).await?;
         let source = match &node.source {
+            // People sort an INSERT to cluster its files, and dealing out batches would undo that.
+            Some(source) if node.write.merge.is_none() && is_sorted(source) => {
+                let mut state = state.clone();
+                state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
+                Some(self.create_physical_plan(source, &state).await?)
+            }
             Some(source) => Some(self.create_physical_plan(source, state).await?),
             None => None,
         };
@@ -149,6 +155,13 @@ fn name_subquery<T>(error: DataFusionError) -> Result<T> {
             "a subquery that uses the outer row in this way, rather than in `column = outer value`,",
         ),
         false => Err(error),
+    }
+}
+
+fn is_sorted(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(select) => is_sorted(&select.input),
+        other => matches!(other, LogicalPlan::Sort(_)),
     }
 }
 

@@ -158,3 +158,11 @@ async fn a_cancelled_write_leaves_no_file_and_no_reservation() {
     }
     assert_eq!(pool.reserved(), 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sorted_insert_keeps_its_order() {
+    let lake = Lake::new(MODES[0]).await;
+    lake.sql("CREATE TABLE t (id INT)").await;
+    lake.sql("INSERT INTO t SELECT value FROM range(5000) ORDER BY value DESC").await;
+    assert_eq!(lake.sql("SELECT count(*) FROM t WHERE id + _pos = 4999").await, ["5000"]);
+}
