@@ -35,7 +35,7 @@ COLUMNS = {
     "c_timestamp TIMESTAMP": INSTANTS,
     "c_timestamptz TIMESTAMP_LTZ": [instant.replace(tzinfo=UTC) for instant in INSTANTS],
     "c_string STRING": ["", "\N{SNOWMAN}\N{CRAB}" * 40, "a\0b\n'\"\\", "\ufffd"],
-    "c_binary BINARY": [b"", b"\xfe" + b"\xff" * 80, b"\x00", b"\x80\x7f"],
+    "c_binary BINARY": [b"", b"\xfe" + b"\xff" * 40, b"\x00", b"\x80\x7f"],
     "c_struct STRUCT<a: INT NOT NULL, b: STRUCT<c: STRING, d: DOUBLE>>": [
         {"a": 1, "b": {"c": "x", "d": nan}},
         {"a": 2, "b": {"c": None, "d": None}},

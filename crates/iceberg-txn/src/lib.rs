@@ -43,6 +43,7 @@ mod commit;
 mod error;
 mod filter;
 mod manifest;
+mod metadata;
 mod partition;
 mod plan;
 mod properties;

@@ -80,10 +80,13 @@ pub(super) fn write_next(
     if base.format_version() > FormatVersion::V1 && change.updates.iter().any(is_stale) {
         return Err(Error::conflict("another writer committed first"));
     }
-    let builder = base.into_builder(previous.clone());
-    let builder =
-        change.updates.iter().try_fold(builder, |builder, update| update.clone().apply(builder));
-    let built = builder.map_err(conflict)?.build()?;
+    let built = crate::metadata::change(base, previous.clone(), |builder| {
+        change
+            .updates
+            .iter()
+            .try_fold(builder, |builder, update| update.clone().apply(builder))
+            .map_err(conflict)
+    })?;
     let mut bytes = serde_json::to_vec(&to_json(&built.metadata, refs)?)?;
 
     let unsaved = Table::new(change.ident.clone(), built.metadata.clone(), None, storage.clone());

@@ -204,13 +204,9 @@ impl Attempt {
     async fn apply(&mut self, operation: &Operation, id: i64) -> Result<()> {
         let snapshot = snapshot::produce(&self.table, operation, id, &self.manifests).await?;
         // Unlike a bare update of the ref, this keeps the branch's retention.
-        let builder = self
-            .table
-            .metadata()
-            .clone()
-            .into_builder(None)
-            .set_branch_snapshot(snapshot, MAIN_BRANCH)?;
-        let built = builder.build()?;
+        let built = crate::metadata::change(self.table.metadata().clone(), None, |builder| {
+            Ok(builder.set_branch_snapshot(snapshot, MAIN_BRANCH)?)
+        })?;
         self.updates.extend(built.changes);
         self.table = self.table.with_pending(built.metadata);
         Ok(())
