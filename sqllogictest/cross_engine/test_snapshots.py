@@ -2,19 +2,8 @@
 
 from pyiceberg.manifest import DataFileContent
 
+from counters import merge_counters
 from manifests import live_files
-
-SPARK_PREFIX = "spark.merge-into.num-target-rows-"
-COUNTERS = [
-    "copied",
-    "inserted",
-    "deleted",
-    "updated",
-    "matched-updated",
-    "matched-deleted",
-    "not-matched-by-source-updated",
-    "not-matched-by-source-deleted",
-]
 
 # Each clause fires a different number of times, so that no two counters can be confused.
 MERGE = """
@@ -79,8 +68,8 @@ def test_merge_counts_what_spark_counts(lake, mode):
     lake.spark.sql(MERGE.format(t="theirs"))
 
     ours, theirs = (lake.table(name).current_snapshot().summary for name in ("ours", "theirs"))
-    expected = {name: int(theirs[SPARK_PREFIX + name]) for name in COUNTERS}
-    assert {name: int(ours[SPARK_PREFIX + name]) for name in COUNTERS} == expected
+    expected = merge_counters(theirs)
+    assert merge_counters(ours) == expected
     assert result == {
         "count": expected["inserted"] + expected["updated"] + expected["deleted"],
         **{f"num_target_rows_{name.replace('-', '_')}": n for name, n in expected.items()},

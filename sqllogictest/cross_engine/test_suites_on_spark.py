@@ -15,23 +15,13 @@ from pyspark.sql import SparkSession
 from pyspark.sql.types import DataType, FloatType, TimestampType
 
 import slt
+from counters import merge_counters
 from peers.spark import open_spark
 
 SUITES = sorted((Path(__file__).parents[1] / "suites").glob("*.slt"))
 
 # Results do not depend on the write mode, so each suite runs under one, to save time.
 MERGE_ON_READ_SUITES = {"delete", "large", "semantics", "update"}
-
-MERGE_COUNTERS = (
-    "copied",
-    "inserted",
-    "deleted",
-    "updated",
-    "matched-updated",
-    "matched-deleted",
-    "not-matched-by-source-updated",
-    "not-matched-by-source-deleted",
-)
 
 
 @pytest.mark.parametrize("suite", SUITES, ids=lambda suite: suite.stem)
@@ -85,9 +75,7 @@ def run(spark: SparkSession, sql: str) -> list[list[str]]:
 def last_merge_counters(spark: SparkSession, table: str) -> list[int]:
     snapshots = spark.table(f"default.{table}.snapshots").collect()
     summary = max(snapshots, key=lambda snapshot: snapshot.committed_at).summary
-    counters = {
-        name: int(summary[f"spark.merge-into.num-target-rows-{name}"]) for name in MERGE_COUNTERS
-    }
+    counters = merge_counters(summary)
     return [counters["inserted"] + counters["deleted"] + counters["updated"], *counters.values()]
 
 
