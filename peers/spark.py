@@ -15,6 +15,8 @@ SMALL_TABLES = {
     "spark.driver.memory": "4g",
     "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
     " -XX:+UseSerialGC -Xms1g",
+    # Else each session has a class loader of its own, which asks the driver for every class.
+    "spark.sql.artifact.isolation.enabled": "false",
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
     "spark.sql.codegen.wholeStage": "false",
 }
