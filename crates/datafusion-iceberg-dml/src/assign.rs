@@ -9,14 +9,19 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::{CastOptions, cast_with_options, take};
 use datafusion::arrow::datatypes::{
-    DataType, Decimal128Type, Field, FieldRef, Fields, Float32Type, Float64Type,
+    DataType, Decimal128Type, Field, FieldRef, Fields, Float32Type, Float64Type, Int64Type,
 };
 use datafusion::arrow::util::display::FormatOptions;
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err, plan_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility,
+    Volatility, lit,
 };
+use iceberg::spec::NestedField;
+use iceberg_txn::write_default;
+
+use crate::error::External;
+use crate::semantics::nanos_per_tick;
 
 const STRICT: CastOptions = CastOptions {
     safe: false,
@@ -29,6 +34,11 @@ const STRICT: CastOptions = CastOptions {
 pub(crate) fn assign(value: Expr, column: Field) -> Expr {
     ScalarUDF::from(Assign { column, signature: Signature::any(1, Volatility::Immutable) })
         .call(vec![value])
+}
+
+/// What a column takes when it is given no value: NULL, unless it has a default.
+pub(crate) fn default_value(column: &NestedField) -> Result<Expr> {
+    ScalarValue::try_from_array(&write_default(column).external()?, 0).map(lit)
 }
 
 /// What [`assign`] was given.
@@ -66,23 +76,16 @@ impl ScalarUDFImpl for Assign {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let convert = |values: &ArrayRef| match (
-            self.column.data_type(),
-            &args.config_options.execution.time_zone,
-        ) {
-            // A value without an offset is in the session's zone.
-            (DataType::Timestamp(unit, Some(_)), Some(zone)) => {
-                let local = self
-                    .column
-                    .clone()
-                    .with_data_type(DataType::Timestamp(*unit, Some(zone.as_str().into())));
-                Ok(cast_with_options(
-                    &convert(values, &local, local.name(), None)?,
-                    self.column.data_type(),
-                    &STRICT,
-                )?)
+        // A value without an offset is in the session's zone.
+        let zone = args.config_options.execution.time_zone.as_ref();
+        let local =
+            zone.map(|zone| in_zone(&self.column, zone)).filter(|local| *local != self.column);
+        let convert = |values: &ArrayRef| match &local {
+            Some(local) => {
+                let values = convert(values, local, local.name(), None)?;
+                convert(&values, &self.column, local.name(), None)
             }
-            _ => convert(values, &self.column, self.column.name(), None),
+            None => convert(values, &self.column, self.column.name(), None),
         };
         match args.args.as_slice() {
             [ColumnarValue::Array(values)] => convert(values).map(ColumnarValue::Array),
@@ -96,6 +99,17 @@ impl ScalarUDFImpl for Assign {
             _ => exec_err!("assign takes one argument"),
         }
     }
+}
+
+fn in_zone(field: &Field, zone: &str) -> Field {
+    let inner = |field: &FieldRef| Arc::new(in_zone(field, zone));
+    field.clone().with_data_type(match field.data_type() {
+        DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some(zone.into())),
+        DataType::Struct(members) => DataType::Struct(members.iter().map(inner).collect()),
+        DataType::List(element) => DataType::List(inner(element)),
+        DataType::Map(entry, sorted) => DataType::Map(inner(entry), *sorted),
+        other => other.clone(),
+    })
 }
 
 /// Spark's ANSI store assignment, and text to any type that has a text form.
@@ -276,6 +290,18 @@ fn primitive(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         DataType::Decimal128(..) if from.is_floating() => cast(&plain_digits(values)?, to)?,
         DataType::Float32 | DataType::Float64 if from.is_decimal() => {
             cast(&cast(values, &DataType::Utf8)?, to)?
+        }
+        // Arrow would round towards 1970.
+        DataType::Timestamp(unit, _)
+            if let DataType::Timestamp(finer, zone) = from
+                && finer > unit =>
+        {
+            let ratio = (nanos_per_tick(*unit) / nanos_per_tick(*finer)) as i64;
+            let ticks = cast(values, &DataType::Int64)?;
+            let ticks = ticks.as_primitive::<Int64Type>();
+            let ticks: ArrayRef =
+                Arc::new(ticks.unary::<_, Int64Type>(|tick| tick.div_euclid(ratio)));
+            cast(&cast(&ticks, &DataType::Timestamp(*unit, zone.clone()))?, to)?
         }
         DataType::FixedSizeBinary(_) if is_text => uuids(&cast(values, &DataType::Utf8)?)?,
         DataType::FixedSizeBinary(_) => cast(&cast(values, &DataType::Binary)?, to)?,

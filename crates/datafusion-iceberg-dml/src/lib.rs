@@ -32,6 +32,7 @@
 mod assign;
 mod config;
 mod error;
+mod functions;
 mod logical;
 mod physical;
 mod planner;
@@ -39,14 +40,16 @@ mod provider;
 mod pruning;
 mod semantics;
 mod sql;
+mod upsert;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::common::Result;
+use datafusion::common::{Result, TableReference};
 use datafusion::prelude::{DataFrame, SessionContext};
 pub use iceberg_txn;
 use iceberg_txn::Catalog;
+pub use upsert::{Upsert, UpsertCounts, UpsertSource};
 
 /// Adds Iceberg to a [`SessionContext`].
 ///
@@ -64,6 +67,16 @@ pub trait IcebergSession: sealed::Sealed {
     /// CREATE and DROP take effect at once. INSERT, MERGE, UPDATE and DELETE write nothing until
     /// the DataFrame is executed, and run again each time that it is.
     async fn iceberg_sql(&self, sql: &str) -> Result<DataFrame>;
+
+    /// Writes `rows` to `table` in one commit: each replaces the row that has its key, or is added.
+    ///
+    /// It runs the plan of a MERGE, unless it is [blind](Upsert::with_blind).
+    async fn iceberg_upsert(
+        &self,
+        table: impl Into<TableReference> + Send,
+        rows: impl Into<UpsertSource> + Send,
+        options: &Upsert,
+    ) -> Result<UpsertCounts>;
 }
 
 #[async_trait]
@@ -74,6 +87,17 @@ impl IcebergSession for SessionContext {
 
     async fn iceberg_sql(&self, sql: &str) -> Result<DataFrame> {
         sql::run(self, sql).await
+    }
+
+    async fn iceberg_upsert(
+        &self,
+        table: impl Into<TableReference> + Send,
+        rows: impl Into<UpsertSource> + Send,
+        options: &Upsert,
+    ) -> Result<UpsertCounts> {
+        let upsert =
+            sql::plan_upsert(self, table.into(), rows.into().into_plan()?, options).await?;
+        Ok(UpsertCounts::of(&upsert.collect().await?))
     }
 }
 

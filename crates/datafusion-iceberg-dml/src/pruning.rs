@@ -9,10 +9,11 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Between, BinaryExpr, Expr, Like, Operator};
-use iceberg::spec::NestedFieldRef;
+use iceberg::spec::{NestedFieldRef, Transform, Type};
 use iceberg_txn::{Filter, Value, arrow_type};
 
-use crate::semantics::unwrapped;
+use crate::functions::as_transform;
+use crate::semantics::{as_member, in_nanos, nanos_per_tick, unwrapped};
 
 pub(crate) type FieldOf<'a> = dyn Fn(&Column) -> Option<&'a NestedFieldRef> + 'a;
 
@@ -21,16 +22,73 @@ pub(crate) fn to_filter(condition: &Expr, field_of: &FieldOf) -> Filter {
     rows_where(condition, true, field_of)
 }
 
-/// The primitive column that `expr` is, apart from conversions that keep values and their order.
+/// The primitive field that `expr` is, apart from conversions that keep values and their order.
 pub(crate) fn as_column<'a>(expr: &Expr, field_of: &FieldOf<'a>) -> Option<&'a NestedFieldRef> {
-    match unwrapped(expr) {
-        Expr::Column(column) => field_of(column).filter(|field| field.field_type.is_primitive()),
-        Expr::Cast(conversion) => {
-            let field = as_column(&conversion.expr, field_of)?;
-            is_lossless(&arrow_type(&field.field_type).ok()?, conversion.field.data_type())
-                .then_some(field)
+    let term = Term::of(expr, field_of)?;
+    (term.transform.is_none() && term.field.field_type.is_primitive()).then_some(term.field)
+}
+
+/// A column, or a member of a struct at any depth.
+fn as_field<'a>(expr: &Expr, field_of: &FieldOf<'a>) -> Option<&'a NestedFieldRef> {
+    if let Expr::Column(column) = unwrapped(expr) {
+        return field_of(column);
+    }
+    let (parent, names) = as_member(unwrapped(expr))?;
+    names.iter().try_fold(as_field(parent, field_of)?, |parent, name| {
+        let Type::Struct(of) = parent.field_type.as_ref() else { return None };
+        of.field_by_name(name.as_literal()?.try_as_str()??)
+    })
+}
+
+/// Something that statistics can tell about.
+struct Term<'a> {
+    field: &'a NestedFieldRef,
+    transform: Option<Transform>,
+    /// The type of the field, or of its transform.
+    of: DataType,
+}
+
+impl<'a> Term<'a> {
+    fn of(expr: &Expr, field_of: &FieldOf<'a>) -> Option<Self> {
+        let expr = unwrapped(expr);
+        if let Expr::Cast(conversion) = expr {
+            let term = Self::of(&conversion.expr, field_of)?;
+            return is_lossless(&term.of, conversion.field.data_type()).then_some(term);
         }
-        _ => None,
+        if let Some(time) = in_nanos(expr) {
+            return Self::of(time, field_of);
+        }
+        let (transform, source) = as_transform(expr).unzip();
+        let field = as_field(source.unwrap_or(expr), field_of)?;
+        let of = transform.unwrap_or(Transform::Identity).result_type(&field.field_type).ok()?;
+        Some(Self { field, transform, of: arrow_type(&of).ok()? })
+    }
+
+    /// `build` is given the field's id.
+    fn filter(&self, build: impl FnOnce(i32) -> Option<Filter>) -> Option<Filter> {
+        let (filter, source) = (build(self.field.id)?, self.field.field_type.as_primitive_type()?);
+        Some(match self.transform {
+            Some(transform) => filter.of_transform(transform, source.clone()),
+            None => filter,
+        })
+    }
+
+    /// A literal as a value of the term's type, if it is exactly one.
+    fn value(&self, literal: &Expr) -> Option<Value> {
+        let literal = literal.as_literal()?;
+        if let (ScalarValue::Decimal128(nanos, _, 0), DataType::Timestamp(unit, _)) =
+            (literal, &self.of)
+        {
+            let (nanos, tick) = ((*nanos)?, nanos_per_tick(*unit));
+            return (nanos % tick == 0).then(|| Value::Int(nanos / tick));
+        }
+        let original: ArrayRef = literal.to_array().ok()?;
+        if self.of.is_floating() && original.data_type().is_floating() {
+            return Value::from_array(&original, 0);
+        }
+        let converted = cast(&original, &self.of).ok()?;
+        (cast(&converted, original.data_type()).ok()? == original)
+            .then(|| Value::from_array(&converted, 0))?
     }
 }
 
@@ -72,16 +130,13 @@ fn translate(condition: &Expr, wanted: bool, field_of: &FieldOf) -> Option<Filte
         Expr::Not(inner) => rows_where(inner, !wanted, field_of),
         Expr::IsTrue(inner) if wanted => rows_where(inner, true, field_of),
         Expr::IsFalse(inner) if wanted => rows_where(inner, false, field_of),
-        Expr::Column(_) => {
-            Filter::one_of(as_column(condition, field_of)?.id, [Value::Int(wanted.into())])
-        }
+        Expr::Column(_) | Expr::ScalarFunction(_) => Term::of(condition, field_of)?
+            .filter(|id| Some(Filter::one_of(id, [Value::Int(wanted.into())])))?,
         Expr::IsNull(inner) | Expr::IsNotNull(inner) => {
-            let id = as_column(inner, field_of)?.id;
-            if matches!(condition, Expr::IsNull(_)) == wanted {
-                Filter::is_null(id)
-            } else {
-                Filter::range(id, ..)
-            }
+            let is_null = matches!(condition, Expr::IsNull(_)) == wanted;
+            Term::of(inner, field_of)?.filter(|id| {
+                Some(if is_null { Filter::is_null(id) } else { Filter::range(id, ..) })
+            })?
         }
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
             combine(
@@ -104,14 +159,15 @@ fn translate(condition: &Expr, wanted: bool, field_of: &FieldOf) -> Option<Filte
             )
         }
         Expr::InList(list) => {
-            let field = as_column(&list.expr, field_of)?;
+            let term = Term::of(&list.expr, field_of)?;
             let values: Vec<Value> =
-                list.list.iter().map(|item| value_of(item, field)).collect::<Option<_>>()?;
-            if wanted != list.negated {
-                Filter::one_of(field.id, values)
-            } else {
-                Filter::none_of(field.id, values)
-            }
+                list.list.iter().map(|item| term.value(item)).collect::<Option<_>>()?;
+            term.filter(|id| {
+                Some(match wanted != list.negated {
+                    true => Filter::one_of(id, values),
+                    false => Filter::none_of(id, values),
+                })
+            })?
         }
         Expr::Like(Like { negated, expr, pattern, escape_char: None, case_insensitive: false })
             if wanted != *negated =>
@@ -139,30 +195,20 @@ fn compare(
     wanted: bool,
     field_of: &FieldOf,
 ) -> Option<Filter> {
-    let field = as_column(column, field_of)?;
-    let (id, value) = (field.id, value_of(literal, field)?);
-    Some(match if wanted { op } else { op.negate()? } {
-        Operator::Eq | Operator::IsNotDistinctFrom => Filter::one_of(id, [value]),
-        Operator::NotEq => Filter::none_of(id, [value]),
-        Operator::IsDistinctFrom => {
-            Filter::any([Filter::none_of(id, [value]), Filter::is_null(id)])
-        }
-        Operator::Lt => Filter::range(id, (Unbounded, Excluded(value))),
-        Operator::LtEq => Filter::range(id, (Unbounded, Included(value))),
-        Operator::Gt => Filter::range(id, (Excluded(value), Unbounded)),
-        Operator::GtEq => Filter::range(id, (Included(value), Unbounded)),
-        _ => return None,
+    let term = Term::of(column, field_of)?;
+    let (op, value) = (if wanted { op } else { op.negate()? }, term.value(literal)?);
+    term.filter(|id| {
+        Some(match op {
+            Operator::Eq | Operator::IsNotDistinctFrom => Filter::one_of(id, [value]),
+            Operator::NotEq => Filter::none_of(id, [value]),
+            Operator::IsDistinctFrom => {
+                Filter::any([Filter::none_of(id, [value]), Filter::is_null(id)])
+            }
+            Operator::Lt => Filter::range(id, (Unbounded, Excluded(value))),
+            Operator::LtEq => Filter::range(id, (Unbounded, Included(value))),
+            Operator::Gt => Filter::range(id, (Excluded(value), Unbounded)),
+            Operator::GtEq => Filter::range(id, (Included(value), Unbounded)),
+            _ => return None,
+        })
     })
-}
-
-/// A literal as a value of the field's type, if it is exactly one.
-fn value_of(literal: &Expr, field: &NestedFieldRef) -> Option<Value> {
-    let original: ArrayRef = literal.as_literal()?.to_array().ok()?;
-    let of = arrow_type(&field.field_type).ok()?;
-    if of.is_floating() && original.data_type().is_floating() {
-        return Value::from_array(&original, 0);
-    }
-    let converted = cast(&original, &of).ok()?;
-    (cast(&converted, original.data_type()).ok()? == original)
-        .then(|| Value::from_array(&converted, 0))?
 }

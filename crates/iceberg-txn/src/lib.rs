@@ -37,7 +37,6 @@
 //!
 //! Readers and writers of data files block: call them from a thread that may.
 
-mod avro_names;
 mod catalog;
 mod commit;
 mod error;
@@ -47,7 +46,9 @@ mod metadata;
 mod partition;
 mod plan;
 mod properties;
+mod puffin;
 mod read;
+mod sort;
 mod staging;
 mod storage;
 mod table;
@@ -59,13 +60,14 @@ pub use catalog::{Catalog, Committer, Outcome, SqliteCatalog, TableChange};
 pub use commit::{Append, Isolation, Operation, Overwrite, Rewrite, RowDelta, Transaction};
 pub use error::{Error, ErrorKind, Result};
 pub use filter::{Filter, KeySummary};
-pub use partition::{Partition, Partitioner};
+pub use partition::{Partition, Partitioner, apply_transform};
 pub use plan::FileTask;
 pub use read::{FileReader, Rows};
+pub use sort::SortKeys;
 pub use staging::Staging;
 pub use storage::Storage;
 pub use table::Table;
-pub use types::{arrow_field, arrow_type};
+pub use types::{arrow_field, arrow_type, write_default};
 pub use value::Value;
 pub use write::{DataWriter, NewFile, NewValues, Patch, write_position_deletes};
 pub use {arrow, iceberg, roaring};

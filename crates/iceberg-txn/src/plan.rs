@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use iceberg::spec::{DataContentType, DataFile, ManifestContentType};
+use iceberg::spec::{DataFile, ManifestContentType, PrimitiveType};
 
 use crate::error::Result;
-use crate::filter::{FileEvidence, Filter, ManifestEvidence};
+use crate::filter::{FileEvidence, Filter, ManifestEvidence, may_share_keys};
 use crate::manifest::{Entry, path_bounds, referenced_file};
 use crate::partition::Partition;
-use crate::table::{BoundSpec, Committed, Table};
+use crate::read::DeletedKeys;
+use crate::table::{Committed, Table};
 
 /// A data file of a snapshot, with the delete files that apply to it there.
 #[derive(Clone, Debug)]
@@ -18,6 +19,10 @@ pub struct FileTask {
     pub(crate) deletes: Vec<Arc<Entry>>,
     /// Deletes with a later sequence number were committed after this was planned.
     pub(crate) read: Committed,
+    /// `None` until a commit has given the file's rows their ids.
+    pub(crate) first_row_id: Option<i64>,
+    /// Shared by the tasks of one plan.
+    pub(crate) deleted_keys: Arc<DeletedKeys>,
     matches_fully: bool,
 }
 
@@ -48,10 +53,9 @@ impl Table {
     pub async fn plan(&self, filter: &Filter) -> Result<Vec<FileTask>> {
         self.check_supported()?;
         filter.check(self.schema())?;
-        let mut specs = Specs::new(self);
         let mut manifests = Vec::new();
         for manifest in self.current_manifests().await? {
-            let spec = specs.get(manifest.partition_spec_id)?;
+            let spec = &self.spec(manifest.partition_spec_id)?;
             if (manifest.has_added_files() || manifest.has_existing_files())
                 && filter.may_match(&ManifestEvidence { manifest: &manifest, spec })
             {
@@ -62,16 +66,22 @@ impl Table {
             .into_iter()
             .partition(|manifest| manifest.content == ManifestContentType::Data);
         let (data, deletes) = futures::try_join!(self.entries(data), self.entries(deletes))?;
-        let deletes = DeleteIndex::new(deletes.into_iter().filter(|entry| entry.is_live()));
+        let deletes = DeleteIndex::new(self, deletes.into_iter().filter(|entry| entry.is_live()));
 
-        let mut tasks = Vec::new();
+        let (mut tasks, deleted_keys) = (Vec::new(), Arc::default());
         for entry in data.into_iter().filter(|entry| entry.is_live()) {
-            let evidence = specs.evidence(&entry)?;
+            let spec = self.spec(entry.partition.spec_id)?;
+            let evidence = FileEvidence { file: &entry.file, spec: &spec };
             if filter.may_match(&evidence) {
                 tasks.push(FileTask {
                     matches_fully: filter.must_match(&evidence),
                     deletes: deletes.of(&entry).cloned().collect(),
                     read: self.committed,
+                    first_row_id: entry
+                        .file
+                        .first_row_id()
+                        .filter(|id| (*id as u64) < self.committed_row_ids),
+                    deleted_keys: Arc::clone(&deleted_keys),
                     entry,
                 });
             }
@@ -81,47 +91,26 @@ impl Table {
     }
 }
 
-/// Binds each spec of a table once.
-pub(crate) struct Specs<'a> {
-    table: &'a Table,
-    bound: HashMap<i32, BoundSpec>,
-}
-
-impl<'a> Specs<'a> {
-    pub(crate) fn new(table: &'a Table) -> Self {
-        Self { table, bound: HashMap::new() }
-    }
-
-    fn get(&mut self, spec_id: i32) -> Result<&BoundSpec> {
-        use std::collections::hash_map::Entry::{Occupied, Vacant};
-        Ok(match self.bound.entry(spec_id) {
-            Occupied(slot) => slot.into_mut(),
-            Vacant(slot) => slot.insert(self.table.spec(spec_id)?),
-        })
-    }
-
-    pub(crate) fn evidence<'b>(&'b mut self, entry: &'b Entry) -> Result<FileEvidence<'b>> {
-        Ok(FileEvidence { file: &entry.file, spec: self.get(entry.partition.spec_id)? })
-    }
-}
-
 /// Delete files by what they can apply to.
-#[derive(Default)]
-pub(crate) struct DeleteIndex {
+pub(crate) struct DeleteIndex<'a> {
+    types: &'a HashMap<i32, PrimitiveType>,
     by_file: HashMap<String, Vec<Arc<Entry>>>,
     by_partition: HashMap<Partition, Vec<Arc<Entry>>>,
     global: Vec<Arc<Entry>>,
 }
 
-impl DeleteIndex {
-    pub(crate) fn new(deletes: impl IntoIterator<Item = Arc<Entry>>) -> Self {
-        let mut index = Self::default();
+impl<'a> DeleteIndex<'a> {
+    pub(crate) fn new(table: &'a Table, deletes: impl IntoIterator<Item = Arc<Entry>>) -> Self {
+        let mut index = Self {
+            types: table.primitive_types(),
+            by_file: HashMap::new(),
+            by_partition: HashMap::new(),
+            global: Vec::new(),
+        };
         for entry in deletes {
-            // All-null values may be a real partition; taking it for none only errs towards more.
-            let unpartitioned = entry.partition.values.iter().all(|value| value.is_none());
             let list = match referenced_file(&entry.file) {
                 Some(path) => index.by_file.entry(path).or_default(),
-                None if unpartitioned && is_equality(&entry) => &mut index.global,
+                None if entry.is_unpartitioned && entry.is_equality() => &mut index.global,
                 None => index.by_partition.entry(entry.partition.clone()).or_default(),
             };
             list.push(entry);
@@ -129,20 +118,17 @@ impl DeleteIndex {
         index
     }
 
-    pub(crate) fn of<'a>(&'a self, data: &'a Entry) -> impl Iterator<Item = &'a Arc<Entry>> {
+    pub(crate) fn of(&'a self, data: &'a Entry) -> impl Iterator<Item = &'a Arc<Entry>> {
         let scoped =
             self.by_file.get(data.path()).into_iter().chain(self.by_partition.get(&data.partition));
         scoped.flatten().chain(&self.global).filter(|delete| {
-            if is_equality(delete) {
-                return data.sequence < delete.sequence;
+            if delete.is_equality() {
+                return data.sequence < delete.sequence
+                    && may_share_keys(&data.file, &delete.file, self.types);
             }
             data.sequence <= delete.sequence
                 && path_bounds(&delete.file)
                     .is_none_or(|(min, max)| (min..=max).contains(&data.path()))
         })
     }
-}
-
-pub(crate) fn is_equality(entry: &Entry) -> bool {
-    entry.file.content_type() == DataContentType::EqualityDeletes
 }

@@ -16,12 +16,15 @@ use parking_lot::Mutex;
 use crate::error::{Context, Error, Result};
 use crate::storage::Storage;
 use crate::table::Table;
+use crate::write::Options;
 
 /// Where a transaction's writers put files. Once the transaction ends, they fail.
 #[derive(Clone, Debug)]
 pub struct Staging {
     pub(crate) table: Table,
     pub(crate) files: Arc<Uncommitted>,
+    /// For data files without the lineage columns.
+    pub(crate) options: Arc<Options>,
 }
 
 #[derive(Debug)]

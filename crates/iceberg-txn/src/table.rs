@@ -1,19 +1,22 @@
 //! One version of a table.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
-use arrow::datatypes::{Schema as ArrowSchema, SchemaRef as ArrowSchemaRef};
+use arrow::datatypes::SchemaRef as ArrowSchemaRef;
 use iceberg::TableIdent;
+use iceberg::metadata_columns::{delete_file_path_field, delete_file_pos_field};
 use iceberg::spec::{
-    FormatVersion, NestedField, PartitionSpecRef, SchemaRef, StructType, TableMetadata,
+    FormatVersion, NestedField, NestedFieldRef, PartitionSpecRef, PrimitiveType, SchemaRef,
+    StructType, TableMetadata, Transform,
 };
+use parking_lot::Mutex;
 
-use crate::avro_names::escaped_spec;
 use crate::error::{Error, Result};
 use crate::manifest::ManifestCache;
 use crate::properties::Properties;
 use crate::storage::Storage;
-use crate::types::arrow_field;
+use crate::types::arrow_schema;
 
 /// A table at one snapshot. It never changes: load it again to see later commits.
 #[derive(Clone)]
@@ -24,6 +27,16 @@ pub struct Table {
     pub(crate) storage: Storage,
     pub(crate) manifests: Arc<ManifestCache>,
     pub(crate) committed: Committed,
+    /// Row ids from here on are those of pending operations, and change if the commit is retried.
+    pub(crate) committed_row_ids: u64,
+    derived: Arc<Derived>,
+}
+
+/// What follows from the metadata, worked out once.
+#[derive(Default)]
+struct Derived {
+    specs: Mutex<HashMap<i32, Arc<BoundSpec>>>,
+    types: OnceLock<HashMap<i32, PrimitiveType>>,
 }
 
 /// The snapshot under any pending operations.
@@ -49,6 +62,8 @@ impl Table {
                 snapshot_id: metadata.current_snapshot_id(),
                 sequence: metadata.current_snapshot().map_or(0, |head| head.sequence_number()),
             },
+            committed_row_ids: metadata.next_row_id(),
+            derived: Arc::default(),
             metadata: Arc::new(metadata),
             metadata_location,
             storage,
@@ -73,8 +88,40 @@ impl Table {
 
     /// The current schema as readers yield it and writers take it.
     pub fn arrow_schema(&self) -> Result<ArrowSchemaRef> {
-        let fields = self.schema().as_struct().fields().iter().map(|field| arrow_field(field));
-        Ok(Arc::new(ArrowSchema::new(fields.collect::<Result<Vec<_>>>()?)))
+        arrow_schema(self.fields())
+    }
+
+    pub(crate) fn fields(&self) -> &[NestedFieldRef] {
+        self.schema().as_struct().fields()
+    }
+
+    /// Whether rows have ids, and deletes by position are deletion vectors.
+    pub(crate) fn is_v3(&self) -> bool {
+        self.metadata.format_version() >= FormatVersion::V3
+    }
+
+    /// The current schema if it has the field, or else the last one that had.
+    pub(crate) fn schema_with(&self, field_id: i32) -> Option<&SchemaRef> {
+        let having = self.metadata.schemas_iter().filter(|old| old.field_by_id(field_id).is_some());
+        having.max_by_key(|schema| self.recency(schema))
+    }
+
+    /// The latest type of every primitive field that a file can have metrics of.
+    pub(crate) fn primitive_types(&self) -> &HashMap<i32, PrimitiveType> {
+        self.derived.types.get_or_init(|| {
+            let mut schemas: Vec<&SchemaRef> = self.metadata.schemas_iter().collect();
+            schemas.sort_by_key(|schema| self.recency(schema));
+            let fields =
+                schemas.into_iter().flat_map(|schema| schema.field_id_to_fields().values());
+            fields
+                .chain([delete_file_path_field(), delete_file_pos_field()])
+                .filter_map(|field| Some((field.id, field.field_type.as_primitive_type()?.clone())))
+                .collect()
+        })
+    }
+
+    fn recency(&self, schema: &SchemaRef) -> (bool, i32) {
+        (schema.schema_id() == self.metadata.current_schema_id(), schema.schema_id())
     }
 
     pub(crate) fn schema(&self) -> &SchemaRef {
@@ -86,15 +133,21 @@ impl Table {
     }
 
     pub(crate) fn with_pending(&self, metadata: TableMetadata) -> Self {
-        Self { metadata: Arc::new(metadata), ..self.clone() }
+        Self { metadata: Arc::new(metadata), derived: Arc::default(), ..self.clone() }
     }
 
     pub(crate) fn check_supported(&self) -> Result<()> {
-        if self.metadata.format_version() > FormatVersion::V2 {
-            return Err(Error::unsupported("format version 3").within(&self.ident));
-        }
-        if self.properties().text("encryption.key-id").is_some() {
+        let is_encrypted = self.properties().text("encryption.key-id").is_some()
+            || self
+                .metadata
+                .current_snapshot()
+                .is_some_and(|head| head.encryption_key_id().is_some());
+        if is_encrypted {
             return Err(Error::unsupported("encryption").within(&self.ident));
+        }
+        let mut fields = self.metadata.partition_specs_iter().flat_map(|spec| spec.fields());
+        if fields.any(|field| field.transform == Transform::Unknown) {
+            return Err(Error::unsupported("an unknown transform").within(&self.ident));
         }
         Ok(())
     }
@@ -108,18 +161,25 @@ impl Table {
     }
 
     /// Binds a spec to the current schema, plus any of its source columns that have been dropped.
-    pub(crate) fn spec(&self, spec_id: i32) -> Result<BoundSpec> {
+    pub(crate) fn spec(&self, spec_id: i32) -> Result<Arc<BoundSpec>> {
+        let mut specs = self.derived.specs.lock();
+        if let Some(spec) = specs.get(&spec_id) {
+            return Ok(Arc::clone(spec));
+        }
+        let spec = Arc::new(self.bind_spec(spec_id)?);
+        specs.insert(spec_id, Arc::clone(&spec));
+        Ok(spec)
+    }
+
+    fn bind_spec(&self, spec_id: i32) -> Result<BoundSpec> {
         let unknown =
             || Error::invalid(format!("{} has no usable partition spec {spec_id}", self.ident));
         let spec = self.metadata.partition_spec_by_id(spec_id).ok_or_else(unknown)?;
         let mut schema = Arc::clone(self.schema());
         for id in spec.fields().iter().map(|field| field.source_id) {
             if schema.field_by_id(id).is_none() {
-                let versions = self
-                    .metadata
-                    .schemas_iter()
-                    .filter_map(|old| Some((old.schema_id(), old.field_by_id(id)?)));
-                let (_, last) = versions.max_by_key(|(version, _)| *version).ok_or_else(unknown)?;
+                let last =
+                    self.schema_with(id).and_then(|old| old.field_by_id(id)).ok_or_else(unknown)?;
                 let dropped = NestedField::optional(
                     id,
                     format!("__dropped_{id}"),
@@ -131,7 +191,7 @@ impl Table {
             }
         }
         Ok(BoundSpec {
-            partition_type: escaped_spec(spec)?.partition_type(&schema)?,
+            partition_type: spec.partition_type(&schema)?,
             spec: Arc::clone(spec),
             schema,
         })
@@ -152,6 +212,5 @@ impl std::fmt::Debug for Table {
 pub(crate) struct BoundSpec {
     pub(crate) spec: PartitionSpecRef,
     pub(crate) schema: SchemaRef,
-    /// With the field names that manifests have.
     pub(crate) partition_type: StructType,
 }

@@ -5,15 +5,15 @@ use std::cmp::Ordering;
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type,
-    Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
+    Time64MicrosecondType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
 };
-use iceberg::spec::{Datum, PrimitiveLiteral, PrimitiveType};
+use iceberg::spec::{Datum, Literal, PrimitiveLiteral, PrimitiveType};
 
 /// A non-null value of a primitive column. Type promotion does not change it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Value {
-    /// A boolean, an integer, an unscaled decimal, or a count of days or microseconds.
+    /// A boolean, an integer, an unscaled decimal, or a count of the type's unit of time.
     Int(i128),
     /// A float or a double. NaN is above every number, and -0.0 equals 0.0.
     Float(f64),
@@ -42,6 +42,7 @@ impl Value {
             DataType::Timestamp(TimeUnit::Microsecond, _) => {
                 Self::Int(at!(TimestampMicrosecondType))
             }
+            DataType::Timestamp(TimeUnit::Nanosecond, _) => Self::Int(at!(TimestampNanosecondType)),
             DataType::Decimal128(..) => {
                 Self::Int(array.as_primitive::<Decimal128Type>().value(row))
             }
@@ -69,6 +70,18 @@ impl Value {
             PrimitiveLiteral::UInt128(value) => Self::Bytes(value.to_be_bytes().into()),
             PrimitiveLiteral::AboveMax | PrimitiveLiteral::BelowMin => return None,
         })
+    }
+
+    /// A decimal from its big-endian bytes.
+    pub(crate) fn unscaled(bytes: &[u8]) -> Option<Self> {
+        let mut wide = [if *bytes.first()? < 0x80 { 0 } else { 0xff }; 16];
+        wide[16usize.checked_sub(bytes.len())?..].copy_from_slice(bytes);
+        Some(Self::Int(i128::from_be_bytes(wide)))
+    }
+
+    /// The value as metadata holds it, or `None` if the type cannot.
+    pub fn to_literal(&self, of: &PrimitiveType) -> Option<Literal> {
+        Some(Literal::Primitive(self.to_datum(of)?.into()))
     }
 
     /// `None` if the type cannot hold the value.

@@ -2,9 +2,8 @@
 
 use datafusion::common::{Column, DFSchemaRef};
 use datafusion::logical_expr::Expr;
+use iceberg::metadata_columns::is_metadata_field;
 use iceberg::spec::NestedFieldRef;
-
-use crate::provider::ScanColumn;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Command {
@@ -73,7 +72,7 @@ pub(crate) struct Merge {
     pub(crate) command: Command,
     /// The table's columns and its metadata columns, as the expressions name them.
     pub(crate) target_schema: DFSchemaRef,
-    pub(crate) target_columns: Vec<ScanColumn>,
+    pub(crate) target_columns: Vec<NestedFieldRef>,
     pub(crate) source_schema: DFSchemaRef,
     pub(crate) keys: Vec<JoinKey>,
     /// The rest of ON.
@@ -90,7 +89,9 @@ impl Merge {
         self.clauses.iter().any(|clause| clause.side == side)
     }
 
+    /// `None` for a metadata column, of which there are no statistics.
     pub(crate) fn target_field(&self, column: &Column) -> Option<&NestedFieldRef> {
-        self.target_columns[self.target_schema.maybe_index_of_column(column)?].field()
+        Some(&self.target_columns[self.target_schema.maybe_index_of_column(column)?])
+            .filter(|field| !is_metadata_field(field.id))
     }
 }

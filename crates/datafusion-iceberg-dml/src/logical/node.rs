@@ -17,6 +17,14 @@ pub(crate) struct Write {
     pub(crate) target: IcebergTable,
     /// `None` for an INSERT, whose source has the table's columns.
     pub(crate) merge: Option<Merge>,
+    /// Field ids. An INSERT deletes the older rows that agree with one of its own in all of them.
+    pub(crate) replaced_keys: Vec<i32>,
+}
+
+impl Write {
+    pub(crate) fn insert(target: IcebergTable) -> Self {
+        Self { target, merge: None, replaced_keys: Vec::new() }
+    }
 }
 
 /// Shows the optimizer only the source, so that no rule can change which rows are written.

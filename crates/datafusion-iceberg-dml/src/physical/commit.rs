@@ -51,13 +51,10 @@ impl Commit {
         }
         let counters = written.counters;
         if counters.changed() > 0 {
-            let mut operation = self.operation(written).await?;
-            if let Some(isolation) = self.isolation {
-                operation = operation.reading(
-                    Filter::any(self.source_reads.iter().cloned().chain([self.target.filter()])),
-                    isolation,
-                );
-            }
+            let reads =
+                Filter::any(self.source_reads.iter().cloned().chain([self.target.filter()]));
+            let isolation = self.isolation.unwrap_or(Isolation::Snapshot);
+            let mut operation = self.operation(written).await?.reading(reads, isolation);
             for (name, rows) in counters.named().into_iter().filter(|_| self.is_merge) {
                 operation = operation.with_summary(
                     format!("spark.merge-into.{}", name.replace('_', "-")),
@@ -101,8 +98,10 @@ impl Commit {
         }
         let mut delta = removed.into_iter().fold(RowDelta::new(data), RowDelta::delete_file);
         for new in deletes {
-            delta = delta
-                .delete_rows(task(&new.file().referenced_data_file().unwrap_or_default())?, new);
+            delta = match new.file().referenced_data_file() {
+                Some(path) => delta.delete_rows(task(&path)?, new),
+                None => delta.delete_keys(new),
+            };
         }
         Ok(delta.into())
     }

@@ -3,23 +3,26 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 
+use datafusion::catalog::Session;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, Result, plan_err};
+use datafusion::common::{Column, DFSchema, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use iceberg::spec::FormatVersion;
-use iceberg_txn::{Filter, Isolation, Table, Transaction};
+use iceberg_txn::{Filter, Table, Transaction};
 use parking_lot::Mutex;
 
 use super::IcebergScanExec;
 use super::commit::{Commit, IcebergCommitExec};
+use super::file_scan::FileScan;
 use super::join::{Join, Key, Keys, MergeJoinExec};
 use super::merge_rows::{Instruction, MergeRows, MergeRowsExec};
 use super::rows::{HEADER, Kind, Layout};
+use super::settings::Settings;
 use super::target::{Target, TargetScanExec};
-use super::write::{Mode, WriteExec, WriteJob};
+use super::write::{DeletedKeys, Mode, WriteExec, WriteJob};
 use crate::assign::assigned_value;
 use crate::error::{External, unsupported};
 use crate::logical::{Action, Clause, Command, Merge, Side};
@@ -27,20 +30,29 @@ use crate::provider::IcebergTable;
 use crate::pruning::{as_column, to_filter};
 
 pub(crate) fn plan_insert(
+    session: &dyn Session,
     provider: &IcebergTable,
     table: Arc<Table>,
     source: Arc<dyn ExecutionPlan>,
+    replaced_keys: &[i32],
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let transaction =
+    let mut transaction =
         Transaction::new(Arc::clone(&provider.catalog.inner), table.as_ref().clone()).external()?;
-    let target = Target::new(table, Vec::new())?;
-    let staging = transaction.staging().clone();
+    let deleted_keys = match replaced_keys {
+        [] => None,
+        ids => Some(DeletedKeys::new(&mut transaction, ids)?),
+    };
+    let table = Arc::new(transaction.table().clone());
+    let settings = Settings::new(&table, None)?;
+    let target = Target::new(FileScan::new(session, table, Vec::new())?);
     let job = WriteJob {
-        mode: Mode::Insert,
+        settings,
         target: Arc::clone(&target),
-        staging,
+        staging: transaction.staging().clone(),
         updated_columns: Vec::new(),
         absorb_inserts: false,
+        moves_row_ids: false,
+        deleted_keys,
     };
     let commit = Commit {
         transaction: Mutex::new(Some(transaction)),
@@ -64,30 +76,38 @@ pub(crate) fn plan_merge(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let transaction =
         Transaction::new(Arc::clone(&provider.catalog.inner), table.as_ref().clone()).external()?;
-    let (mut mode, isolation) = settings(&table, merge.command)?;
+    let mut settings = Settings::new(&table, Some(merge.command))?;
+    let isolation = settings.isolation;
     if merge.clauses.iter().all(|clause| clause.side == Side::SourceOnly) {
-        mode = Mode::Append;
-    } else if mode == Mode::MergeOnRead && table.metadata().format_version() == FormatVersion::V1 {
+        settings = Settings { mode: Mode::Append, ..Settings::new(&table, None)? };
+    }
+    let mode = settings.mode;
+    if mode == Mode::MergeOnRead && table.metadata().format_version() == FormatVersion::V1 {
         return unsupported("merge-on-read on format version 1");
     }
     let source_reads =
         source.as_ref().map(|source| scans_of(&table, source)).transpose()?.unwrap_or_default();
     let (clauses, updated_columns) = uniform_updates(merge, mode);
     let can = |wanted: fn(&Action) -> bool| clauses.iter().any(|clause| wanted(&clause.action));
+    let updates = can(|action| matches!(action, Action::Update(_)));
     let absorb_inserts = mode == Mode::CopyOnWrite
-        && can(|action| matches!(action, Action::Update(_)))
-        && can(|action| matches!(action, Action::Insert(_)));
+        && updates
+        && can(|action| matches!(action, Action::Insert(_)))
+        && table.metadata().default_sort_order().is_unsorted();
+    let moves_row_ids = updates && !table.lineage_columns().is_empty();
 
     let lowering = Lowering::new(state, table, merge, clauses)?;
     let target = Arc::clone(&lowering.target);
     let changes =
         Arc::new(MergeRowsExec::new(lowering.rows(source)?, Arc::new(lowering.merge_rows()?)));
     let job = WriteJob {
-        mode,
+        settings,
         target: Arc::clone(&target),
         staging: transaction.staging().clone(),
         updated_columns,
         absorb_inserts,
+        moves_row_ids,
+        deleted_keys: None,
     };
     let commit = Commit {
         transaction: Mutex::new(Some(transaction)),
@@ -100,33 +120,6 @@ pub(crate) fn plan_merge(
         Arc::new(WriteExec::new(changes, Arc::new(job))),
         Arc::new(commit),
     )))
-}
-
-/// Refuses a new table whose properties would fail its first write.
-pub(crate) fn check_settings(table: &Table) -> Result<()> {
-    [Command::Merge, Command::Update, Command::Delete]
-        .into_iter()
-        .try_for_each(|command| settings(table, command).map(drop))
-}
-
-fn settings(table: &Table, command: Command) -> Result<(Mode, Isolation)> {
-    let key = |name: &str| format!("write.{}.{name}", command.name());
-    let property = |name: &str| {
-        table.metadata().properties().get(&key(name)).map(|value| value.to_lowercase())
-    };
-    let mode = match property("mode").as_deref() {
-        None | Some("copy-on-write") => Mode::CopyOnWrite,
-        Some("merge-on-read") => Mode::MergeOnRead,
-        Some(other) => {
-            return plan_err!("invalid value '{other}' for table property {}", key("mode"));
-        }
-    };
-    Ok((
-        mode,
-        property("isolation-level")
-            .map_or(Ok(Isolation::Serializable), |level| level.parse())
-            .external()?,
-    ))
 }
 
 /// The filters with which `source` reads `table`.
@@ -211,10 +204,8 @@ impl<'a> Lowering<'a> {
             .filter_map(|column| merge.target_schema.maybe_index_of_column(column))
             .collect();
 
-        let target = Target::new(
-            table,
-            read.iter().map(|index| merge.target_columns[*index].clone()).collect(),
-        )?;
+        let columns = read.iter().map(|index| Arc::clone(&merge.target_columns[*index]));
+        let target = Target::new(FileScan::new(state, table, columns.collect())?);
         let header = target
             .layout
             .schema

@@ -13,6 +13,7 @@
 
 mod commit;
 mod counters;
+mod file_scan;
 mod join;
 mod lower;
 mod memory;
@@ -20,6 +21,7 @@ mod merge_rows;
 mod positions;
 mod rows;
 mod scan;
+mod settings;
 mod store;
 mod target;
 mod write;
@@ -31,8 +33,9 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::{Partitioning, PlanProperties};
-pub(crate) use lower::{check_settings, plan_insert, plan_merge};
+pub(crate) use lower::{plan_insert, plan_merge};
 pub(crate) use scan::IcebergScanExec;
+pub(crate) use settings::check_settings;
 
 fn properties(schema: SchemaRef, partitions: usize, emission: EmissionType) -> Arc<PlanProperties> {
     let partitioning = Partitioning::UnknownPartitioning(partitions);

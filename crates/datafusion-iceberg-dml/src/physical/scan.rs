@@ -1,28 +1,24 @@
 //! Reads a table for a query.
 
 use std::fmt;
-use std::iter::repeat_n;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    ArrayRef, RecordBatch, RecordBatchOptions, StringArray, UInt32Array,
-};
-use datafusion::arrow::datatypes::{Int64Type, Schema};
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::catalog::Session;
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::EmissionType;
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
-};
+use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg_txn::{FileReader, FileTask, Filter, Table};
+use iceberg::spec::NestedFieldRef;
+use iceberg_txn::{FileTask, Filter, Table};
 
+use super::file_scan::FileScan;
 use crate::error::External;
-use crate::provider::ScanColumn;
 
 #[derive(Debug)]
 pub(crate) struct IcebergScanExec {
@@ -36,13 +32,12 @@ pub(crate) struct IcebergScanExec {
 
 impl IcebergScanExec {
     pub(crate) async fn plan(
+        session: &dyn Session,
         table: Arc<Table>,
-        columns: Vec<ScanColumn>,
+        columns: Vec<NestedFieldRef>,
         filter: Option<Filter>,
-        max_partitions: usize,
     ) -> Result<Self> {
-        let schema =
-            Schema::new(columns.iter().map(ScanColumn::arrow_field).collect::<Result<Vec<_>>>()?);
+        let max_partitions = session.config().target_partitions();
         let tasks = table.plan(filter.as_ref().unwrap_or(&Filter::ALL)).await.external()?;
         let is_complete = filter.is_none() && tasks.iter().all(|task| task.deletes().len() == 0);
         let mut partitions = vec![(0, Vec::new()); max_partitions.min(tasks.len()).max(1)];
@@ -52,14 +47,15 @@ impl IcebergScanExec {
                 lightest.push(task);
             }
         }
+        let scan = Arc::new(FileScan::new(session, table, columns)?);
         Ok(Self {
             properties: super::properties(
-                Arc::new(schema),
+                Arc::clone(&scan.schema),
                 partitions.len(),
                 EmissionType::Incremental,
             ),
             partitions: partitions.into_iter().map(|(_, tasks)| tasks).collect(),
-            scan: Arc::new(FileScan::new(table, columns)),
+            scan,
             filter: filter.unwrap_or(Filter::ALL),
             is_complete,
         })
@@ -129,73 +125,5 @@ impl ExecutionPlan for IcebergScanExec {
             .sum();
         let rows = if self.is_complete { Precision::Exact(rows) } else { Precision::Inexact(rows) };
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
-    }
-}
-
-/// Some columns of a table's files, for queries and for the target of a write alike.
-#[derive(Debug)]
-pub(super) struct FileScan {
-    pub(super) table: Arc<Table>,
-    pub(super) columns: Vec<ScanColumn>,
-    pub(super) metrics: ExecutionPlanMetricsSet,
-    baseline: BaselineMetrics,
-    files_read: Count,
-}
-
-impl FileScan {
-    pub(super) fn new(table: Arc<Table>, columns: Vec<ScanColumn>) -> Self {
-        let metrics = ExecutionPlanMetricsSet::new();
-        let files_read = MetricBuilder::new(&metrics).global_counter("files_read");
-        Self { table, columns, baseline: BaselineMetrics::new(&metrics, 0), files_read, metrics }
-    }
-
-    /// Yields the columns and the positions of live rows, and never an empty batch.
-    pub(super) fn read(
-        self: &Arc<Self>,
-        task: &FileTask,
-        filter: &Filter,
-        batch_size: usize,
-    ) -> Result<impl Iterator<Item = Result<(Vec<ArrayRef>, UInt32Array)>> + Send + use<>> {
-        let fields: Vec<_> = self.columns.iter().filter_map(ScanColumn::field).cloned().collect();
-        let mut rows = FileReader::open(&self.table, task)
-            .and_then(|reader| reader.scan(&fields, filter, batch_size))
-            .external()?;
-        self.files_read.add(1);
-        let path_rows = if self.columns.contains(&ScanColumn::File) {
-            batch_size.min(task.data().record_count() as usize)
-        } else {
-            0
-        };
-        let paths = StringArray::from_iter_values(repeat_n(task.data().file_path(), path_rows));
-        let this = Arc::clone(self);
-        Ok(std::iter::from_fn(move || {
-            let _timer = this.baseline.elapsed_compute().timer();
-            let next =
-                rows.find(|rows| !rows.as_ref().is_ok_and(|rows| rows.positions.is_empty()))?;
-            Some(next.external().map(|rows| {
-                this.baseline.record_output(rows.positions.len());
-                let mut stored = rows.batch.columns().iter();
-                let columns = this.columns.iter().filter_map(|column| match column {
-                    ScanColumn::Field(_) => stored.next().cloned(),
-                    ScanColumn::File => Some(Arc::new(paths.slice(0, rows.positions.len())) as _),
-                    ScanColumn::Pos => {
-                        Some(Arc::new(rows.positions.unary::<_, Int64Type>(i64::from)) as _)
-                    }
-                });
-                (columns.collect(), rows.positions)
-            }))
-        }))
-    }
-
-    pub(super) fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let names = self
-            .columns
-            .iter()
-            .filter_map(|column| Some(column.arrow_field().ok()?.name().clone()));
-        let (table, columns) = (self.table.ident(), names.collect::<Vec<_>>().join(", "));
-        match format {
-            DisplayFormatType::TreeRender => write!(f, "table={table}\ncolumns={columns}"),
-            _ => write!(f, "IcebergScanExec: table={table}, columns=[{columns}]"),
-        }
     }
 }

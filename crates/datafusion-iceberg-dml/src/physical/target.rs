@@ -14,13 +14,12 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg_txn::{FileReader, FileTask, Filter, Table};
+use iceberg_txn::{FileTask, Filter, Table};
 use tokio::sync::OnceCell;
 
+use super::file_scan::FileScan;
 use super::rows::{Kind, Layout};
-use super::scan::FileScan;
 use crate::error::External;
-use crate::provider::ScanColumn;
 
 /// The files that a write reads. Its operators name them by ordinal.
 #[derive(Debug)]
@@ -32,17 +31,13 @@ pub(super) struct Target {
 }
 
 impl Target {
-    pub(super) fn new(table: Arc<Table>, columns: Vec<ScanColumn>) -> Result<Arc<Self>> {
-        let fields = columns
-            .iter()
-            .map(|column| column.arrow_field().map(Arc::new))
-            .collect::<Result<Vec<_>>>()?;
-        Ok(Arc::new(Self {
-            layout: Layout::new(&fields),
-            scan: Arc::new(FileScan::new(table, columns)),
+    pub(super) fn new(scan: FileScan) -> Arc<Self> {
+        Arc::new(Self {
+            layout: Layout::new(scan.schema.fields()),
+            scan: Arc::new(scan),
             planned: OnceCell::new(),
             next: AtomicU32::new(0),
-        }))
+        })
     }
 
     pub(super) fn table(&self) -> &Table {
@@ -132,7 +127,7 @@ impl TargetScanExec {
             && task.matches_fully()
             && let Ok(rows) = u32::try_from(task.data().record_count())
         {
-            let deleted = FileReader::deleted_positions(target.table(), task).external()?;
+            let deleted = target.scan.deleted(task)?;
             return Ok(stream::iter([target.layout.marker(
                 Kind::FileDeleted,
                 file,

@@ -4,4 +4,4 @@ mod catalog;
 mod table;
 
 pub(crate) use catalog::{IcebergCatalog, register};
-pub(crate) use table::{FILE_COLUMN, IcebergTable, POS_COLUMN, ScanColumn};
+pub(crate) use table::{IcebergTable, METADATA_COLUMNS};

@@ -3,10 +3,11 @@
 //! DataFusion's `delete_from` and `update` hooks stay unimplemented: they are given only the
 //! filters that survive optimisation, and would change rows that the statement does not select.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::dml::InsertOp;
@@ -16,36 +17,14 @@ use iceberg::spec::NestedFieldRef;
 use iceberg_txn::{Filter, Table, arrow_field};
 
 use super::IcebergCatalog;
+use crate::assign::default_value;
 use crate::error::{External, unsupported};
 use crate::physical::{IcebergScanExec, plan_insert};
 use crate::pruning::to_filter;
 
-pub(crate) const FILE_COLUMN: &str = "_file";
-pub(crate) const POS_COLUMN: &str = "_pos";
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum ScanColumn {
-    Field(NestedFieldRef),
-    File,
-    Pos,
-}
-
-impl ScanColumn {
-    pub(crate) fn arrow_field(&self) -> Result<Field> {
-        match self {
-            Self::Field(field) => arrow_field(field).external(),
-            Self::File => Ok(Field::new(FILE_COLUMN, DataType::Utf8, false)),
-            Self::Pos => Ok(Field::new(POS_COLUMN, DataType::Int64, false)),
-        }
-    }
-
-    pub(crate) fn field(&self) -> Option<&NestedFieldRef> {
-        match self {
-            Self::Field(field) => Some(field),
-            Self::File | Self::Pos => None,
-        }
-    }
-}
+/// In the order in which they follow the table's own.
+pub(crate) const METADATA_COLUMNS: [&str; 6] =
+    ["_file", "_pos", "_spec_id", "_partition", "_row_id", "_last_updated_sequence_number"];
 
 /// Fixes a table's schema but not its snapshot, so a view over it sees later commits.
 #[derive(Clone, Debug)]
@@ -53,29 +32,39 @@ pub(crate) struct IcebergTable {
     pub(crate) catalog: Arc<IcebergCatalog>,
     /// As it was when the statement named it.
     pub(crate) table: Table,
-    pub(crate) columns: Vec<ScanColumn>,
+    /// The table's, and then any metadata columns.
+    pub(crate) columns: Vec<NestedFieldRef>,
     schema: SchemaRef,
+    defaults: HashMap<String, Expr>,
 }
 
 impl IcebergTable {
     pub(crate) fn new(catalog: Arc<IcebergCatalog>, table: Table) -> Result<Self> {
-        let fields = table.metadata().current_schema().as_struct().fields();
-        let columns = fields.iter().cloned().map(ScanColumn::Field).collect();
-        Ok(Self { catalog, columns, schema: table.arrow_schema().external()?, table })
+        let columns = table.metadata().current_schema().as_struct().fields().to_vec();
+        let defaults = columns.iter().filter(|field| field.write_default.is_some());
+        let defaults = defaults.map(|field| Ok((field.name.clone(), default_value(field)?)));
+        let (schema, defaults) =
+            (table.arrow_schema().external()?, defaults.collect::<Result<_>>()?);
+        Ok(Self { catalog, columns, schema, defaults, table })
     }
 
-    /// Adds `_file` and `_pos`, each unless there is a column of that name already.
-    pub(crate) fn with_metadata_columns(mut self) -> Result<Self> {
+    /// Adds each of `names` that the table has, unless there is a column of that name already.
+    pub(crate) fn with_metadata_columns(mut self, names: &[&str]) -> Result<Self> {
         let mut fields = self.schema.fields().to_vec();
-        for column in [ScanColumn::File, ScanColumn::Pos] {
-            let field = column.arrow_field()?;
-            if !fields.iter().any(|found| found.name().eq_ignore_ascii_case(field.name())) {
-                fields.push(Arc::new(field));
+        for name in names {
+            if !fields.iter().any(|found| found.name().eq_ignore_ascii_case(name))
+                && let Some(column) = self.table.metadata_column(name).external()?
+            {
+                fields.push(Arc::new(arrow_field(&column).external()?));
                 self.columns.push(column);
             }
         }
         self.schema = Arc::new(Schema::new(fields));
         Ok(self)
+    }
+
+    pub(crate) fn metadata_columns(&self) -> &[NestedFieldRef] {
+        &self.columns[self.fields().len()..]
     }
 
     pub(crate) fn fields(&self) -> &[NestedFieldRef] {
@@ -112,8 +101,10 @@ impl IcebergTable {
     fn filter(&self, conditions: &[&Expr], table: &Table) -> Filter {
         let current = table.metadata().current_schema();
         let field_of = |column: &datafusion::common::Column| {
-            let field = self.columns[self.schema.index_of(&column.name).ok()?].field()?;
-            current.field_by_id(field.id).and(Some(field))
+            let field = &self.columns[self.schema.index_of(&column.name).ok()?];
+            let now = current.field_by_id(field.id)?;
+            // A view may know members that a struct has since lost.
+            (field.field_type.is_primitive() || now.field_type == field.field_type).then_some(field)
         };
         Filter::all(conditions.iter().map(|condition| to_filter(condition, &field_of)))
     }
@@ -127,6 +118,10 @@ impl TableProvider for IcebergTable {
 
     fn table_type(&self) -> TableType {
         TableType::Base
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        self.defaults.get(column)
     }
 
     fn supports_filters_pushdown(
@@ -145,15 +140,14 @@ impl TableProvider for IcebergTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let table = self.pin(session).await?;
         let columns = match projection {
-            Some(indexes) => indexes.iter().map(|index| self.columns[*index].clone()).collect(),
+            Some(indexes) => {
+                indexes.iter().map(|index| Arc::clone(&self.columns[*index])).collect()
+            }
             None => self.columns.clone(),
         };
         let filter =
             (!filters.is_empty()).then(|| self.filter(&filters.iter().collect::<Vec<_>>(), &table));
-        Ok(Arc::new(
-            IcebergScanExec::plan(table, columns, filter, session.config().target_partitions())
-                .await?,
-        ))
+        Ok(Arc::new(IcebergScanExec::plan(session, table, columns, filter).await?))
     }
 
     async fn insert_into(
@@ -165,6 +159,6 @@ impl TableProvider for IcebergTable {
         if operation != InsertOp::Append {
             return unsupported(operation.to_string().to_uppercase());
         }
-        plan_insert(self, self.pin_for_writing(session).await?, input)
+        plan_insert(session, self, self.pin_for_writing(session).await?, input, &[])
     }
 }

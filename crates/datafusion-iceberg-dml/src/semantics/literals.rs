@@ -1,17 +1,17 @@
-//! Chooses the types of operands where DataFusion's coercion would lose digits or range.
+//! Keeps the digits of a literal that meets a decimal.
 //!
-//! `0.1` is a double to DataFusion, which turns a decimal that meets it into a double too. And
-//! text or a date that meets a timestamp makes both nanoseconds, which end in the year 2262.
+//! `0.1` is a double to DataFusion, which would turn the decimal into a double too.
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, lit};
 
 /// Their arguments must agree in type.
 const CHOOSING_FUNCTIONS: [&str; 5] = ["coalesce", "nvl", "nullif", "greatest", "least"];
 
-pub(super) fn align(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let operands: Vec<&mut Expr> = match &mut expr {
+/// The parts of `expr` that coercion gives one type.
+pub(super) fn operands(expr: &mut Expr) -> Vec<&mut Expr> {
+    match expr {
         Expr::BinaryExpr(binary) if binary.op != Operator::StringConcat => {
             vec![&mut binary.left, &mut binary.right]
         }
@@ -26,49 +26,27 @@ pub(super) fn align(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         Expr::ScalarFunction(call) if CHOOSING_FUNCTIONS.contains(&call.name()) => {
             call.args.iter_mut().collect()
         }
-        Expr::Cast(conversion) if conversion.field.data_type().is_decimal() => {
-            if let Some(decimal) = as_decimal(&conversion.expr) {
-                *conversion.expr = decimal;
-            }
-            Vec::new()
-        }
         _ => Vec::new(),
-    };
+    }
+}
+
+pub(super) fn align(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    if let Expr::Cast(conversion) = &mut expr
+        && conversion.field.data_type().is_decimal()
+        && let Some(decimal) = as_decimal(&conversion.expr)
+    {
+        *conversion.expr = decimal;
+    }
+    let operands = operands(&mut expr);
     let types: Vec<Option<DataType>> =
         operands.iter().map(|operand| operand.get_type(schema).ok()).collect();
     let has_decimal = types.iter().flatten().any(DataType::is_decimal);
-    let is_coarse = |of: &DataType| {
-        matches!(of, DataType::Date32 | DataType::Timestamp(TimeUnit::Microsecond, _))
-    };
-    let timestamp =
-        types.iter().flatten().filter(|_| types.iter().flatten().any(is_coarse)).find_map(|of| {
-            match of {
-                DataType::Timestamp(_, zone) => {
-                    Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
-                }
-                _ => None,
-            }
-        });
-    for (operand, of) in operands.into_iter().zip(&types) {
-        match (of, &timestamp) {
-            (Some(DataType::Timestamp(TimeUnit::Nanosecond, zone)), Some(_)) => {
-                *operand = cast(
-                    std::mem::take(operand),
-                    DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
-                );
-            }
-            (Some(DataType::Float64), _) if has_decimal => {
-                if let Some(decimal) = as_decimal(operand) {
-                    *operand = decimal;
-                }
-            }
-            (
-                Some(DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View | DataType::Date32),
-                Some(timestamp),
-            ) => {
-                *operand = cast(std::mem::take(operand), timestamp.clone());
-            }
-            _ => {}
+    for (operand, of) in operands.into_iter().zip(types) {
+        if has_decimal
+            && of == Some(DataType::Float64)
+            && let Some(decimal) = as_decimal(operand)
+        {
+            *operand = decimal;
         }
     }
     Ok(expr)

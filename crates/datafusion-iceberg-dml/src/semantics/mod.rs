@@ -7,7 +7,9 @@ mod floats;
 mod literals;
 mod nested_loop;
 mod shield;
+mod structs;
 mod subqueries;
+mod timestamps;
 
 use std::sync::Arc;
 
@@ -19,13 +21,16 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
+pub(crate) use structs::as_member;
+pub(crate) use timestamps::{has_nanos, in_nanos, nanos_per_tick, needs_nanos};
 
 /// Looks through the wrappers that these rules add, which keep a value's place in SQL's order.
 pub(crate) fn unwrapped(expr: &Expr) -> &Expr {
     match expr {
         Expr::ScalarFunction(call)
             if call.func.inner().is::<floats::Normalize>()
-                || call.func.inner().is::<shield::Opaque>() =>
+                || call.func.inner().is::<shield::Opaque>()
+                || call.func.inner().is::<structs::Masked>() =>
         {
             call.args.first().map_or(expr, unwrapped)
         }
@@ -57,13 +62,14 @@ impl AnalyzerRule for Rule {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewritten = plan.transform_up_with_subqueries(|plan| {
             let plan = match self {
-                Self::BeforeCoercion => subqueries::rewrite(map_exprs(plan, literals::align)?)?,
+                Self::BeforeCoercion => subqueries::rewrite(map_exprs(plan, |expr, schema| {
+                    timestamps::align(literals::align(expr, schema)?, schema)
+                })?)?,
                 Self::AfterCoercion => {
                     let plan = map_exprs(plan, |expr, schema| {
-                        shield::shield(
-                            arithmetic::check(floats::in_expr(expr, schema)?, schema)?,
-                            schema,
-                        )
+                        timestamps::check_coercion(&expr, schema)?;
+                        let expr = floats::in_expr(structs::mask(expr, schema)?, schema)?;
+                        shield::shield(arithmetic::check(expr, schema)?, schema)
                     })?;
                     arithmetic::check_sums(floats::in_plan(plan)?)?
                 }

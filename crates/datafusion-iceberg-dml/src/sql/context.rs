@@ -37,7 +37,8 @@ use super::types::SparkTypes;
 use super::wildcards::HideMetadataColumns;
 use super::{syntax, tokens};
 use crate::error::refuse;
-use crate::provider::{FILE_COLUMN, IcebergTable, POS_COLUMN, ScanColumn};
+use crate::functions;
+use crate::provider::{IcebergTable, METADATA_COLUMNS};
 
 pub(super) struct Binder<'a> {
     pub(super) state: &'a SessionState,
@@ -52,10 +53,11 @@ impl<'a> Binder<'a> {
         state: &'a SessionState,
         mut tokens: Vec<TokenWithSpan>,
     ) -> Result<(Self, Statement)> {
-        let wants_metadata =
-            tokens::mentions(&tokens, FILE_COLUMN) || tokens::mentions(&tokens, POS_COLUMN);
+        let metadata: Vec<&str> =
+            METADATA_COLUMNS.into_iter().filter(|name| tokens::mentions(&tokens, name)).collect();
+        let wants_metadata = !metadata.is_empty();
         refuse(
-            "_file or _pos in a statement",
+            "a metadata column in a statement",
             &[(wants_metadata && tokens::mentions(&tokens, "natural"), "a NATURAL join")],
         )?;
         let mut loaded = HashMap::new();
@@ -64,7 +66,7 @@ impl<'a> Binder<'a> {
             let Ok(schema) = state.schema_for_ref(reference) else { continue };
             let Some(mut table) = schema.table(&name.table).await? else { continue };
             if let Some(iceberg) = table.downcast_ref::<IcebergTable>().filter(|_| wants_metadata) {
-                table = Arc::new(iceberg.clone().with_metadata_columns()?);
+                table = Arc::new(iceberg.clone().with_metadata_columns(&metadata)?);
             }
             loaded.insert(name, table);
         }
@@ -109,17 +111,11 @@ impl<'a> Binder<'a> {
         Ok((binder, statement))
     }
 
-    fn metadata_columns(&self, name: &ObjectName) -> Vec<&'static str> {
+    fn metadata_columns(&self, name: &ObjectName) -> Vec<String> {
         let table = names::table_reference(self.state, name).and_then(|name| self.table(name)).ok();
-        let columns = table
-            .and_then(|table| table.downcast_ref::<IcebergTable>())
-            .map_or(&[][..], |table| &table.columns);
-        let named = [(ScanColumn::File, FILE_COLUMN), (ScanColumn::Pos, POS_COLUMN)];
-        named
-            .into_iter()
-            .filter(|(column, _)| columns.contains(column))
-            .map(|(_, name)| name)
-            .collect()
+        let table = table.and_then(|table| table.downcast_ref::<IcebergTable>());
+        let columns = table.map_or(&[][..], IcebergTable::metadata_columns);
+        columns.iter().map(|column| column.name.clone()).collect()
     }
 
     pub(super) fn table(&self, name: TableReference) -> Result<&Arc<dyn TableProvider>> {
@@ -129,16 +125,6 @@ impl<'a> Binder<'a> {
 
     pub(super) fn planner(&self) -> SqlToRel<'_, Self> {
         SqlToRel::new(self)
-    }
-
-    pub(super) fn simplifier(&self, schema: Arc<DFSchema>) -> ExprSimplifier {
-        let context = SimplifyContext::builder()
-            .with_schema(schema)
-            .with_config_options(Arc::clone(self.state.config_options()))
-            .with_query_execution_start_time(
-                self.state.execution_props().query_execution_start_time,
-            );
-        ExprSimplifier::new(context.build())
     }
 
     /// Plans anything that DataFusion can.
@@ -153,6 +139,14 @@ impl<'a> Binder<'a> {
             plan => Ok(plan),
         }
     }
+}
+
+pub(super) fn simplifier(state: &SessionState, schema: Arc<DFSchema>) -> ExprSimplifier {
+    let context = SimplifyContext::builder()
+        .with_schema(schema)
+        .with_config_options(Arc::clone(state.config_options()))
+        .with_query_execution_start_time(state.execution_props().query_execution_start_time);
+    ExprSimplifier::new(context.build())
 }
 
 impl ContextProvider for Binder<'_> {
@@ -189,7 +183,7 @@ impl ContextProvider for Binder<'_> {
             .get(name)
             .ok_or_else(|| plan_datafusion_err!("table function '{name}' not found"))?;
         let (nothing, simplifier) =
-            (DFSchema::empty(), self.simplifier(Arc::new(DFSchema::empty())));
+            (DFSchema::empty(), simplifier(self.state, Arc::new(DFSchema::empty())));
         let args = args
             .into_iter()
             .map(|arg| simplifier.simplify(simplifier.coerce(arg, &nothing)?))
@@ -216,7 +210,7 @@ impl ContextProvider for Binder<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.state.scalar_functions().get(name).cloned()
+        self.state.scalar_functions().get(name).cloned().or_else(|| functions::named(name))
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {

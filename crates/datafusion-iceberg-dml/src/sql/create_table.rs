@@ -20,6 +20,8 @@ pub(super) struct CreateTable {
     pub(super) name: ResolvedTableReference,
     pub(super) if_not_exists: bool,
     pub(super) columns: Vec<NestedFieldRef>,
+    /// The index of each column that has a DEFAULT, and its value.
+    pub(super) defaults: Vec<(usize, Vec<TokenWithSpan>)>,
     /// Each with the name of its source column.
     pub(super) partitioning: Vec<(Transform, String)>,
     pub(super) properties: HashMap<String, String>,
@@ -55,13 +57,17 @@ pub(super) fn parse(state: &SessionState, tokens: &[TokenWithSpan]) -> Result<Op
         name,
         if_not_exists,
         columns: Vec::new(),
+        defaults: Vec::new(),
         partitioning: Vec::new(),
         properties: HashMap::new(),
         location: None,
         query: None,
     };
     if parser.consume_token(&Token::LParen) {
-        create.columns = SchemaBuilder::default().parse_fields(parser)?;
+        let mut schema = SchemaBuilder::default();
+        create.columns = schema.parse_fields(parser)?;
+        let defaults = schema.defaults.into_iter();
+        create.defaults = defaults.map(|(column, at)| (column, tokens[at].to_vec())).collect();
         parser.expect_token(&Token::RParen)?;
     }
     while let Token::Word(clause) = parser.peek_token().token {

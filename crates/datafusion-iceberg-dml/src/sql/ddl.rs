@@ -12,14 +12,14 @@ use datafusion::sql::parser::Statement as DfStatement;
 use datafusion::sql::sqlparser::ast::{
     ObjectName, ObjectType, SchemaName, ShowStatementOptions, Statement,
 };
-use iceberg::spec::Schema;
+use iceberg::spec::{FormatVersion, Schema};
 use iceberg::{NamespaceIdent, TableCreation, TableIdent};
 use iceberg_txn::{ErrorKind, Transaction};
 
 use super::context::Binder;
 use super::create_table::{CreateTable, partition_spec};
-use super::types::{SchemaBuilder, describe};
-use super::{bind, names};
+use super::types::describe;
+use super::{bind, names, new_columns};
 use crate::error::{External, refuse, unsupported};
 use crate::provider::{IcebergCatalog, IcebergTable};
 
@@ -44,15 +44,17 @@ pub(super) async fn create_table(state: SessionState, create: CreateTable) -> Re
         },
         None => None,
     };
-    let fields = match &query {
-        Some(query) => {
-            SchemaBuilder::default().fields_for(bind::analyzed_schema(&state, query)?.fields())?
-        }
+    let mut fields = match &query {
+        Some(query) => new_columns::of_query(&state, query)?,
         None => create.columns,
     };
+    for (column, value) in create.defaults {
+        new_columns::set_default(&state, &mut fields[column], value).await?;
+    }
     if fields.is_empty() {
         return plan_err!("table {} needs at least one column", create.name);
     }
+    let has_defaults = fields.iter().any(|field| field.write_default.is_some());
     let schema = Schema::builder().with_fields(fields).build().external()?;
     let creation = TableCreation::builder()
         .name(ident.name.clone())
@@ -69,6 +71,9 @@ pub(super) async fn create_table(state: SessionState, create: CreateTable) -> Re
     else {
         return nothing(&state);
     };
+    if has_defaults && table.metadata().format_version() < FormatVersion::V3 {
+        return plan_err!("a column default needs format version 3: set 'format-version' = '3'");
+    }
     crate::physical::check_settings(&table)?;
     let result = match query {
         Some(query) => {

@@ -5,6 +5,7 @@ mod context;
 mod create_table;
 mod ddl;
 mod names;
+mod new_columns;
 mod refusals;
 mod syntax;
 mod tokens;
@@ -14,7 +15,7 @@ mod wildcards;
 use std::sync::Arc;
 
 use context::Binder;
-use datafusion::common::Result;
+use datafusion::common::{Result, TableReference, plan_err};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{DdlStatement, ExplainOption, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
@@ -22,8 +23,8 @@ use datafusion::sql::parser::Statement;
 
 use crate::error::unsupported;
 use crate::planner::WritePlanner;
-use crate::provider::IcebergCatalog;
-use crate::semantics;
+use crate::provider::{IcebergCatalog, IcebergTable};
+use crate::{Upsert, semantics};
 
 pub(crate) async fn run(context: &SessionContext, sql: &str) -> Result<DataFrame> {
     let state = statement_state(context.state());
@@ -58,6 +59,23 @@ pub(crate) async fn run(context: &SessionContext, sql: &str) -> Result<DataFrame
         }
         plan => Ok(DataFrame::new(state, plan)),
     }
+}
+
+pub(crate) async fn plan_upsert(
+    context: &SessionContext,
+    table: TableReference,
+    rows: LogicalPlan,
+    options: &Upsert,
+) -> Result<DataFrame> {
+    let state = statement_state(context.state());
+    let Some(found) = state.schema_for_ref(table.clone())?.table(table.table()).await? else {
+        return plan_err!("table '{}' not found", names::resolve(&state, table));
+    };
+    let Some(found) = found.downcast_ref::<IcebergTable>() else {
+        return unsupported(format!("an upsert into {table}, which is not an Iceberg table,"));
+    };
+    let plan = bind::upsert(&state, found, rows, options)?;
+    Ok(DataFrame::new(state, plan))
 }
 
 /// The session as it is, with our planner and rules. The session itself is left alone.

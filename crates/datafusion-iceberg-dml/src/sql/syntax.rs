@@ -1,7 +1,9 @@
 //! Mends the syntax tree where the parser or DataFusion would change a statement's meaning.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
+use datafusion::arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
@@ -10,6 +12,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
+
+use crate::semantics::needs_nanos;
 
 pub(super) fn visit(
     statement: &mut Statement,
@@ -47,18 +51,51 @@ impl VisitorMut for Mend {
         ControlFlow::Continue(())
     }
 
+    /// Where a column of VALUES mixes precisions, DataFusion takes the coarser.
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Self::Break> {
+        if let SetExpr::Values(values) = query.body.as_mut() {
+            let mut fine = HashSet::new();
+            for row in &mut values.rows {
+                let cells = row.content.iter_mut().enumerate();
+                fine.extend(
+                    cells
+                        .filter_map(|(column, cell)| in_nanos(cell, needs_nanos).then_some(column)),
+                );
+            }
+            let cells = values.rows.iter_mut().flat_map(|row| row.content.iter_mut().enumerate());
+            for (_, cell) in cells.filter(|(column, _)| fine.contains(column)) {
+                in_nanos(cell, |text| string_to_timestamp_nanos(text).is_ok());
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
         select.selection.iter_mut().for_each(tuple_in_as_exists);
         ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        in_nanos(expr, needs_nanos);
         if let Some(mended) = exact_number(expr).or_else(|| tuple_equality(expr)) {
             *expr = mended;
         }
         *expr = reassociate(std::mem::replace(expr, Expr::value(Value::Null)));
         ControlFlow::Continue(())
     }
+}
+
+/// Gives nine digits to a timestamp literal whose text is `wanted`. Returns whether it has them.
+fn in_nanos(expr: &mut Expr, wanted: fn(&str) -> bool) -> bool {
+    let Expr::TypedString(literal) = expr else { return false };
+    let (DataType::Timestamp(digits, _) | DataType::TimestampNtz(digits)) = &mut literal.data_type
+    else {
+        return false;
+    };
+    if matches!(&literal.value.value, Value::SingleQuotedString(text) if wanted(text)) {
+        digits.get_or_insert(9);
+    }
+    *digits == Some(9)
 }
 
 /// `(a, b) IN (query)`, which DataFusion lacks, where NULL is as good as false.

@@ -60,11 +60,22 @@ pub(super) fn tokenize(state: &SessionState, sql: &str) -> Result<Vec<TokenWithS
             _ if starts_with(&tokens[index..], &["TIMESTAMP_LTZ"]) => {
                 vec![Token::make_keyword("TIMESTAMPTZ")]
             }
+            // The parser takes only the types that it knows before a literal.
+            _ if let Some(of) = nanosecond_literal(&tokens[index..]) => {
+                let digits = Token::Number("9".into(), false);
+                vec![Token::make_keyword(of), Token::LParen, digits, Token::RParen]
+            }
             other => vec![other.clone()],
         };
         respelled.extend(replacement.into_iter().map(|new| TokenWithSpan::new(new, token.span)));
     }
     Ok(respelled)
+}
+
+fn nanosecond_literal(tokens: &[TokenWithSpan]) -> Option<&'static str> {
+    let Token::SingleQuotedString(_) = tokens.get(1)?.token else { return None };
+    let types = [("TIMESTAMP_NS", "TIMESTAMP"), ("TIMESTAMPTZ_NS", "TIMESTAMPTZ")];
+    types.into_iter().find(|(name, _)| starts_with(tokens, &[name])).map(|(_, of)| of)
 }
 
 pub(super) fn parser<'a>(

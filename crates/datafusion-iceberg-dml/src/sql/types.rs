@@ -1,9 +1,10 @@
 //! SQL's and Arrow's types as Iceberg's.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{DataType as SqlType, TimezoneInfo};
@@ -40,14 +41,20 @@ impl TypePlanner for SparkTypes {
             return Ok(Some(field));
         }
         let of = match sql_type {
-            SqlType::Timestamp(None, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
-                PrimitiveType::Timestamptz
+            SqlType::Timestamp(digits @ (None | Some(6 | 9)), zone) => timestamp(
+                *digits == Some(9),
+                matches!(zone, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone),
+            ),
+            SqlType::TimestampNtz(digits @ (None | Some(6 | 9))) => {
+                timestamp(*digits == Some(9), false)
             }
-            SqlType::Timestamp(None, _) | SqlType::TimestampNtz(None) => PrimitiveType::Timestamp,
             SqlType::Binary(None) => PrimitiveType::Binary,
-            SqlType::Custom(name, _) if name.to_string().eq_ignore_ascii_case("long") => {
-                PrimitiveType::Long
-            }
+            SqlType::Custom(name, _) => match name.to_string().to_uppercase().as_str() {
+                "LONG" => PrimitiveType::Long,
+                "TIMESTAMP_NS" => PrimitiveType::TimestampNs,
+                "TIMESTAMPTZ_NS" => PrimitiveType::TimestamptzNs,
+                _ => return Ok(None),
+            },
             _ => return Ok(None),
         };
         let of = match (arrow_type(&of.into()).external()?, &self.zone) {
@@ -63,6 +70,10 @@ impl TypePlanner for SparkTypes {
 /// Numbers fields as they are made. Creating the table numbers them again, as Java does.
 #[derive(Default)]
 pub(super) struct SchemaBuilder {
+    /// For each column that has a DEFAULT, its index and where the parser found the value.
+    pub(super) defaults: Vec<(usize, Range<usize>)>,
+    /// Whether Arrow's nanoseconds stay so, rather than become microseconds.
+    keeps_nanos: bool,
     last_id: i32,
     /// The second half of a `>>`.
     owes_close: bool,
@@ -70,6 +81,10 @@ pub(super) struct SchemaBuilder {
 }
 
 impl SchemaBuilder {
+    pub(super) fn keeping_nanos(keeps_nanos: bool) -> Self {
+        Self { keeps_nanos, ..Self::default() }
+    }
+
     fn field(&mut self, name: &str, of: Type, required: bool) -> NestedField {
         self.last_id += 1;
         NestedField::new(self.last_id, name, of, required)
@@ -84,7 +99,7 @@ impl SchemaBuilder {
             .into()
     }
 
-    /// Parses `name [:] type [NOT NULL] [COMMENT 'text'], ...`.
+    /// Parses `name [:] type [NOT NULL] [DEFAULT value] [COMMENT 'text'], ...`.
     pub(super) fn parse_fields(&mut self, parser: &mut Parser) -> Result<Vec<NestedFieldRef>> {
         let mut fields = Vec::new();
         loop {
@@ -104,6 +119,11 @@ impl SchemaBuilder {
             {
                 if parser.parse_keywords(&[Keyword::NOT, Keyword::NULL]) {
                     field.required = true;
+                } else if self.depth == 0 && parser.parse_keyword(Keyword::DEFAULT) {
+                    let start = parser.index();
+                    // A whole expression would take in a NOT NULL after it.
+                    parser.parse_prefix()?;
+                    self.defaults.push((fields.len(), start..parser.index()));
                 } else if parser.parse_keyword(Keyword::COMMENT) {
                     field.doc = Some(parser.parse_literal_string()?);
                 } else if !parser.parse_keyword(Keyword::NULL) {
@@ -172,8 +192,9 @@ impl SchemaBuilder {
             }
             Date32 | Date64 => PrimitiveType::Date,
             Time32(_) | Time64(_) => PrimitiveType::Time,
-            Timestamp(_, None) => PrimitiveType::Timestamp,
-            Timestamp(_, Some(_)) => PrimitiveType::Timestamptz,
+            Timestamp(unit, zone) => {
+                timestamp(self.keeps_nanos && *unit == TimeUnit::Nanosecond, zone.is_some())
+            }
             Utf8 | LargeUtf8 | Utf8View => PrimitiveType::String,
             Binary | LargeBinary | BinaryView => PrimitiveType::Binary,
             FixedSizeBinary(length) => PrimitiveType::Fixed(*length as u64),
@@ -208,6 +229,15 @@ fn distinct(fields: Vec<NestedFieldRef>) -> Result<Vec<NestedFieldRef>> {
     }
 }
 
+fn timestamp(in_nanos: bool, has_zone: bool) -> PrimitiveType {
+    match (in_nanos, has_zone) {
+        (false, false) => PrimitiveType::Timestamp,
+        (false, true) => PrimitiveType::Timestamptz,
+        (true, false) => PrimitiveType::TimestampNs,
+        (true, true) => PrimitiveType::TimestamptzNs,
+    }
+}
+
 fn decimal(precision: u64, scale: u64) -> Result<PrimitiveType> {
     match (1..=38).contains(&precision) && scale <= precision {
         true => Ok(PrimitiveType::Decimal { precision: precision as u32, scale: scale as u32 }),
@@ -237,16 +267,18 @@ fn parse_primitive(name: &str, parser: &mut Parser) -> Result<PrimitiveType> {
         }
         ("DATE", []) => PrimitiveType::Date,
         ("TIME", [] | [6]) => PrimitiveType::Time,
-        ("TIMESTAMP", [] | [6])
+        ("TIMESTAMP", [] | [6 | 9])
             if parser.parse_keywords(&[Keyword::WITH, Keyword::TIME, Keyword::ZONE]) =>
         {
-            PrimitiveType::Timestamptz
+            timestamp(sizes == [9], true)
         }
-        ("TIMESTAMP" | "TIMESTAMP_NTZ", [] | [6]) => {
+        ("TIMESTAMP" | "TIMESTAMP_NTZ", [] | [6 | 9]) => {
             let _ = parser.parse_keywords(&[Keyword::WITHOUT, Keyword::TIME, Keyword::ZONE]);
-            PrimitiveType::Timestamp
+            timestamp(sizes == [9], false)
         }
-        ("TIMESTAMPTZ", [] | [6]) => PrimitiveType::Timestamptz,
+        ("TIMESTAMPTZ", [] | [6 | 9]) => timestamp(sizes == [9], true),
+        ("TIMESTAMP_NS", []) => PrimitiveType::TimestampNs,
+        ("TIMESTAMPTZ_NS", []) => PrimitiveType::TimestamptzNs,
         // As in Spark, Iceberg keeps no length.
         ("STRING" | "TEXT", []) | ("VARCHAR" | "CHAR", [] | [_]) => PrimitiveType::String,
         ("BINARY" | "BYTEA" | "VARBINARY", []) => PrimitiveType::Binary,

@@ -1,4 +1,4 @@
-//! Keeps `_file` and `_pos` out of `*`, in a statement that names them.
+//! Keeps metadata columns out of `*`, in a statement that names them.
 
 use std::ops::ControlFlow;
 
@@ -17,9 +17,9 @@ pub(super) struct HideMetadataColumns<F> {
 }
 
 /// An item of FROM: its name, if it has one, and its metadata columns.
-type Relation = (Option<Ident>, Vec<&'static str>);
+type Relation = (Option<Ident>, Vec<String>);
 
-impl<F: Fn(&ObjectName) -> Vec<&'static str>> HideMetadataColumns<F> {
+impl<F: Fn(&ObjectName) -> Vec<String>> HideMetadataColumns<F> {
     fn collect(&self, from: &TableWithJoins, found: &mut Vec<Relation>) {
         for factor in
             [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation))
@@ -49,7 +49,7 @@ impl<F: Fn(&ObjectName) -> Vec<&'static str>> HideMetadataColumns<F> {
     }
 }
 
-impl<F: Fn(&ObjectName) -> Vec<&'static str>> VisitorMut for HideMetadataColumns<F> {
+impl<F: Fn(&ObjectName) -> Vec<String>> VisitorMut for HideMetadataColumns<F> {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
@@ -93,7 +93,7 @@ impl<F: Fn(&ObjectName) -> Vec<&'static str>> VisitorMut for HideMetadataColumns
             let mut names: Vec<ObjectName> = hidden
                 .iter()
                 .flat_map(|(_, hidden)| hidden)
-                .map(|column| Ident::new(*column).into())
+                .map(|column| Ident::new(column).into())
                 .collect();
             match options.opt_exclude.take() {
                 Some(ExcludeSelectItem::Single(name)) => names.push(name),

@@ -10,8 +10,11 @@ use datafusion::common::Result;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_iceberg_dml::IcebergSession;
-use iceberg::TableIdent;
-use iceberg_txn::{Catalog, FileTask, Filter, SqliteCatalog, Table};
+use iceberg::spec::{NullOrder, SortDirection, SortField, SortOrder, Transform};
+use iceberg::{TableIdent, TableUpdate};
+use iceberg_txn::{
+    Catalog, Committer, FileTask, Filter, Outcome, SqliteCatalog, Table, TableChange,
+};
 use tempfile::TempDir;
 
 pub(crate) const MODES: [&str; 2] = ["copy-on-write", "merge-on-read"];
@@ -55,6 +58,25 @@ impl Lake {
 
     pub(crate) async fn table(&self, name: &str) -> Table {
         self.catalog.load_table(&TableIdent::from_strs(["default", name]).unwrap()).await.unwrap()
+    }
+
+    /// SQL cannot give a table a sort order.
+    pub(crate) async fn sort_by(&self, name: &str, column: &str, direction: SortDirection) {
+        let table = self.table(name).await;
+        let field = SortField {
+            source_id: table.metadata().current_schema().field_id_by_name(column).unwrap(),
+            transform: Transform::Identity,
+            direction,
+            null_order: NullOrder::First,
+        };
+        let updates = vec![
+            TableUpdate::AddSortOrder {
+                sort_order: SortOrder { order_id: 1, fields: vec![field] },
+            },
+            TableUpdate::SetDefaultSortOrder { sort_order_id: 1 },
+        ];
+        let change = TableChange::new(table.ident().clone(), Vec::new(), updates);
+        assert!(matches!(self.catalog.commit(&[change]).await, Outcome::Committed(_)));
     }
 
     pub(crate) async fn files(&self, name: &str) -> Vec<FileTask> {

@@ -6,4 +6,7 @@ mod embedding;
 mod files;
 mod lake;
 mod model;
+mod properties;
+mod sorting;
+mod upsert;
 mod upstream;

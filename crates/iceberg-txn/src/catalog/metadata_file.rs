@@ -7,12 +7,11 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use iceberg::TableUpdate;
 use iceberg::spec::{FormatVersion, TableMetadata};
-use serde::Deserialize;
 use serde_json::Value as Json;
 use uuid::Uuid;
 
-use super::TableChange;
-use crate::error::{Context, Error, ErrorKind, Result};
+use super::{TableChange, metadata_json, not_found};
+use crate::error::{Context, Error, Result};
 use crate::staging::Uncommitted;
 use crate::storage::Storage;
 use crate::table::Table;
@@ -20,8 +19,7 @@ use crate::table::Table;
 pub(super) struct MetadataFile {
     pub(super) location: String,
     pub(super) metadata: TableMetadata,
-    /// The `iceberg` crate drops the tags and branches of a v1 table.
-    refs: Json,
+    json: Json,
 }
 
 /// A metadata file that is written but not yet the table's.
@@ -40,16 +38,7 @@ impl MetadataFile {
             GzDecoder::new(compressed.as_slice()).read_to_end(&mut bytes).within(&location)?;
         }
         let json: Json = serde_json::from_slice(&bytes).within(&location)?;
-        let metadata = TableMetadata::deserialize(&json).map_err(|error| {
-            match json["format-version"].as_u64() {
-                Some(version @ 3..) => Error::unsupported(format!("format version {version}")),
-                _ if error.to_string().contains("No column with source column id") => {
-                    Error::unsupported("a partition spec whose source column is dropped")
-                }
-                _ => error.into(),
-            }
-        });
-        Ok(Self { metadata: metadata.within(&location)?, refs: json["refs"].clone(), location })
+        Ok(Self { metadata: metadata_json::parse(&json).within(&location)?, json, location })
     }
 }
 
@@ -65,15 +54,10 @@ pub(super) fn write_next(
     for requirement in &change.requirements {
         requirement.check(current.as_ref().map(|file| &file.metadata)).map_err(conflict)?;
     }
-    let (base, previous, refs) = match (current, &change.initial) {
-        (Some(file), _) => (file.metadata, Some(file.location), file.refs),
+    let (base, previous, json) = match (current, &change.initial) {
+        (Some(file), _) => (file.metadata, Some(file.location), file.json),
         (None, Some(initial)) => (initial.clone(), None, Json::Null),
-        (None, None) => {
-            return Err(Error::new(
-                ErrorKind::NotFound,
-                format!("table {} not found", change.ident),
-            ));
-        }
+        (None, None) => return Err(not_found(&change.ident)),
     };
     // The `iceberg` crate does not check this of a snapshot with no parent.
     let is_stale = |update: &TableUpdate| matches!(update, TableUpdate::AddSnapshot { snapshot } if snapshot.sequence_number() <= base.last_sequence_number());
@@ -87,7 +71,7 @@ pub(super) fn write_next(
             .try_fold(builder, |builder, update| update.clone().apply(builder))
             .map_err(conflict)
     })?;
-    let mut bytes = serde_json::to_vec(&to_json(&built.metadata, refs)?)?;
+    let mut bytes = serde_json::to_vec(&metadata_json::serialize(&built.metadata, json)?)?;
 
     let unsaved = Table::new(change.ident.clone(), built.metadata.clone(), None, storage.clone());
     let properties = unsaved.properties();
@@ -120,30 +104,4 @@ pub(super) fn write_next(
 
 fn version_of(location: &str) -> Option<u64> {
     location.rsplit('/').next()?.split_once('-')?.0.parse::<u32>().ok().map(Into::into)
-}
-
-fn to_json(metadata: &TableMetadata, mut old_refs: Json) -> Result<Json> {
-    let mut json = serde_json::to_value(metadata)?;
-    // The crate writes these in hash order, and other engines show them as written.
-    let lists: [(&str, &[&str]); 4] = [
-        ("snapshots", &["sequence-number", "timestamp-ms"]),
-        ("schemas", &["schema-id"]),
-        ("partition-specs", &["spec-id"]),
-        ("sort-orders", &["order-id"]),
-    ];
-    for (list, keys) in lists {
-        if let Some(items) = json.get_mut(list).and_then(Json::as_array_mut) {
-            items.sort_by_cached_key(|item| {
-                keys.iter().map(|key| item[key].as_i64()).collect::<Vec<_>>()
-            });
-        }
-    }
-    if metadata.format_version() == FormatVersion::V1 && old_refs.is_object() {
-        if let Some(head) = metadata.current_snapshot_id() {
-            old_refs["main"]["type"] = "branch".into();
-            old_refs["main"]["snapshot-id"] = head.into();
-        }
-        json["refs"] = old_refs;
-    }
-    Ok(json)
 }

@@ -1,6 +1,7 @@
 //! Where tables are found and where commits go.
 
 mod metadata_file;
+mod metadata_json;
 mod sqlite;
 
 use std::fmt::Debug;
@@ -10,7 +11,7 @@ use iceberg::spec::TableMetadata;
 use iceberg::{NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
 pub use sqlite::SqliteCatalog;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::table::Table;
 
 /// What a commit does to one table.
@@ -25,6 +26,17 @@ pub struct TableChange {
     pub requirements: Vec<TableRequirement>,
     /// The changes to its metadata, in order.
     pub updates: Vec<TableUpdate>,
+}
+
+impl TableChange {
+    /// A change to a table that exists.
+    pub fn new(
+        ident: TableIdent,
+        requirements: Vec<TableRequirement>,
+        updates: Vec<TableUpdate>,
+    ) -> Self {
+        Self { ident, initial: None, requirements, updates }
+    }
 }
 
 /// How a commit ended.
@@ -73,4 +85,8 @@ pub trait Catalog: Committer + Debug {
 
     /// Removes a table from the catalog. Its files stay.
     async fn drop_table(&self, ident: &TableIdent) -> Result<()>;
+}
+
+fn not_found(ident: &TableIdent) -> Error {
+    Error::new(ErrorKind::NotFound, format!("table {ident} not found"))
 }

@@ -11,7 +11,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqlitePool, SqlitePoo
 use sqlx::{Sqlite, query, query_scalar};
 
 use super::metadata_file::{MetadataFile, NextVersion, write_next};
-use super::{Catalog, Committer, Outcome, TableChange};
+use super::{Catalog, Committer, Outcome, TableChange, not_found};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::partition::escape;
 use crate::properties::Properties;
@@ -184,10 +184,6 @@ fn exists(ident: &TableIdent) -> Error {
     Error::new(ErrorKind::AlreadyExists, format!("table {ident} already exists"))
 }
 
-fn not_found(ident: &TableIdent) -> Error {
-    Error::new(ErrorKind::NotFound, format!("table {ident} not found"))
-}
-
 #[async_trait]
 impl Committer for SqliteCatalog {
     async fn commit(&self, changes: &[TableChange]) -> Outcome {
@@ -308,6 +304,7 @@ impl Catalog for SqliteCatalog {
             None => creation.format_version,
             Some(1) => FormatVersion::V1,
             Some(2) => FormatVersion::V2,
+            Some(3) => FormatVersion::V3,
             Some(other) => return Err(Error::unsupported(format!("format version {other}"))),
         };
         properties.remove("format-version");

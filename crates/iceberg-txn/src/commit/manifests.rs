@@ -6,18 +6,17 @@ use std::sync::Arc;
 use iceberg::io::FileIO;
 use iceberg::spec::{
     DataContentType, FormatVersion, ManifestContentType, ManifestFile, ManifestListWriter,
-    ManifestWriterBuilder, UNASSIGNED_SEQUENCE_NUMBER,
+    ManifestStatus,
 };
 use uuid::Uuid;
 
-use crate::avro_names::escaped_spec;
 use crate::error::Result;
-use crate::manifest::Entry;
+use crate::manifest::{Entry, NewEntry, NewManifest};
 use crate::staging::Uncommitted;
 use crate::table::Table;
 use crate::write::NewFile;
 
-/// The `iceberg` crate's writers do not sync, so they write here and we store the bytes.
+/// The `iceberg` crate's writer does not sync, so it writes here and we store the bytes.
 const SCRATCH: &str = "memory://manifest";
 
 pub(super) struct Changes<'a> {
@@ -34,17 +33,19 @@ pub(super) struct ManifestCounts {
     pub(super) replaced: usize,
 }
 
-enum Item<'a> {
-    Added(&'a NewFile, Option<i64>),
-    Existing(Arc<Entry>),
-    Deleted(Arc<Entry>),
+/// A snapshot's manifest list.
+pub(super) struct NewList {
+    pub(super) location: String,
+    pub(super) counts: ManifestCounts,
+    /// How many row ids it gives out, from the table's next one.
+    pub(super) row_ids: Option<u64>,
 }
 
 /// What can share a manifest: files of one spec, and either data or deletes.
 #[derive(Default)]
 struct Group<'a> {
     manifests: Vec<ManifestFile>,
-    items: Vec<Item<'a>>,
+    added: Vec<&'a NewFile>,
 }
 
 pub(super) struct ManifestWriter<'a> {
@@ -54,12 +55,11 @@ pub(super) struct ManifestWriter<'a> {
 }
 
 impl ManifestWriter<'_> {
-    /// Returns the location of the new manifest list.
     pub(super) async fn write(
         &self,
         parent: Vec<ManifestFile>,
         changes: &Changes<'_>,
-    ) -> Result<(String, ManifestCounts)> {
+    ) -> Result<NewList> {
         let properties = self.table.properties();
         let target_bytes = properties.positive("commit.manifest.target-size-bytes", 8 << 20)?;
         let merge_at = match properties.or("commit.manifest-merge.enabled", true)? {
@@ -71,7 +71,7 @@ impl ManifestWriter<'_> {
         let mut groups: BTreeMap<(bool, i32), Group> = BTreeMap::new();
         for new in &changes.added {
             let key = (new.file.content_type() != DataContentType::Data, new.spec_id);
-            groups.entry(key).or_default().items.push(Item::Added(new, changes.data_sequence));
+            groups.entry(key).or_default().added.push(new);
         }
         // A manifest of nothing but removals was only for checks against the snapshot that wrote it.
         for manifest in parent
@@ -82,12 +82,12 @@ impl ManifestWriter<'_> {
                 (manifest.content == ManifestContentType::Deletes, manifest.partition_spec_id);
             groups.entry(key).or_default().manifests.push(manifest);
         }
-        let removed: HashSet<&str> = changes.removed.iter().map(|entry| entry.path()).collect();
+        let removed: HashSet<_> = changes.removed.iter().map(|entry| entry.identity()).collect();
         let touched: HashSet<&str> =
             changes.removed.iter().map(|entry| entry.manifest.as_ref()).collect();
 
         let (mut list, mut counts) = (Vec::new(), ManifestCounts::default());
-        for ((deletes, spec_id), Group { manifests, mut items }) in groups {
+        for ((_, spec_id), Group { manifests, added }) in groups {
             let is_small =
                 |manifest: &ManifestFile| (manifest.manifest_length as usize) < target_bytes / 2;
             let merge =
@@ -97,83 +97,61 @@ impl ManifestWriter<'_> {
             });
             counts.replaced += replaced.len();
             counts.kept += kept.len();
-            let carried =
-                self.table.entries(replaced).await?.into_iter().filter(|entry| entry.is_live());
-            items.extend(carried.map(|entry| {
-                if removed.contains(entry.path()) {
-                    Item::Deleted(entry)
-                } else {
-                    Item::Existing(entry)
-                }
-            }));
-            for items in items.chunks((target_bytes / entry_bytes).max(1)) {
-                list.push(self.write_manifest(deletes, spec_id, items).await?);
+            let carried = self.table.entries(replaced).await?;
+            let carried = carried.iter().filter(|old| old.is_live()).map(|old| {
+                let (status, snapshot_id) = match removed.contains(&old.identity()) {
+                    true => (ManifestStatus::Deleted, self.snapshot_id),
+                    false => (ManifestStatus::Existing, old.snapshot_id),
+                };
+                let (sequence, file_sequence) = (Some(old.sequence), Some(old.file_sequence));
+                NewEntry { status, snapshot_id, sequence, file_sequence, file: &old.file }
+            });
+            let added = added.iter().map(|new| new.entry(self.snapshot_id, changes.data_sequence));
+            let entries: Vec<NewEntry> = added.chain(carried).collect();
+            for entries in entries.chunks((target_bytes / entry_bytes).max(1)) {
+                list.push(self.write_manifest(spec_id, entries)?);
                 counts.created += 1;
             }
             list.extend(kept);
         }
-        Ok((self.write_list(list).await?, counts))
+        self.write_list(list, counts).await
     }
 
-    async fn write_manifest(
+    fn write_manifest(&self, spec_id: i32, entries: &[NewEntry]) -> Result<ManifestFile> {
+        let (spec, version) = (self.table.spec(spec_id)?, self.table.metadata().format_version());
+        let manifest = NewManifest { version, spec: &spec, entries };
+        let bytes = manifest.encode()?;
+        let location = self.store(&format!("{}-m0.avro", Uuid::new_v4()), &bytes)?;
+        Ok(manifest.describe(location, bytes.len(), self.snapshot_id))
+    }
+
+    async fn write_list(
         &self,
-        deletes: bool,
-        spec_id: i32,
-        items: &[Item<'_>],
-    ) -> Result<ManifestFile> {
-        let (scratch, spec) = (FileIO::new_with_memory(), self.table.spec(spec_id)?);
-        let builder = ManifestWriterBuilder::new(
-            scratch.new_output(SCRATCH)?,
-            Some(self.snapshot_id),
-            spec.schema,
-            escaped_spec(&spec.spec)?,
-        );
-        let mut writer = match (self.table.metadata().format_version(), deletes) {
-            (FormatVersion::V1, _) => builder.build_v1(),
-            (_, false) => builder.build_v2_data(),
-            (_, true) => builder.build_v2_deletes(),
-        };
-        for item in items {
-            match item {
-                Item::Added(new, sequence) => writer
-                    .add_file(new.file.clone(), sequence.unwrap_or(UNASSIGNED_SEQUENCE_NUMBER)),
-                Item::Existing(old) => writer.add_existing_file(
-                    old.file.clone(),
-                    old.snapshot_id,
-                    old.sequence,
-                    Some(old.file_sequence),
-                ),
-                Item::Deleted(old) => {
-                    writer.add_delete_file(old.file.clone(), old.sequence, Some(old.file_sequence))
-                }
-            }?;
-        }
-        let manifest = writer.write_manifest_file().await?;
-        let manifest_path = self.store(&scratch, format!("{}-m0.avro", Uuid::new_v4())).await?;
-        Ok(ManifestFile { manifest_path, ..manifest })
-    }
-
-    async fn write_list(&self, manifests: Vec<ManifestFile>) -> Result<String> {
+        manifests: Vec<ManifestFile>,
+        counts: ManifestCounts,
+    ) -> Result<NewList> {
         let (scratch, metadata, id) =
             (FileIO::new_with_memory(), self.table.metadata(), self.snapshot_id);
         let output = scratch.new_output(SCRATCH)?.writer().await?;
+        let (parent, sequence) = (metadata.current_snapshot_id(), metadata.next_sequence_number());
         let mut writer = match metadata.format_version() {
-            FormatVersion::V1 => ManifestListWriter::v1(output, id, metadata.current_snapshot_id()),
-            _ => ManifestListWriter::v2(
-                output,
-                id,
-                metadata.current_snapshot_id(),
-                metadata.next_sequence_number(),
-            ),
+            FormatVersion::V1 => ManifestListWriter::v1(output, id, parent),
+            FormatVersion::V2 => ManifestListWriter::v2(output, id, parent, sequence),
+            FormatVersion::V3 => {
+                ManifestListWriter::v3(output, id, parent, sequence, Some(metadata.next_row_id()))
+            }
         };
         writer.add_manifests(manifests.into_iter())?;
+        let row_ids = writer.next_row_id().map(|next| next - metadata.next_row_id());
         writer.close().await?;
-        self.store(&scratch, format!("snap-{id}-1-{}.avro", Uuid::new_v4())).await
+        let bytes = scratch.new_input(SCRATCH)?.read().await?;
+        let location = self.store(&format!("snap-{id}-1-{}.avro", Uuid::new_v4()), &bytes)?;
+        Ok(NewList { location, counts, row_ids })
     }
 
-    async fn store(&self, scratch: &FileIO, name: String) -> Result<String> {
+    fn store(&self, name: &str, bytes: &[u8]) -> Result<String> {
         let location = format!("{}/{name}", self.table.directory("metadata"));
-        self.files.put(&location, &scratch.new_input(SCRATCH)?.read().await?)?;
+        self.files.put(&location, bytes)?;
         Ok(location)
     }
 }

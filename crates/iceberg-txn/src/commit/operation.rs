@@ -7,7 +7,7 @@ use iceberg::spec::{DataContentType, FormatVersion};
 
 use crate::error::{Error, Result};
 use crate::filter::Filter;
-use crate::manifest::referenced_file;
+use crate::manifest::{is_vector, referenced_file};
 use crate::plan::FileTask;
 use crate::table::Table;
 use crate::write::NewFile;
@@ -44,6 +44,8 @@ pub struct Operation {
     pub(super) remove_matching: Option<Filter>,
     /// Data files, each with its new position delete file.
     pub(super) row_deletes: Vec<(FileTask, NewFile)>,
+    /// Equality delete files.
+    pub(super) key_deletes: Vec<NewFile>,
     pub(super) is_rewrite: bool,
     /// The rows that no other commit may have changed.
     pub(super) serial_reads: Option<Filter>,
@@ -57,6 +59,7 @@ impl Operation {
             removed: Vec::new(),
             remove_matching: None,
             row_deletes: Vec::new(),
+            key_deletes: Vec::new(),
             is_rewrite: false,
             serial_reads,
             summary: HashMap::new(),
@@ -80,7 +83,10 @@ impl Operation {
     }
 
     pub(super) fn new_files(&self) -> impl Iterator<Item = &NewFile> {
-        self.added.iter().chain(self.row_deletes.iter().map(|(_, file)| file))
+        self.added
+            .iter()
+            .chain(self.row_deletes.iter().map(|(_, file)| file))
+            .chain(&self.key_deletes)
     }
 
     /// Refuses what was planned or written for another transaction than the one on `base`.
@@ -105,7 +111,8 @@ impl Operation {
         if let Some(filter) = &self.serial_reads {
             filter.check(table.schema())?;
         }
-        if !self.row_deletes.is_empty() && table.metadata().format_version() == FormatVersion::V1 {
+        let has_deletes = !self.row_deletes.is_empty() || !self.key_deletes.is_empty();
+        if has_deletes && table.metadata().format_version() == FormatVersion::V1 {
             return Err(Error::unsupported("merge-on-read on format version 1"));
         }
         if let Some(new) =
@@ -113,7 +120,23 @@ impl Operation {
         {
             return Err(Error::invalid(format!("{} is not a data file", new.file.file_path())));
         }
+        let holds_keys = |new: &NewFile| {
+            new.file.content_type() == DataContentType::EqualityDeletes
+                && new.file.equality_ids().is_some_and(|ids| !ids.is_empty())
+        };
+        if let Some(new) = self.key_deletes.iter().find(|new| !holds_keys(new)) {
+            return Err(Error::invalid(format!(
+                "{} is not an equality delete file",
+                new.file.file_path()
+            )));
+        }
         for (task, new) in &self.row_deletes {
+            if is_vector(&new.file) != table.is_v3() {
+                return Err(Error::invalid(format!(
+                    "{} must be a deletion vector if, and only if, the format version is 3",
+                    new.file.file_path()
+                )));
+            }
             if referenced_file(&new.file).as_deref() != Some(task.entry.path())
                 || new.partition() != *task.partition()
             {
@@ -166,7 +189,9 @@ impl Overwrite {
     }
 }
 
-/// Deletes rows by position and adds others. It counts as having read the whole table, serializably.
+/// Deletes rows by position or by key, and adds others.
+///
+/// It counts as having read the whole table, serializably.
 #[derive(Clone, Debug)]
 pub struct RowDelta(Operation);
 
@@ -180,6 +205,13 @@ impl RowDelta {
     /// removes the task's earlier delete files that are about no other data file.
     pub fn delete_rows(mut self, task: FileTask, deletes: NewFile) -> Self {
         self.0.row_deletes.push((task, deletes));
+        self
+    }
+
+    /// Adds a file of [`DataWriter::for_keys`](crate::DataWriter::for_keys). It deletes rows of
+    /// earlier operations and commits, not those that this one adds.
+    pub fn delete_keys(mut self, deletes: NewFile) -> Self {
+        self.0.key_deletes.push(deletes);
         self
     }
 

@@ -37,8 +37,8 @@ pub(super) async fn produce(
     };
     let metadata = table.metadata();
     let writer = ManifestWriter { table, snapshot_id: id, files };
-    let (list, counts) = writer.write(manifests, &changes).await?;
-    Ok(Snapshot::builder()
+    let list = writer.write(manifests, &changes).await?;
+    let snapshot = Snapshot::builder()
         .with_snapshot_id(id)
         .with_parent_snapshot_id(metadata.current_snapshot_id())
         .with_sequence_number(metadata.next_sequence_number())
@@ -46,15 +46,18 @@ pub(super) async fn produce(
         .with_timestamp_ms(
             chrono::Utc::now().timestamp_millis().max(metadata.last_updated_ms() + 1),
         )
-        .with_manifest_list(list)
+        .with_manifest_list(list.location)
         .with_summary(summarize(
             operation,
             &changes,
-            counts,
+            list.counts,
             metadata.current_snapshot().map(|parent| parent.summary()),
         ))
-        .with_schema_id(metadata.current_schema_id())
-        .build())
+        .with_schema_id(metadata.current_schema_id());
+    Ok(match list.row_ids {
+        Some(count) => snapshot.with_row_range(metadata.next_row_id(), count).build(),
+        None => snapshot.build(),
+    })
 }
 
 /// The entries, as `manifests` have them, of the data and delete files that the operation removes.
@@ -65,9 +68,11 @@ async fn removed_entries(
 ) -> Result<Vec<Arc<Entry>>> {
     let of =
         |content| manifests.iter().filter(move |manifest| manifest.content == content).cloned();
-    let mut removed: HashMap<String, Arc<Entry>> = HashMap::new();
-    let mut remove =
-        |entry: &Arc<Entry>| drop(removed.insert(entry.path().to_owned(), Arc::clone(entry)));
+    let mut removed: HashMap<(String, Option<i64>), Arc<Entry>> = HashMap::new();
+    let mut remove = |entry: &Arc<Entry>| {
+        let (path, offset) = entry.identity();
+        removed.insert((path.to_owned(), offset), Arc::clone(entry));
+    };
     let is_file_scoped = |delete: &&Arc<Entry>| referenced_file(&delete.file).is_some();
 
     if let Some(filter) = &operation.remove_matching {
@@ -95,18 +100,19 @@ async fn removed_entries(
             table.entries(homes),
             table.entries(of(ManifestContentType::Deletes).collect())
         )?;
-        let live: HashMap<&str, &Arc<Entry>> = data
+        let live: HashMap<_, &Arc<Entry>> = data
             .iter()
             .chain(&deletes)
             .filter(|entry| entry.is_live())
-            .map(|entry| (entry.path(), entry))
+            .map(|entry| (entry.identity(), entry))
             .collect();
         let find = |planned: &Entry| {
-            live.get(planned.path()).copied().ok_or_else(|| {
+            live.get(&planned.identity()).copied().ok_or_else(|| {
                 Error::conflict(format!("another commit removed {}", planned.path()))
             })
         };
-        let index = DeleteIndex::new(deletes.iter().filter(|entry| entry.is_live()).cloned());
+        let index =
+            DeleteIndex::new(table, deletes.iter().filter(|entry| entry.is_live()).cloned());
         validate::against_deletes(operation, &index)?;
         for FileTask { entry, .. } in &operation.removed {
             let entry = find(entry)?;

@@ -6,6 +6,7 @@ use iceberg::spec::{DataContentType, DataFile, Operation as Label, Summary};
 
 use super::Operation;
 use super::manifests::{Changes, ManifestCounts};
+use crate::manifest::is_vector;
 
 /// Each is the end of three keys: for what was added, what was removed, and the total.
 const TOTALLED: [&str; 6] =
@@ -50,7 +51,9 @@ pub(super) fn summarize(
 
 /// Other writers choose by this label which snapshots to check for conflicts.
 fn label(operation: &Operation) -> Label {
-    let deletes = operation.remove_matching.is_some() || operation.changed().next().is_some();
+    let deletes = operation.remove_matching.is_some()
+        || !operation.key_deletes.is_empty()
+        || operation.changed().next().is_some();
     match (deletes, operation.added.is_empty()) {
         _ if operation.is_rewrite => Label::Replace,
         (false, _) => Label::Append,
@@ -64,6 +67,9 @@ fn count<'a>(files: impl Iterator<Item = &'a DataFile>) -> HashMap<&'static str,
     for file in files {
         let (kinds, rows): (&[&str], &str) = match file.content_type() {
             DataContentType::Data => (&["data-files"], "records"),
+            DataContentType::PositionDeletes if is_vector(file) => {
+                (&["delete-files", "dvs"], "position-deletes")
+            }
             DataContentType::PositionDeletes => {
                 (&["delete-files", "position-delete-files"], "position-deletes")
             }
@@ -71,10 +77,14 @@ fn count<'a>(files: impl Iterator<Item = &'a DataFile>) -> HashMap<&'static str,
                 (&["delete-files", "equality-delete-files"], "equality-deletes")
             }
         };
+        let size = file
+            .content_size_in_bytes()
+            .filter(|_| is_vector(file))
+            .map_or(file.file_size_in_bytes(), |size| size as u64);
         let amounts = kinds
             .iter()
             .map(|kind| (*kind, 1))
-            .chain([(rows, file.record_count()), ("files-size", file.file_size_in_bytes())]);
+            .chain([(rows, file.record_count()), ("files-size", size)]);
         amounts.for_each(|(name, amount)| *counts.entry(name).or_default() += amount);
     }
     counts

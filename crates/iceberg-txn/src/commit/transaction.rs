@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use iceberg::spec::{MAIN_BRANCH, PrimitiveType};
+use iceberg::spec::{FormatVersion, MAIN_BRANCH, TableMetadataBuilder, UnboundPartitionSpec};
 use iceberg::{TableRequirement, TableUpdate};
 
 use super::{Operation, snapshot, validate};
 use crate::catalog::{Catalog, Outcome, TableChange};
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::partition::Partition;
+use crate::sort::SortKeys;
 use crate::staging::{Staging, Uncommitted};
 use crate::table::Table;
-use crate::types::parquet_schema;
 use crate::write::Options;
 
 /// Changes to one table that commit together, or not at all.
@@ -24,6 +25,8 @@ pub struct Transaction {
     base: Table,
     /// Each with the id of its snapshot.
     pending: Vec<(Operation, i64)>,
+    /// The id of a spec without fields that the commit adds.
+    added_spec: Option<i32>,
     attempt: Attempt,
     staging: Staging,
     retry: Retry,
@@ -49,7 +52,7 @@ struct Retry {
 impl Transaction {
     /// Starts from `table`, and writes nothing yet. Refuses a table that we cannot write correctly.
     pub fn new(catalog: Arc<dyn Catalog>, table: Table) -> Result<Self> {
-        check_writable(&table)?;
+        let options = Arc::new(check_writable(&table)?);
         let properties = table.properties();
         let millis = |name, default| {
             properties.or(&format!("commit.retry.{name}-ms"), default).map(Duration::from_millis)
@@ -63,10 +66,12 @@ impl Transaction {
         Ok(Self {
             catalog,
             pending: Vec::new(),
+            added_spec: None,
             attempt: Attempt::on(table.clone()),
             staging: Staging {
                 files: Uncommitted::new(table.storage.clone()),
                 table: table.clone(),
+                options,
             },
             base: table,
             retry,
@@ -81,6 +86,24 @@ impl Transaction {
     /// Where writers put this transaction's files.
     pub fn staging(&self) -> &Staging {
         &self.staging
+    }
+
+    /// The partition whose equality deletes apply to the whole table.
+    ///
+    /// If the table has no spec without fields, the commit adds one, and does not make it the
+    /// default. Call this before [`staging`](Self::staging).
+    pub fn unpartitioned(&mut self) -> Result<Partition> {
+        if self.base.metadata().format_version() == FormatVersion::V1 {
+            return Err(Error::unsupported("an equality delete on format version 1"));
+        }
+        let known = self.table().metadata().partition_specs_iter().len();
+        let spec_id = self.attempt.unpartitioned_spec()?;
+        if self.table().metadata().partition_specs_iter().len() > known {
+            self.added_spec = Some(spec_id);
+            self.staging.table = self.table().clone();
+        }
+        let spec = self.table().spec(spec_id)?;
+        Ok(Partition { spec_id, values: spec.spec.fields().iter().map(|_| None).collect() })
     }
 
     /// Adds an operation, which [`table`](Self::table) then shows.
@@ -139,7 +162,7 @@ impl Transaction {
         futures::try_join!(self.staging.files.sync(), self.attempt.manifests.sync())?;
         let metadata = self.base.metadata();
         let initial = self.base.metadata_location().is_none().then(|| metadata.clone());
-        let requirements = match initial {
+        let mut requirements = match initial {
             Some(_) => vec![TableRequirement::NotExist],
             None => vec![
                 TableRequirement::UuidMatch { uuid: metadata.uuid() },
@@ -149,6 +172,18 @@ impl Transaction {
                 },
             ],
         };
+        // A new spec makes no snapshot, but takes the next id and escapes a partition's deletes.
+        let has_keys = self.pending.iter().any(|(operation, _)| !operation.key_deletes.is_empty());
+        if initial.is_none() && (has_keys || self.added_spec.is_some()) {
+            requirements.extend([
+                TableRequirement::DefaultSpecIdMatch {
+                    default_spec_id: self.table().metadata().default_partition_spec_id(),
+                },
+                TableRequirement::LastAssignedPartitionIdMatch {
+                    last_assigned_partition_id: self.table().metadata().last_partition_id(),
+                },
+            ]);
+        }
         let change = TableChange {
             ident: self.base.ident().clone(),
             initial,
@@ -171,12 +206,20 @@ impl Transaction {
             return Err(Error::conflict("the table was dropped and created again"));
         }
         check_writable(&head)?;
-        head.manifests = Arc::clone(&self.base.manifests);
+        // Entries are read in the types of the current schema.
+        if head.schema().schema_id() == self.base.schema().schema_id() {
+            head.manifests = Arc::clone(&self.base.manifests);
+        }
         for (operation, _) in &self.pending {
             validate::against_commits(operation, &self.base, &head).await?;
         }
         self.attempt.manifests.close();
         self.attempt = Attempt::on(head);
+        if let Some(spec_id) = self.added_spec
+            && self.attempt.unpartitioned_spec()? != spec_id
+        {
+            return Err(Error::conflict("another commit changed the partitioning"));
+        }
         for (operation, id) in &self.pending {
             self.attempt.apply(operation, *id).await?;
         }
@@ -204,30 +247,41 @@ impl Attempt {
     async fn apply(&mut self, operation: &Operation, id: i64) -> Result<()> {
         let snapshot = snapshot::produce(&self.table, operation, id, &self.manifests).await?;
         // Unlike a bare update of the ref, this keeps the branch's retention.
-        let built = crate::metadata::change(self.table.metadata().clone(), None, |builder| {
-            Ok(builder.set_branch_snapshot(snapshot, MAIN_BRANCH)?)
-        })?;
+        self.change(|builder| Ok(builder.set_branch_snapshot(snapshot, MAIN_BRANCH)?))
+    }
+
+    /// Finds a spec that partitions nothing, or adds one.
+    fn unpartitioned_spec(&mut self) -> Result<i32> {
+        let find = |table: &Table| {
+            let specs = table.metadata().partition_specs_iter();
+            specs.filter(|spec| spec.is_unpartitioned()).map(|spec| spec.spec_id()).min()
+        };
+        if find(&self.table).is_none() {
+            self.change(|builder| {
+                Ok(builder.add_partition_spec(UnboundPartitionSpec::builder().build())?)
+            })?;
+        }
+        find(&self.table).ok_or_else(|| Error::invalid("cannot add a spec without fields"))
+    }
+
+    fn change(
+        &mut self,
+        apply: impl FnOnce(TableMetadataBuilder) -> Result<TableMetadataBuilder>,
+    ) -> Result<()> {
+        let built = crate::metadata::change(self.table.metadata().clone(), None, apply)?;
         self.updates.extend(built.changes);
         self.table = self.table.with_pending(built.metadata);
         Ok(())
     }
 }
 
-fn check_writable(table: &Table) -> Result<()> {
+/// Returns the options of its data files.
+fn check_writable(table: &Table) -> Result<Options> {
     table.check_supported()?;
-    table.arrow_schema().within(table.ident())?;
-    parquet_schema(table.schema().as_struct().fields()).within(table.ident())?;
-    Options::for_data(table).within(table.ident())?;
-    // The `iceberg` crate cannot write manifests for these.
-    for spec in table.metadata().partition_specs_iter() {
-        let fields = table.spec(spec.spec_id())?.partition_type;
-        if fields
-            .fields()
-            .iter()
-            .any(|field| field.field_type.as_primitive_type() == Some(&PrimitiveType::Uuid))
-        {
-            return Err(Error::unsupported("identity partitioning by a UUID"));
-        }
-    }
-    Ok(())
+    let check = || {
+        table.arrow_schema()?;
+        SortKeys::new(table)?;
+        Options::for_data(table)
+    };
+    check().within(table.ident())
 }

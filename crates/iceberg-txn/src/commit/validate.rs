@@ -9,9 +9,9 @@ use iceberg::spec::{DataContentType, ManifestStatus, Operation as Label, Snapsho
 
 use super::Operation;
 use crate::error::{Error, Result};
-use crate::filter::Filter;
-use crate::manifest::Entry;
-use crate::plan::{DeleteIndex, Specs, is_equality};
+use crate::filter::{FileEvidence, Filter};
+use crate::manifest::{Entry, is_vector};
+use crate::plan::DeleteIndex;
 use crate::table::Table;
 
 /// Checks `operation`, which was prepared on `base`, against the commits that led to `head`.
@@ -20,6 +20,17 @@ pub(super) async fn against_commits(
     base: &Table,
     head: &Table,
 ) -> Result<()> {
+    let (before, now) = (base.metadata(), head.metadata());
+    // Its files would be of the wrong kind, or lack their rows' lineage.
+    if before.format_version() != now.format_version() && operation.changed().next().is_some() {
+        return Err(Error::conflict("another commit changed the format version"));
+    }
+    // Files of another spec would be out of reach of its deletes.
+    if !operation.key_deletes.is_empty()
+        && before.default_partition_spec_id() != now.default_partition_spec_id()
+    {
+        return Err(Error::conflict("another commit changed the partitioning"));
+    }
     if operation.serial_reads.is_none() && operation.changed().next().is_none() {
         return Ok(());
     }
@@ -35,12 +46,15 @@ pub(super) async fn against_commits(
 /// Java's `validateNoNewDeletesForDataFiles`.
 pub(super) fn against_deletes(operation: &Operation, live: &DeleteIndex) -> Result<()> {
     for task in operation.changed() {
-        let known: HashSet<&str> = task.deletes.iter().map(|delete| delete.path()).collect();
+        let known: HashSet<_> = task.deletes.iter().map(|delete| delete.identity()).collect();
+
         let mut new = live.of(&task.entry).filter(|delete| {
-            delete.sequence > task.read.sequence && !known.contains(delete.path())
+            // A vector made of old position deletes has their sequence number, and ours would be a second.
+            (delete.sequence > task.read.sequence || is_vector(&delete.file))
+                && !known.contains(&delete.identity())
         });
         // Rewritten files keep an old sequence number, so equality deletes still reach them.
-        if new.any(|delete| !(operation.is_rewrite && is_equality(delete))) {
+        if new.any(|delete| !(operation.is_rewrite && delete.is_equality())) {
             return Err(Error::conflict(format!(
                 "another commit deleted rows from {}",
                 task.entry.path()
@@ -78,8 +92,6 @@ async fn check_reads(
     head: &Table,
     snapshots: &[SnapshotRef],
 ) -> Result<()> {
-    // The filter's columns are those of `base`, and only `head` has every spec.
-    let mut specs = Specs::new(head);
     let mut new_deletes = Vec::new();
     let mut compacted = Vec::new();
     for snapshot in snapshots {
@@ -92,9 +104,11 @@ async fn check_reads(
             .filter(|entry| entry.snapshot_id == id && entry.status != ManifestStatus::Existing);
         let keeps_rows = snapshot.summary().operation == Label::Replace;
         for entry in changes {
+            // Only `head` has every spec.
+            let spec = head.spec(entry.partition.spec_id)?;
             if entry.file.content_type() != DataContentType::Data {
                 new_deletes.extend((entry.is_live() && !keeps_rows).then_some(entry));
-            } else if !filter.may_match(&specs.evidence(&entry)?) {
+            } else if !filter.may_match(&FileEvidence { file: &entry.file, spec: &spec }) {
                 continue;
             } else if keeps_rows {
                 compacted.push(entry);
@@ -110,7 +124,7 @@ async fn check_reads(
     if new_deletes.is_empty() {
         return Ok(());
     }
-    let deletes = DeleteIndex::new(new_deletes);
+    let deletes = DeleteIndex::new(head, new_deletes);
     let read = base.plan(filter).await?.into_iter().map(|task| task.entry);
     match read.chain(compacted).find(|data: &Arc<Entry>| deletes.of(data).next().is_some()) {
         Some(data) => Err(Error::conflict(format!(

@@ -11,7 +11,7 @@ use roaring::RoaringBitmap;
 use super::Filter;
 use super::value_set::ValueSet;
 use crate::error::{Error, Result};
-use crate::partition::apply;
+use crate::partition::apply_transform;
 use crate::table::Table;
 use crate::types::arrow_type;
 use crate::value::Value;
@@ -71,7 +71,7 @@ impl KeySummary {
         for (count, seen) in
             self.buckets.iter_mut().filter(|(count, seen)| seen.len() < u64::from(*count))
         {
-            let buckets = apply(Transform::Bucket(*count), keys)?;
+            let buckets = apply_transform(Transform::Bucket(*count), keys)?;
             seen.extend(
                 buckets.as_primitive::<Int32Type>().iter().flatten().map(|bucket| bucket as u32),
             );

@@ -7,12 +7,14 @@ mod value_set;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
-use iceberg::spec::Schema;
+use iceberg::spec::{PrimitiveType, Schema, Transform};
 pub use key_summary::KeySummary;
-pub(crate) use stats::{Bounds, Evidence, FileEvidence, ManifestEvidence};
+use stats::Transformed;
+pub(crate) use stats::{Bounds, Evidence, FileEvidence, ManifestEvidence, may_share_keys};
 use value_set::ValueSet;
 
 use crate::error::{Error, Result};
+use crate::types::ticks_per_day;
 use crate::value::Value;
 
 /// A set of rows, described by the values of columns, which are named by field id.
@@ -26,6 +28,8 @@ enum Node {
     And(Vec<Filter>),
     Or(Vec<Filter>),
     In(i32, Arc<ValueSet>),
+    /// A filter on what a transform makes of a column of this type.
+    Transformed(Transform, PrimitiveType, Box<Filter>),
     Unknown,
 }
 
@@ -74,29 +78,42 @@ impl Filter {
         Self(Node::Or(filters.into_iter().collect()))
     }
 
+    /// Applies this filter, which is on one column of type `source`, to a transform of the column.
+    pub fn of_transform(self, transform: Transform, source: PrimitiveType) -> Self {
+        Self(Node::Transformed(transform, source, Box::new(self)))
+    }
+
     fn of(field_id: i32, values: ValueSet) -> Self {
         Self(Node::In(field_id, Arc::new(values)))
     }
 
     /// A value of the wrong kind would compare as if no row had it.
     pub(crate) fn check(&self, schema: &Schema) -> Result<()> {
+        self.check_with(&|id| schema.field_by_id(id)?.field_type.as_primitive_type().cloned())
+    }
+
+    fn check_with(&self, type_of: &dyn Fn(i32) -> Option<PrimitiveType>) -> Result<()> {
         match &self.0 {
             Node::And(filters) | Node::Or(filters) => {
-                filters.iter().try_for_each(|filter| filter.check(schema))
+                filters.iter().try_for_each(|filter| filter.check_with(type_of))
             }
             Node::Unknown => Ok(()),
-            Node::In(id, values) => {
-                match schema.field_by_id(*id).and_then(|field| field.field_type.as_primitive_type())
-                {
-                    Some(of) if values.suits(of) => Ok(()),
-                    Some(of) => Err(Error::invalid(format!(
-                        "the filter on field {id} has a value that is no {of}"
-                    ))),
-                    None => Err(Error::invalid(format!(
-                        "the filter's field {id} is no primitive column"
-                    ))),
-                }
+            Node::Transformed(transform, source, filter) => {
+                let result = transform.result_type(&source.clone().into())?;
+                let is_source = |of: &PrimitiveType| ticks_per_day(of) == ticks_per_day(source);
+                filter.check_with(&|id| {
+                    type_of(id).filter(is_source).and(result.as_primitive_type().cloned())
+                })
             }
+            Node::In(id, values) => match type_of(*id) {
+                Some(of) if values.suits(&of) => Ok(()),
+                Some(of) => Err(Error::invalid(format!(
+                    "the filter on field {id} has a value that is no {of}"
+                ))),
+                None => {
+                    Err(Error::invalid(format!("the filter's field {id} is no primitive column")))
+                }
+            },
         }
     }
 
@@ -107,6 +124,7 @@ impl Filter {
                 filters.iter().flat_map(Self::field_ids).collect()
             }
             Node::In(id, _) => vec![*id],
+            Node::Transformed(_, _, filter) => filter.field_ids(),
             Node::Unknown => Vec::new(),
         };
         ids.sort_unstable();
@@ -123,6 +141,9 @@ impl Filter {
                 rows.bounds(*id).iter().all(|bounds| values.overlaps(bounds))
                     && rows.buckets(*id).iter().all(|buckets| values.reaches(buckets))
             }
+            Node::Transformed(transform, source, filter) => {
+                filter.may_match(&Transformed { transform: *transform, source, rows })
+            }
             Node::Unknown => true,
         }
     }
@@ -133,6 +154,9 @@ impl Filter {
             Node::And(filters) => filters.iter().all(|filter| filter.must_match(rows)),
             Node::Or(filters) => filters.iter().any(|filter| filter.must_match(rows)),
             Node::In(id, values) => rows.bounds(*id).iter().any(|bounds| values.covers(bounds)),
+            Node::Transformed(transform, source, filter) => {
+                filter.must_match(&Transformed { transform: *transform, source, rows })
+            }
             Node::Unknown => false,
         }
     }

@@ -1,10 +1,11 @@
 //! What manifests tell about the values in a file, or in all the files of a manifest.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use iceberg::spec::{DataFile, Datum, ManifestFile, PrimitiveType, Transform};
 
-use crate::partition::{partition_value, source_range};
+use crate::partition::{partition_value, result_range, source_range};
 use crate::table::BoundSpec;
 use crate::value::Value;
 
@@ -43,6 +44,34 @@ pub(crate) trait Evidence {
 
     fn buckets(&self, _field_id: i32) -> Vec<Buckets> {
         Vec::new()
+    }
+}
+
+/// What follows about a transform's results from the facts about its source.
+pub(super) struct Transformed<'a> {
+    pub(super) transform: Transform,
+    pub(super) source: &'a PrimitiveType,
+    pub(super) rows: &'a dyn Evidence,
+}
+
+impl Evidence for Transformed<'_> {
+    fn bounds(&self, field_id: i32) -> Vec<Bounds> {
+        if self.transform == Transform::Void {
+            return Vec::new();
+        }
+        let forward = self.rows.bounds(field_id).into_iter().map(|found| {
+            let (min, max) =
+                result_range(self.transform, self.source, found.min.as_ref(), found.max.as_ref());
+            Bounds { min, max, ..found }
+        });
+        let buckets = self.rows.buckets(field_id).into_iter();
+        let buckets = buckets.filter(|found| self.transform == Transform::Bucket(found.count));
+        let buckets = buckets.map(|found| {
+            let [min, max] =
+                [found.range.start(), found.range.end()].map(|end| Some(Value::Int((*end).into())));
+            Bounds { nulls: found.nulls, nans: false, others: true, min, max }
+        });
+        forward.chain(buckets).collect()
     }
 }
 
@@ -100,30 +129,45 @@ pub(crate) struct FileEvidence<'a> {
     pub(crate) spec: &'a BoundSpec,
 }
 
-impl FileEvidence<'_> {
-    fn metrics(&self, id: i32) -> Option<Bounds> {
-        let of = self.spec.schema.field_by_id(id)?.field_type.as_primitive_type()?;
-        let nulls = self.file.null_value_counts().get(&id).copied();
-        let nans = match of {
-            PrimitiveType::Float | PrimitiveType::Double => {
-                self.file.nan_value_counts().get(&id).copied()
-            }
-            _ => Some(0),
-        };
-        let values = self.file.value_counts().get(&id).copied();
-        // Java orders UUIDs as signed numbers, and others as bytes.
-        let bound = |found: Option<&Datum>| {
-            Value::from_literal(found.filter(|_| *of != PrimitiveType::Uuid)?.literal())
-        };
-        let bounds = Bounds {
-            nulls: nulls != Some(0),
-            nans: nans != Some(0) && (values.is_none() || values != nulls),
-            others: values != Some(nulls.unwrap_or(0).saturating_add(nans.unwrap_or(0))),
-            min: bound(self.file.lower_bounds().get(&id)),
-            max: bound(self.file.upper_bounds().get(&id)),
-        };
-        Some(bounds.without_nan_bounds())
-    }
+/// What a file's metrics tell about a column of type `of`.
+fn metrics(file: &DataFile, id: i32, of: &PrimitiveType) -> Bounds {
+    let nulls = file.null_value_counts().get(&id).copied();
+    let nans = match of {
+        PrimitiveType::Float | PrimitiveType::Double => file.nan_value_counts().get(&id).copied(),
+        _ => Some(0),
+    };
+    let values = file.value_counts().get(&id).copied();
+    // Java orders UUIDs as signed numbers, and others as bytes.
+    let bound = |found: Option<&Datum>| {
+        Value::from_literal(found.filter(|_| *of != PrimitiveType::Uuid)?.literal())
+    };
+    let bounds = Bounds {
+        // Java leaves a float under a null struct out of both counts.
+        nulls: nulls != Some(0) || values.is_some_and(|values| values != file.record_count()),
+        nans: nans != Some(0) && (values.is_none() || values != nulls),
+        others: values != Some(nulls.unwrap_or(0).saturating_add(nans.unwrap_or(0))),
+        min: bound(file.lower_bounds().get(&id)),
+        max: bound(file.upper_bounds().get(&id)),
+    };
+    bounds.without_nan_bounds()
+}
+
+/// False only if no row of `data` has a key that the equality delete file `deletes` holds.
+pub(crate) fn may_share_keys(
+    data: &DataFile,
+    deletes: &DataFile,
+    types: &HashMap<i32, PrimitiveType>,
+) -> bool {
+    let below =
+        |a: &Bounds, b: &Bounds| a.max.as_ref().zip(b.min.as_ref()).is_some_and(|(a, b)| a < b);
+    deletes.equality_ids().into_iter().flatten().all(|id| {
+        types.get(&id).is_none_or(|of| {
+            let [a, b] = [data, deletes].map(|file| metrics(file, id, of));
+            (a.nulls && b.nulls)
+                || (a.nans && b.nans)
+                || (a.others && b.others && !below(&a, &b) && !below(&b, &a))
+        })
+    })
 }
 
 impl Partitioned for FileEvidence<'_> {
@@ -141,7 +185,10 @@ impl Partitioned for FileEvidence<'_> {
 
 impl Evidence for FileEvidence<'_> {
     fn bounds(&self, field_id: i32) -> Vec<Bounds> {
-        self.source_bounds(field_id).into_iter().chain(self.metrics(field_id)).collect()
+        let field = self.spec.schema.field_by_id(field_id);
+        let of = field.and_then(|field| field.field_type.as_primitive_type());
+        let measured = of.map(|of| metrics(self.file, field_id, of));
+        self.source_bounds(field_id).into_iter().chain(measured).collect()
     }
 
     fn buckets(&self, field_id: i32) -> Vec<Buckets> {
@@ -163,6 +210,7 @@ impl Partitioned for ManifestEvidence<'_> {
         let summary = self.manifest.partitions.as_ref()?.get(index)?;
         let field = self.spec.partition_type.fields().get(index)?;
         let of = field.field_type.as_primitive_type().filter(|of| **of != PrimitiveType::Uuid)?;
+        // A field that was a date has bounds of another width, which give `None`.
         let bound = |bytes: &[u8]| {
             Value::from_literal(Datum::try_from_bytes(bytes, of.clone()).ok()?.literal())
         };

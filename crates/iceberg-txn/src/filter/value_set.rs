@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
-use iceberg::spec::{PrimitiveLiteral, PrimitiveType, Transform};
-use iceberg::transform::create_transform_function;
+use iceberg::spec::{PrimitiveType, Transform};
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::stats::{Bounds, Buckets};
+use crate::partition::apply_transform;
+use crate::types::{arrow_type, constant};
 use crate::value::Value;
 
 pub(super) type Range = (Bound<Value>, Bound<Value>);
@@ -69,11 +70,13 @@ impl ValueSet {
     }
 
     fn bucket_points(&self, count: u32, of: &PrimitiveType) -> Option<RoaringBitmap> {
-        let bucket = create_transform_function(&Transform::Bucket(count)).ok()?;
+        let data_type = arrow_type(&of.clone().into()).ok()?;
         let bucket_of = |range: &Range| match range {
             (Included(start), Included(end)) if start == end => {
-                match bucket.transform_literal(&start.to_datum(of)?).ok()??.literal() {
-                    PrimitiveLiteral::Int(bucket) => u32::try_from(*bucket).ok(),
+                let point = constant(Some(start), &data_type, 1).ok()?;
+                match Value::from_array(&apply_transform(Transform::Bucket(count), &point).ok()?, 0)
+                {
+                    Some(Value::Int(bucket)) => u32::try_from(bucket).ok(),
                     _ => None,
                 }
             }

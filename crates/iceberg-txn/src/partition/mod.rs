@@ -3,23 +3,20 @@
 mod path;
 mod transform;
 
-use std::hash::{Hash, Hasher};
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::distinct;
 use arrow::row::{RowConverter, SortField};
 use hashbrown::HashMap;
-use iceberg::spec::{
-    Literal, NestedFieldRef, PrimitiveLiteral, PrimitiveType, Struct, Transform, Type,
-};
-pub(crate) use path::{escape, partition_path};
-pub(crate) use transform::{apply, source_range};
+use iceberg::spec::{Literal, NestedFieldRef, PrimitiveLiteral, PrimitiveType, Struct, Transform};
+pub(crate) use path::{data_location, escape};
+use std::hash::{Hash, Hasher};
+pub use transform::apply_transform;
+pub(crate) use transform::{result_range, source_range};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::table::Table;
-use crate::types::{constant, masked};
+use crate::types::{constant, leaf, locate, with_one_nan};
 use crate::value::Value;
 
 /// A partition spec and a value for each of its fields.
@@ -35,18 +32,32 @@ impl Partition {
         self.spec_id
     }
 
-    /// -0.0 and 0.0 are two partitions: readers take an identity column's value from here.
-    fn negative_zeros(&self) -> impl Iterator<Item = bool> {
-        let is_negative_zero = |value| matches!(value, Some(Value::Float(zero)) if zero == 0.0 && zero.is_sign_negative());
-        self.values.iter().map(partition_value).map(is_negative_zero)
+    fn identities(&self) -> impl Iterator<Item = Option<Identity<'_>>> {
+        let float = |value: f64| Identity::Float((!value.is_nan()).then(|| value.to_bits()));
+        self.values.iter().map(move |value| {
+            Some(match value? {
+                Literal::Primitive(PrimitiveLiteral::Int(value)) => Identity::Int((*value).into()),
+                Literal::Primitive(PrimitiveLiteral::Long(value)) => Identity::Int(*value),
+                Literal::Primitive(PrimitiveLiteral::Float(value)) => float(value.0.into()),
+                Literal::Primitive(PrimitiveLiteral::Double(value)) => float(value.0),
+                other => Identity::Other(other),
+            })
+        })
     }
+}
+
+/// A partition value, the same before and after its column is promoted.
+#[derive(PartialEq, Eq, Hash)]
+enum Identity<'a> {
+    Int(i64),
+    /// -0.0 and 0.0 are two partitions: readers take an identity column's value from here.
+    Float(Option<u64>),
+    Other(&'a Literal),
 }
 
 impl PartialEq for Partition {
     fn eq(&self, other: &Self) -> bool {
-        self.spec_id == other.spec_id
-            && self.values == other.values
-            && self.negative_zeros().eq(other.negative_zeros())
+        self.spec_id == other.spec_id && self.identities().eq(other.identities())
     }
 }
 
@@ -54,7 +65,8 @@ impl Eq for Partition {}
 
 impl Hash for Partition {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.spec_id, &self.values).hash(state);
+        self.spec_id.hash(state);
+        self.identities().for_each(|value| value.hash(state));
     }
 }
 
@@ -132,10 +144,8 @@ impl Partitioner {
         }
         let partition = |row: u32| {
             let values = self.fields.iter().zip(&values).map(|(field, array)| {
-                let value = Value::from_array(array.as_ref()?, row as usize)?;
-                Some(Literal::Primitive(PrimitiveLiteral::from(
-                    value.to_datum(&field.as_ref()?.result)?,
-                )))
+                Value::from_array(array.as_ref()?, row as usize)?
+                    .to_literal(&field.as_ref()?.result)
             });
             Partition { spec_id: self.spec_id, values: values.collect() }
         };
@@ -171,21 +181,6 @@ impl Partitioner {
 
 impl Field {
     fn evaluate(&self, columns: &[ArrayRef]) -> Result<ArrayRef> {
-        let missing = || Error::invalid("the rows lack a partition's source column");
-        let mut array = Arc::clone(columns.get(self.source[0]).ok_or_else(missing)?);
-        for index in &self.source[1..] {
-            let parent = array.as_struct_opt().ok_or_else(missing)?;
-            let member = parent.columns().get(*index).ok_or_else(missing)?;
-            array = masked(Arc::clone(member), parent.nulls())?;
-        }
-        apply(self.transform, &array)
+        apply_transform(self.transform, &with_one_nan(leaf(columns, &self.source)?))
     }
-}
-
-fn locate(fields: &[NestedFieldRef], id: i32) -> Option<Vec<usize>> {
-    fields.iter().enumerate().find_map(|(index, field)| match field.field_type.as_ref() {
-        _ if field.id == id => Some(vec![index]),
-        Type::Struct(of) => Some([vec![index], locate(of.fields(), id)?].concat()),
-        _ => None,
-    })
 }

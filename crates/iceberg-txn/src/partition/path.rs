@@ -1,4 +1,4 @@
-//! Directory names. They are for people: readers take partition values from manifests.
+//! Where data files go. Directory names are for people: readers take partition values from manifests.
 
 use arrow::datatypes::DataType;
 use arrow::util::display::array_value_to_string;
@@ -9,7 +9,7 @@ use url::form_urlencoded::byte_serialize;
 
 use super::{Partition, partition_value};
 use crate::error::Result;
-use crate::table::BoundSpec;
+use crate::table::{BoundSpec, Table};
 use crate::types::{arrow_type, constant};
 use crate::value::Value;
 
@@ -32,8 +32,36 @@ pub(crate) fn escape(text: &str) -> String {
     escaped
 }
 
-/// Such as `ts_day=2024-01-31/id_bucket=3/`, or nothing for an unpartitioned table.
-pub(crate) fn partition_path(spec: &BoundSpec, partition: &Partition) -> Result<String> {
+/// Where Java's location providers put a data or delete file called `name`.
+pub(crate) fn data_location(table: &Table, partition: &Partition, name: &str) -> Result<String> {
+    let (properties, root) = (table.properties(), table.directory("data"));
+    let spec = table.spec(partition.spec_id)?;
+    let directory = if spec.spec.is_unpartitioned() {
+        String::new()
+    } else {
+        partition_path(&spec, partition)?
+    };
+    if !properties.or("write.object-storage.enabled", false)? {
+        return Ok(format!("{root}/{directory}{name}"));
+    }
+    let has_directories = properties.or("write.object-storage.partitioned-paths", true)?;
+    let path = if has_directories { format!("{directory}{name}") } else { name.to_owned() };
+    let bits = format!("{:020b}", murmur3::murmur3_32(&mut path.as_bytes(), 0)? & 0xf_ffff);
+    let hash = [&bits[..4], &bits[4..8], &bits[8..12], &bits[12..]].join("/");
+    let home = table.metadata().location();
+    Ok(if !root.starts_with(home) {
+        // Other tables may share the directory.
+        let (parent, own) = home.rsplit_once('/').unwrap_or_default();
+        format!("{root}/{hash}/{}/{own}/{path}", parent.rsplit('/').next().unwrap_or_default())
+    } else if has_directories {
+        format!("{root}/{hash}/{path}")
+    } else {
+        format!("{root}/{hash}-{path}")
+    })
+}
+
+/// Such as `ts_day=2024-01-31/id_bucket=3/`.
+fn partition_path(spec: &BoundSpec, partition: &Partition) -> Result<String> {
     let mut path = String::new();
     let fields = spec.spec.fields().iter().zip(spec.partition_type.fields());
     for ((field, result), value) in fields.zip(partition.values.iter()) {

@@ -11,24 +11,37 @@ use arrow::array::{
 use arrow::compute::cast;
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Int32Type, Int64Type, TimestampMicrosecondType,
+    TimestampNanosecondType,
 };
 use arrow::error::ArrowError;
+
 use chrono::{Datelike, NaiveDate};
 use iceberg::spec::{PrimitiveType, Transform};
 use iceberg::transform::create_transform_function;
 
 use crate::error::{Error, Result};
+use crate::types::{arrow_type, constant, ticks_per_day};
 use crate::value::Value;
 
 const HOUR: i64 = 3_600_000_000;
 const DAY: i64 = 24 * HOUR;
-/// From 0001-01-01, which chrono counts as day 1, to 1970-01-01.
-const EPOCH_DAY: i32 = 719_163;
+/// The calendar repeats after 400 years, which keeps any date within chrono's range.
+const CYCLE_DAYS: i32 = 146_097;
+const CYCLE_MONTHS: i32 = 400 * 12;
 
-pub(crate) fn apply(transform: Transform, source: &ArrayRef) -> Result<ArrayRef> {
+/// Applies a partition transform to values of a type that [`arrow_type`] gives.
+///
+/// The results have the Arrow type of the partition field: a date for `day`, for example.
+pub fn apply_transform(transform: Transform, source: &ArrayRef) -> Result<ArrayRef> {
+    if let Some(nanos) = source.as_primitive_opt::<TimestampNanosecondType>()
+        && !matches!(transform, Transform::Identity | Transform::Void)
+    {
+        let micros = nanos.unary::<_, TimestampMicrosecondType>(|time| time.div_euclid(1000));
+        return apply_transform(transform, &(Arc::new(micros) as _));
+    }
     let micros = source.as_primitive_opt::<TimestampMicrosecondType>();
     let unsupported =
-        || Error::unsupported(format!("partitioning {} by {transform}", source.data_type()));
+        || Error::unsupported(format!("the transform {transform} of {}", source.data_type()));
     let days = || -> Result<Int32Array> {
         match micros {
             Some(micros) => Ok(micros.unary(|time| time.div_euclid(DAY) as i32)),
@@ -66,8 +79,8 @@ fn out_of_range() -> ArrowError {
 }
 
 fn months(day: i32) -> Result<i32, ArrowError> {
-    let date = day.checked_add(EPOCH_DAY).and_then(NaiveDate::from_num_days_from_ce_opt);
-    date.map(|date| (date.year() - 1970) * 12 + date.month0() as i32).ok_or_else(out_of_range)
+    let date = NaiveDate::from_epoch_days(day.rem_euclid(CYCLE_DAYS)).ok_or_else(out_of_range)?;
+    Ok(day.div_euclid(CYCLE_DAYS) * CYCLE_MONTHS + (date.year() - 1970) * 12 + date.month0() as i32)
 }
 
 fn truncate(source: &ArrayRef, width: u32) -> Result<Option<ArrayRef>> {
@@ -154,21 +167,47 @@ pub(crate) fn source_range(
     })
 }
 
-fn start_of(transform: Transform, source: &PrimitiveType, unit: i128) -> Option<i128> {
-    let per_day = match source {
-        PrimitiveType::Date => 1,
-        PrimitiveType::Timestamp | PrimitiveType::Timestamptz => i128::from(DAY),
-        _ => return None,
+/// Bounds on what `transform` makes of the source values from `min` to `max`.
+pub(crate) fn result_range(
+    transform: Transform,
+    source: &PrimitiveType,
+    min: Option<&Value>,
+    max: Option<&Value>,
+) -> (Option<Value>, Option<Value>) {
+    let forward = |bound: Option<&Value>| match (transform, bound?) {
+        (Transform::Bucket(_) | Transform::Void | Transform::Unknown, _) => None,
+        // A bound need not be whole UTF-8.
+        (Transform::Truncate(width), Value::Bytes(bytes)) => {
+            let is_start = |at: &usize| *source != PrimitiveType::String || bytes[*at] >> 6 != 0b10;
+            let end = (0..bytes.len()).filter(is_start).nth(width as usize).unwrap_or(bytes.len());
+            Some(Value::Bytes(bytes[..end].into()))
+        }
+        (_, value) => {
+            value.to_datum(source)?;
+            let value = constant(Some(value), &arrow_type(&source.clone().into()).ok()?, 1).ok()?;
+            Value::from_array(&apply_transform(transform, &value).ok()?, 0)
+        }
     };
+    let (low, high) = (forward(min), forward(max));
+    // The least integers wrap round to the greatest.
+    let may_wrap = matches!(
+        (transform, source),
+        (Transform::Truncate(_), PrimitiveType::Int | PrimitiveType::Long)
+    ) && (low.is_none() || low.as_ref() > min);
+    if may_wrap { (None, None) } else { (low, high) }
+}
+
+fn start_of(transform: Transform, source: &PrimitiveType, unit: i128) -> Option<i128> {
+    let per_day = i128::from(ticks_per_day(source)?);
     let month = match transform {
-        Transform::Hour => return Some(unit * i128::from(HOUR)),
+        Transform::Hour => return Some(unit * per_day / 24),
         Transform::Day => return Some(unit * per_day),
         Transform::Month => unit,
         _ => unit * 12,
     };
     let year = i32::try_from(1970 + month.div_euclid(12)).ok()?;
     let first = NaiveDate::from_ymd_opt(year, month.rem_euclid(12) as u32 + 1, 1)?;
-    Some(i128::from(first.num_days_from_ce() - EPOCH_DAY) * per_day)
+    Some(i128::from(first.to_epoch_days()) * per_day)
 }
 
 #[cfg(test)]
@@ -181,7 +220,7 @@ mod tests {
     fn day_floors_before_1970_where_upstream_does_not() {
         let times: ArrayRef = Arc::new(TimestampMicrosecondArray::from(vec![-86_400_500_000]));
         let day = |array: ArrayRef| Value::from_array(&array, 0);
-        assert_eq!(day(apply(Transform::Day, &times).unwrap()), Some(Value::Int(-2)));
+        assert_eq!(day(apply_transform(Transform::Day, &times).unwrap()), Some(Value::Int(-2)));
         let upstream = create_transform_function(&Transform::Day).unwrap().transform(times);
         assert_eq!(day(upstream.unwrap()), Some(Value::Int(-1)), "upstream is mended: use it");
     }
@@ -212,7 +251,7 @@ mod tests {
                 (Transform::Truncate(2), PrimitiveType::String, &texts),
             ]);
         for (transform, of, sources) in cases {
-            let partitions = apply(transform, sources).unwrap();
+            let partitions = apply_transform(transform, sources).unwrap();
             for row in 0..sources.len() {
                 let source = Value::from_array(sources, row).unwrap();
                 let partition = Value::from_array(&partitions, row);

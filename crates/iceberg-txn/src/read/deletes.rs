@@ -1,4 +1,4 @@
-//! Reads the positions that delete files remove from one data file.
+//! Reads the positions that position delete files and deletion vectors remove.
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
@@ -6,31 +6,54 @@ use iceberg::metadata_columns::{
     RESERVED_FIELD_ID_DELETE_FILE_PATH as PATH, RESERVED_FIELD_ID_DELETE_FILE_POS as POS,
 };
 use iceberg::spec::DataFile;
+use parquet::file::reader::ChunkReader;
 use roaring::RoaringBitmap;
 
-use super::{ParquetFile, prune};
+use super::{BATCH_SIZE, ParquetFile, prune};
 use crate::error::{Context, Error, Result};
 use crate::filter::Filter;
-use crate::manifest::referenced_file;
-use crate::plan::{FileTask, is_equality};
-use crate::storage::Storage;
+use crate::manifest::{is_vector, referenced_file};
+use crate::plan::FileTask;
+use crate::puffin;
+use crate::table::Table;
 use crate::value::Value;
 
-const BATCH_SIZE: usize = 8192;
-
-pub(super) fn load(storage: &Storage, task: &FileTask) -> Result<RoaringBitmap> {
-    let mut deleted = RoaringBitmap::new();
-    for entry in &task.deletes {
-        if is_equality(entry) {
-            return Err(Error::unsupported("an equality delete file").within(entry.path()));
+pub(crate) fn deleted_by_position(table: &Table, task: &FileTask) -> Result<RoaringBitmap> {
+    let mut vectors = task.deletes().filter(|file| is_vector(file));
+    // A vector holds all that came before it.
+    if let Some(vector) = vectors.next() {
+        if vectors.next().is_some() {
+            return Err(
+                Error::invalid("the file has two deletion vectors").within(task.entry.path())
+            );
         }
-        let file = ParquetFile::open(storage, &entry.file)?;
-        add(&file, &entry.file, task.data(), &mut deleted).within(entry.path())?;
+        return load_vector(table, vector, task.data());
+    }
+    let mut deleted = RoaringBitmap::new();
+    for entry in task.deletes.iter().filter(|entry| !entry.is_equality()) {
+        let file = ParquetFile::open(table, &entry.file)?;
+        add(table, &file, &entry.file, task.data(), &mut deleted).within(entry.path())?;
     }
     Ok(deleted)
 }
 
+fn load_vector(table: &Table, vector: &DataFile, data: &DataFile) -> Result<RoaringBitmap> {
+    let location = vector.file_path();
+    let place = vector.content_offset().zip(vector.content_size_in_bytes());
+    let (Some((offset, length)), Some(_)) = (place, vector.referenced_data_file()) else {
+        return Err(
+            Error::invalid("the manifest does not place the deletion vector").within(location)
+        );
+    };
+    let blob = table.storage.open(location)?.get_bytes(offset as u64, length as usize);
+    let mut deleted =
+        puffin::decode(&blob.within(location)?, vector.record_count()).within(location)?;
+    deleted.remove_range(u32::try_from(data.record_count()).unwrap_or(u32::MAX)..);
+    Ok(deleted)
+}
+
 fn add(
+    table: &Table,
     file: &ParquetFile,
     described: &DataFile,
     data: &DataFile,
@@ -41,7 +64,7 @@ fn add(
         Some(_) => (&[POS], Filter::ALL),
         None => (&[POS, PATH], Filter::one_of(PATH, [Value::Bytes(data.file_path().into())])),
     };
-    for batch in file.read(ids, &prune::ranges(file, described, &filter), BATCH_SIZE)? {
+    for batch in file.read(ids, &prune::ranges(table, file, described, &filter), BATCH_SIZE)? {
         let (columns, _) = batch?;
         let positions =
             columns[0].as_ref().and_then(|column| column.as_primitive_opt::<Int64Type>());

@@ -1,28 +1,33 @@
 //! Reads a data file by field id, with its deletes applied.
 
 mod deletes;
+mod equality;
+mod imported;
 mod parquet_file;
 mod prune;
+mod shape;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::OnceLock;
 
-use arrow::array::{
-    ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, UInt32Array,
-};
+use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
 use arrow::compute::FilterBuilder;
-use arrow::datatypes::{Schema, SchemaRef, UInt32Type};
-use iceberg::spec::{NestedField, NestedFieldRef, Transform};
+use arrow::datatypes::UInt32Type;
+pub(crate) use deletes::deleted_by_position;
+pub(crate) use equality::DeletedKeys;
+use equality::Matcher;
+use iceberg::spec::NestedFieldRef;
 pub(crate) use parquet_file::ParquetFile;
 use roaring::RoaringBitmap;
+use shape::Shape;
 
 use crate::error::{Context, Error, Result};
 use crate::filter::Filter;
-use crate::partition::partition_value;
 use crate::plan::FileTask;
 use crate::table::Table;
-use crate::types::{arrow_field, arrow_type, conform, constant};
-use crate::value::Value;
+
+/// For reads that no caller sees.
+const BATCH_SIZE: usize = 8192;
 
 /// Some rows of one file.
 #[derive(Debug)]
@@ -35,39 +40,66 @@ pub struct Rows {
 }
 
 /// An open data file.
-#[derive(Debug)]
+///
+/// The fields to read are the table's, or its [metadata columns](Table::metadata_column).
 pub struct FileReader {
+    table: Table,
     pub(crate) task: FileTask,
     pub(crate) file: ParquetFile,
-    deleted: Arc<RoaringBitmap>,
-    /// Identity partition values by source id, which stand in for columns that the file lacks.
-    constants: Vec<(i32, Option<Value>)>,
+    by_position: RoaringBitmap,
+    by_key: Vec<Matcher>,
+    deleted: OnceLock<RoaringBitmap>,
+}
+
+impl std::fmt::Debug for FileReader {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("FileReader").field("file", &self.task.entry.path()).finish_non_exhaustive()
+    }
 }
 
 impl FileReader {
     /// Reads the file's footer and its delete files.
     pub fn open(table: &Table, task: &FileTask) -> Result<Self> {
-        let spec = table.spec(task.partition().spec_id)?.spec;
-        let constants = spec.fields().iter().zip(task.partition().values.iter());
-        let constants = constants.filter(|(field, _)| field.transform == Transform::Identity);
         Ok(Self {
-            file: ParquetFile::open(&table.storage, task.data())?,
-            deleted: Arc::new(Self::deleted_positions(table, task)?),
-            constants: constants
-                .map(|(field, value)| (field.source_id, partition_value(value)))
-                .collect(),
+            file: ParquetFile::open(table, task.data())?,
+            by_position: deleted_by_position(table, task)?,
+            by_key: Matcher::all(table, task)?,
+            deleted: OnceLock::new(),
+            table: table.clone(),
             task: task.clone(),
         })
     }
 
-    /// The positions that the task's delete files remove. The data file is not opened.
+    /// The positions that the task's delete files remove. Only equality deletes open the data file.
     pub fn deleted_positions(table: &Table, task: &FileTask) -> Result<RoaringBitmap> {
-        deletes::load(&table.storage, task)
+        match task.deletes.iter().any(|entry| entry.is_equality()) {
+            true => Self::open(table, task)?.deleted().cloned(),
+            false => deleted_by_position(table, task),
+        }
     }
 
     /// The positions that delete files remove.
-    pub fn deleted(&self) -> &RoaringBitmap {
-        &self.deleted
+    pub fn deleted(&self) -> Result<&RoaringBitmap> {
+        if let Some(deleted) = self.deleted.get() {
+            return Ok(deleted);
+        }
+        let deleted = self.deleted_within(&self.file.groups)?;
+        Ok(self.deleted.get_or_init(|| deleted))
+    }
+
+    /// The bytes of equality delete keys that are kept for the tasks of this one's plan.
+    pub fn cached_key_bytes(&self) -> usize {
+        self.task.deleted_keys.memory_size()
+    }
+
+    /// Drops the cached keys that no open reader uses. They are read again when needed.
+    pub fn release_cached_keys(&self) {
+        self.task.deleted_keys.release_unused();
+    }
+
+    fn deleted_within(&self, ranges: &[Range<u32>]) -> Result<RoaringBitmap> {
+        let add = |deleted, keys: &Matcher| Ok(deleted | keys.find(self, ranges)?);
+        self.by_key.iter().try_fold(self.by_position.clone(), add)
     }
 
     /// The live rows of the row groups and pages that `filter` may match. Rows are not filtered.
@@ -77,10 +109,9 @@ impl FileReader {
         filter: &Filter,
         batch_size: usize,
     ) -> Result<impl Iterator<Item = Result<Rows>> + Send + use<>> {
-        let ranges = prune::ranges(&self.file, self.task.data(), filter);
-        let rows = self.read(fields, ranges, batch_size)?;
-        let deleted = Arc::clone(&self.deleted);
-        Ok(rows.map(move |rows| rows?.without(&deleted)))
+        let ranges = prune::ranges(&self.table, &self.file, self.task.data(), filter);
+        let deleted = self.deleted_within(&ranges)?;
+        Ok(self.read(fields, ranges, batch_size)?.map(move |rows| rows?.without(&deleted)))
     }
 
     /// The rows at `positions`, deleted or not.
@@ -105,13 +136,11 @@ impl FileReader {
         ranges: Vec<Range<u32>>,
         batch_size: usize,
     ) -> Result<impl Iterator<Item = Result<Rows>> + Send + use<>> {
-        let schema = Arc::new(Schema::new(
-            fields.iter().map(|field| arrow_field(field)).collect::<Result<Vec<_>>>()?,
-        ));
         let ids: Vec<i32> = fields.iter().map(|field| field.id).collect();
         let location = self.task.data().file_path().to_owned();
         let batches = self.file.read(&ids, &ranges, batch_size.max(1)).within(&location)?;
-        let shape = Shape { fields: fields.to_vec(), schema, constants: self.constants.clone() };
+        let spec = self.table.spec(self.task.partition().spec_id)?;
+        let shape = Shape::new(fields, &self.task, &spec.spec)?;
         let mut ranges = ranges.into_iter();
         let mut current = 0..0;
         Ok(batches.map(move |batch| {
@@ -129,45 +158,9 @@ impl FileReader {
                 positions.extend(current.start..end);
                 current.start = end;
             }
-            let batch = shape.assemble(stored, rows).within(&location)?;
-            Ok(Rows { batch, positions: positions.into() })
+            let positions = positions.into();
+            Ok(Rows { batch: shape.assemble(stored, &positions).within(&location)?, positions })
         }))
-    }
-}
-
-/// What a read must yield.
-struct Shape {
-    fields: Vec<NestedFieldRef>,
-    schema: SchemaRef,
-    constants: Vec<(i32, Option<Value>)>,
-}
-
-impl Shape {
-    fn assemble(&self, stored: Vec<Option<ArrayRef>>, rows: usize) -> Result<RecordBatch> {
-        let missing = |field: &NestedField, rows: usize| {
-            let value = self
-                .constants
-                .iter()
-                .find(|(id, _)| *id == field.id)
-                .and_then(|(_, value)| value.as_ref());
-            if value.is_none() && field.initial_default.is_some() {
-                return Err(Error::unsupported(format!(
-                    "the default value of column {}",
-                    field.name
-                )));
-            }
-            constant(value, &arrow_type(&field.field_type)?, rows)
-        };
-        let columns = self.fields.iter().zip(stored).map(|(field, stored)| match stored {
-            Some(array) => conform(&array, field, &missing),
-            None => missing(field, rows),
-        });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(
-            Arc::clone(&self.schema),
-            columns.collect::<Result<_>>()?,
-            &options,
-        )?)
     }
 }
 

@@ -10,10 +10,14 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
+use parquet::file::metadata::{
+    PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+};
 
+use super::imported;
 use crate::error::{Context, Error, Result};
-use crate::storage::{OpenFile, Storage};
+use crate::storage::OpenFile;
+use crate::table::Table;
 use crate::types::field_id;
 
 /// A column for each id asked for, if the file has it, and the number of rows.
@@ -28,35 +32,39 @@ pub(crate) struct ParquetFile {
 }
 
 impl ParquetFile {
-    pub(crate) fn open(storage: &Storage, file: &DataFile) -> Result<Self> {
+    pub(crate) fn open(table: &Table, file: &DataFile) -> Result<Self> {
         let location = file.file_path();
         if file.file_format() != DataFileFormat::Parquet {
             let format = file.file_format().to_string().to_uppercase();
             return Err(Error::unsupported(format!("file format {format}")).within(location));
         }
-        let input = storage.open(location)?;
-        Self::load(input, file.record_count()).within(location)
+        if file.key_metadata().is_some_and(|key| !key.is_empty()) {
+            return Err(Error::unsupported("encryption").within(location));
+        }
+        let input = table.storage.open(location)?;
+        Self::load(table, input, file.record_count()).within(location)
     }
 
-    fn load(input: OpenFile, record_count: u64) -> Result<Self> {
-        let options = ArrowReaderOptions::new()
-            .with_skip_arrow_metadata(true)
+    fn footer(table: &Table, input: &OpenFile) -> Result<ArrowReaderMetadata> {
+        // Copied chunks need the full list.
+        let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
+        let footer = ParquetMetaDataReader::new()
             .with_page_index_policy(PageIndexPolicy::Optional)
-            // Copied chunks need the full list.
-            .with_encoding_stats_as_mask(false);
-        let footer = guarded(|| Ok(ArrowReaderMetadata::load(&input, options)?))?;
-        if footer.schema().fields().iter().all(|field| field_id(field).is_none()) {
-            return Err(Error::unsupported("a data file without field ids"));
-        }
-        // They would be read as nanoseconds, which wrap outside the years 1677 to 2262.
-        if footer
-            .parquet_schema()
-            .columns()
-            .iter()
-            .any(|column| column.physical_type() == parquet::basic::Type::INT96)
-        {
-            return Err(Error::unsupported("a data file with INT96 timestamps"));
-        }
+            .with_metadata_options(Some(options))
+            .parse_and_finish(input)?;
+        let footer = Arc::new(imported::with_field_ids(footer, table)?);
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let plain = ArrowReaderMetadata::try_new(Arc::clone(&footer), options.clone())?;
+        Ok(match imported::int96_schema(&plain, table.primitive_types()) {
+            Some(schema) => {
+                ArrowReaderMetadata::try_new(footer, options.with_schema(schema.into()))?
+            }
+            None => plain,
+        })
+    }
+
+    fn load(table: &Table, input: OpenFile, record_count: u64) -> Result<Self> {
+        let footer = guarded(|| Self::footer(table, &input))?;
         let mut groups = Vec::new();
         let mut start: u32 = 0;
         for group in footer.metadata().row_groups() {

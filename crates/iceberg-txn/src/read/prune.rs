@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use iceberg::spec::DataFile;
+use iceberg::spec::{DataFile, PrimitiveType};
 use parquet::basic::{
     ColumnOrder, ConvertedType, LogicalType, SortOrder, TimeUnit, Type as Physical,
 };
@@ -10,14 +10,25 @@ use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::schema::types::ColumnDescriptor;
 
 use super::ParquetFile;
+use super::imported::id_of;
 use crate::filter::{Bounds, Evidence, Filter};
+use crate::table::Table;
+use crate::types::ticks_per_day;
 use crate::value::Value;
 use crate::write::{bytes_value, chunk_bounds};
 
 /// The positions at which `filter` may match.
-pub(super) fn ranges(file: &ParquetFile, described: &DataFile, filter: &Filter) -> Vec<Range<u32>> {
-    let columns: Vec<Column> =
-        filter.field_ids().into_iter().filter_map(|id| Column::find(file, described, id)).collect();
+pub(super) fn ranges(
+    table: &Table,
+    file: &ParquetFile,
+    described: &DataFile,
+    filter: &Filter,
+) -> Vec<Range<u32>> {
+    let columns: Vec<Column> = filter
+        .field_ids()
+        .into_iter()
+        .filter_map(|id| Column::find(table, file, described, id))
+        .collect();
     let mut ranges: Vec<Range<u32>> = Vec::new();
     for (group, span) in file.groups.iter().enumerate().filter(|(_, span)| !span.is_empty()) {
         let chunks =
@@ -67,13 +78,11 @@ struct Column {
 }
 
 impl Column {
-    fn find(file: &ParquetFile, described: &DataFile, id: i32) -> Option<Self> {
+    fn find(table: &Table, file: &ParquetFile, described: &DataFile, id: i32) -> Option<Self> {
         let footer = file.metadata().file_metadata();
-        let (leaf, column) =
-            footer.schema_descr().columns().iter().enumerate().find(|(_, column)| {
-                let info = column.self_type().get_basic_info();
-                info.has_id() && info.id() == id
-            })?;
+        let mut leaves = footer.schema_descr().columns().iter().enumerate();
+        let (leaf, column) = leaves.find(|(_, column)| id_of(column.self_type()) == Some(id))?;
+        let of = table.primitive_types().get(&id)?;
         // Old writers ordered bytes as signed.
         let ordered = match column.physical_type() {
             Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY => {
@@ -86,7 +95,7 @@ impl Column {
         };
         let floating = matches!(column.physical_type(), Physical::FLOAT | Physical::DOUBLE);
         let nans = floating && described.nan_value_counts().get(&id) != Some(&0);
-        (ordered && column.max_rep_level() == 0 && has_table_unit(column)).then_some(Self {
+        (ordered && column.max_rep_level() == 0 && has_table_unit(column, of)).then_some(Self {
             id,
             leaf,
             nans,
@@ -134,17 +143,25 @@ impl Column {
     }
 }
 
-/// Imported files may count time in other units than the table's microseconds.
-fn has_table_unit(column: &ColumnDescriptor) -> bool {
-    match column.logical_type_ref() {
-        Some(LogicalType::Timestamp { unit, .. } | LogicalType::Time { unit, .. }) => {
-            *unit == TimeUnit::MICROS
+/// A file may count time in other units than the table: it was imported, or the column a date.
+fn has_table_unit(column: &ColumnDescriptor, of: &PrimitiveType) -> bool {
+    let stored = match (column.logical_type_ref(), column.converted_type()) {
+        (Some(LogicalType::Timestamp { unit, .. } | LogicalType::Time { unit, .. }), _) => {
+            match unit {
+                TimeUnit::MILLIS => return false,
+                TimeUnit::MICROS => PrimitiveType::Timestamp,
+                TimeUnit::NANOS => PrimitiveType::TimestampNs,
+            }
         }
-        _ => !matches!(
-            column.converted_type(),
-            ConvertedType::TIMESTAMP_MILLIS | ConvertedType::TIME_MILLIS
-        ),
-    }
+        (_, ConvertedType::TIMESTAMP_MILLIS | ConvertedType::TIME_MILLIS) => return false,
+        (_, ConvertedType::TIMESTAMP_MICROS | ConvertedType::TIME_MICROS) => {
+            PrimitiveType::Timestamp
+        }
+        (_, ConvertedType::DATE) => PrimitiveType::Date,
+        _ => return true,
+    };
+    let wanted = if *of == PrimitiveType::Time { &PrimitiveType::Timestamp } else { of };
+    ticks_per_day(&stored) == ticks_per_day(wanted)
 }
 
 fn page_bounds(

@@ -1,21 +1,17 @@
 //! Turns what a file holds into what the table's schema says, by field id at every depth.
 
-use std::iter::repeat_n;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, Float64Array, Int32Array,
-    Int64Array, ListArray, MapArray, StructArray, make_array, new_null_array,
-};
-use arrow::buffer::NullBuffer;
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{
+    DataType, Field, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
+};
 use iceberg::spec::{NestedField, Type};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use super::arrow_type;
+use super::{arrow_type, masked};
 use crate::error::{Error, Result};
-use crate::value::Value;
 
 pub(crate) fn field_id(field: &Field) -> Option<i32> {
     field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
@@ -88,23 +84,6 @@ pub(crate) fn conform(
     })
 }
 
-/// `member`, null wherever its struct is, at every depth.
-pub(crate) fn masked(member: ArrayRef, parent: Option<&NullBuffer>) -> Result<ArrayRef> {
-    if parent.is_none_or(|parent| parent.null_count() == 0) {
-        return Ok(member);
-    }
-    let nulls = NullBuffer::union(parent, member.nulls());
-    let Some(inner) = member.as_struct_opt() else {
-        return Ok(make_array(member.to_data().into_builder().nulls(nulls).build()?));
-    };
-    let members = inner.columns().iter().map(|member| masked(Arc::clone(member), nulls.as_ref()));
-    Ok(Arc::new(StructArray::try_new(
-        inner.fields().clone(),
-        members.collect::<Result<_>>()?,
-        nulls,
-    )?))
-}
-
 fn promotes(stored: &DataType, wanted: &DataType) -> bool {
     use DataType::*;
     match (stored, wanted) {
@@ -113,7 +92,7 @@ fn promotes(stored: &DataType, wanted: &DataType) -> bool {
         _ => matches!(
             (stored, wanted),
             (Float32, Float64)
-                | (Timestamp(..), Timestamp(..))
+                | (Date32 | Timestamp(..), Timestamp(..))
                 | (Time32(_) | Time64(_), Time64(_))
                 | (Binary, Utf8)
                 | (Utf8, Binary)
@@ -121,28 +100,20 @@ fn promotes(stored: &DataType, wanted: &DataType) -> bool {
     }
 }
 
-/// A column that holds `value` in every row.
-pub(crate) fn constant(value: Option<&Value>, of: &DataType, rows: usize) -> Result<ArrayRef> {
-    let array: ArrayRef = match (value, of) {
-        (None, _) => return Ok(new_null_array(of, rows)),
-        (Some(Value::Int(value)), DataType::Boolean) => {
-            Arc::new(BooleanArray::from(vec![*value != 0; rows]))
+pub(super) fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    Ok(match (array.as_primitive_opt::<TimestampNanosecondType>(), to) {
+        // Arrow rounds towards 1970.
+        (Some(nanos), DataType::Timestamp(TimeUnit::Microsecond, zone)) => Arc::new(
+            nanos
+                .unary::<_, TimestampMicrosecondType>(|time| time.div_euclid(1000))
+                .with_timezone_opt(zone.clone()),
+        ),
+        // Arrow lets a date overflow nanoseconds.
+        (_, DataType::Timestamp(..)) if *array.data_type() == DataType::Date32 => {
+            let seconds = DataType::Timestamp(TimeUnit::Second, None);
+            cast_with_options(&cast_with_options(array, &seconds, &strict)?, to, &strict)?
         }
-        (Some(Value::Int(value)), DataType::Decimal128(..)) => {
-            Arc::new(Decimal128Array::from_value(*value, rows).with_data_type(of.clone()))
-        }
-        (Some(Value::Int(value)), DataType::Date32) => {
-            Arc::new(Int32Array::from_value(*value as i32, rows))
-        }
-        (Some(Value::Int(value)), _) => Arc::new(Int64Array::from_value(*value as i64, rows)),
-        (Some(Value::Float(value)), _) => Arc::new(Float64Array::from_value(*value, rows)),
-        (Some(Value::Bytes(value)), _) => {
-            Arc::new(BinaryArray::from_iter_values(repeat_n(value, rows)))
-        }
-    };
-    cast(&array, of)
-}
-
-fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+        _ => cast_with_options(array, to, &strict)?,
+    })
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
-use iceberg::spec::{NestedField, PrimitiveType, Type};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Type};
 
 use crate::error::{Error, Result};
 
@@ -33,6 +33,10 @@ pub fn arrow_type(of: &Type) -> Result<DataType> {
             PrimitiveType::Timestamptz => {
                 DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into()))
             }
+            PrimitiveType::TimestampNs => DataType::Timestamp(TimeUnit::Nanosecond, None),
+            PrimitiveType::TimestamptzNs => {
+                DataType::Timestamp(TimeUnit::Nanosecond, Some("+00:00".into()))
+            }
             PrimitiveType::String => DataType::Utf8,
             PrimitiveType::Binary => DataType::Binary,
             PrimitiveType::Uuid => DataType::FixedSizeBinary(16),
@@ -52,4 +56,19 @@ pub fn arrow_type(of: &Type) -> Result<DataType> {
         }
         Type::Variant(_) => return Err(unsupported()),
     })
+}
+
+pub(crate) fn arrow_schema(fields: &[NestedFieldRef]) -> Result<SchemaRef> {
+    let fields: Fields = fields.iter().map(|field| arrow_field(field)).collect::<Result<_>>()?;
+    Ok(Arc::new(Schema::new(fields)))
+}
+
+/// How many of its units a date or a timestamp counts in a day.
+pub(crate) fn ticks_per_day(of: &PrimitiveType) -> Option<i64> {
+    match of {
+        PrimitiveType::Date => Some(1),
+        PrimitiveType::Timestamp | PrimitiveType::Timestamptz => Some(86_400_000_000),
+        PrimitiveType::TimestampNs | PrimitiveType::TimestamptzNs => Some(86_400_000_000_000),
+        _ => None,
+    }
 }

@@ -71,8 +71,8 @@ fn primitive(field: &NestedField, of: &PrimitiveType, repetition: Repetition) ->
     };
     let fixed =
         |length: i32, logical| of_type(Physical::FIXED_LEN_BYTE_ARRAY, logical).with_length(length);
-    let timestamp = |is_adjusted_to_u_t_c| {
-        Some(LogicalType::Timestamp { is_adjusted_to_u_t_c, unit: TimeUnit::MICROS })
+    let timestamp = |is_adjusted_to_u_t_c, unit| {
+        of_type(Physical::INT64, Some(LogicalType::Timestamp { is_adjusted_to_u_t_c, unit }))
     };
     let builder = match of {
         PrimitiveType::Boolean => of_type(Physical::BOOLEAN, None),
@@ -85,8 +85,10 @@ fn primitive(field: &NestedField, of: &PrimitiveType, repetition: Repetition) ->
             Physical::INT64,
             Some(LogicalType::Time { is_adjusted_to_u_t_c: false, unit: TimeUnit::MICROS }),
         ),
-        PrimitiveType::Timestamp => of_type(Physical::INT64, timestamp(false)),
-        PrimitiveType::Timestamptz => of_type(Physical::INT64, timestamp(true)),
+        PrimitiveType::Timestamp => timestamp(false, TimeUnit::MICROS),
+        PrimitiveType::Timestamptz => timestamp(true, TimeUnit::MICROS),
+        PrimitiveType::TimestampNs => timestamp(false, TimeUnit::NANOS),
+        PrimitiveType::TimestamptzNs => timestamp(true, TimeUnit::NANOS),
         PrimitiveType::String => of_type(Physical::BYTE_ARRAY, Some(LogicalType::String)),
         PrimitiveType::Binary => of_type(Physical::BYTE_ARRAY, None),
         PrimitiveType::Uuid => fixed(16, Some(LogicalType::Uuid)),
@@ -102,7 +104,6 @@ fn primitive(field: &NestedField, of: &PrimitiveType, repetition: Repetition) ->
             };
             builder.with_precision(precision).with_scale(scale)
         }
-        other => return Err(Error::unsupported(format!("writing type {other}"))),
     };
     Ok(Arc::new(builder.with_id(Some(field.id)).with_repetition(repetition).build()?))
 }

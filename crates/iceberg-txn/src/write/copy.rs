@@ -52,6 +52,15 @@ impl<'a> Copier<'a> {
         })
     }
 
+    /// Whether a column of a row group may hold a null, or cannot be copied anyway.
+    pub(super) fn may_have_nulls(&self, group: usize, column: usize) -> bool {
+        let group = self.reader.file.metadata().row_group(group);
+        let has_none = |leaf: &usize| {
+            group.column(*leaf).statistics().and_then(|found| found.null_count_opt()) == Some(0)
+        };
+        !self.leaves[column].as_ref().is_some_and(|leaves| leaves.iter().all(has_none))
+    }
+
     /// The bytes that the table's `columns` take in a row group of the old file.
     pub(super) fn size(&self, group: usize, columns: &[usize]) -> usize {
         let group = self.reader.file.metadata().row_group(group);

@@ -1,56 +1,95 @@
 //! Writes the rows of one partition, starting a new file at the target size.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::compute::take_record_batch;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StructArray, UInt32Array, new_null_array};
+use arrow::compute::{concat_batches, take_record_batch};
+use arrow::datatypes::{DataType, FieldRef, Fields};
+use iceberg::metadata_columns::is_metadata_field;
 use iceberg::spec::DataContentType;
 
 use super::file::FileWriter;
 use super::{NewFile, Options};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::partition::{Partition, Partitioner};
+use crate::sort::SortKeys;
 use crate::staging::Staging;
+use crate::types::arrow_schema;
 
-/// Writes data files of one partition.
+/// Writes data files, or equality delete files, of one partition.
 pub struct DataWriter {
     staging: Staging,
     partition: Partition,
     pub(super) options: Arc<Options>,
+    sort_order_id: Option<i32>,
     file: Option<FileWriter>,
     written: Vec<NewFile>,
 }
 
 impl DataWriter {
-    /// Makes a writer, which creates no file until it has a row.
-    pub fn new(staging: &Staging, partition: &Partition) -> Result<Self> {
-        Ok(Self {
-            options: Arc::new(Options::for_data(&staging.table)?),
+    /// Makes a writer of data files, which creates no file until it has a row.
+    pub fn new(staging: &Staging, partition: &Partition) -> Self {
+        Self {
+            options: Arc::clone(&staging.options),
             staging: staging.clone(),
             partition: partition.clone(),
+            sort_order_id: None,
             file: None,
             written: Vec::new(),
-        })
+        }
     }
 
-    /// Writes rows of any partitions, with all their files open at once.
+    /// Makes a writer of rows that keep their lineage, which follows the table's columns.
+    ///
+    /// A null in [those columns](crate::Table::lineage_columns), or rows without them, get this
+    /// commit's. So an updated row has its old id and no sequence number.
+    pub fn with_lineage(staging: &Staging, partition: &Partition) -> Self {
+        let mut writer = Self::new(staging, partition);
+        if staging.table.is_v3() {
+            Arc::make_mut(&mut writer.options).fields.extend(staging.table.lineage_columns());
+        }
+        writer
+    }
+
+    /// Makes a writer of files for [`RowDelta::delete_keys`](crate::RowDelta::delete_keys).
+    ///
+    /// They delete the older rows of `partition` that agree with one of theirs in the fields
+    /// `key_ids`; in [no partition](crate::Transaction::unpartitioned), those of the whole table.
+    /// Rows that are written need only have those fields, under their names.
+    pub fn for_keys(staging: &Staging, partition: &Partition, key_ids: &[i32]) -> Result<Self> {
+        let options = Arc::new(Options::for_equality_deletes(&staging.table, key_ids)?);
+        Ok(Self { options, ..Self::new(staging, partition) })
+    }
+
+    /// Says that rows come in the order of their [`SortKeys`], which the files then record.
+    pub fn sorted(self) -> Self {
+        let id = self.staging.table.metadata().default_sort_order_id();
+        Self { sort_order_id: i32::try_from(id).ok(), ..self }
+    }
+
+    /// Writes rows of any partitions, in the table's sort order, with all their files open at once.
     pub fn write_all(staging: &Staging, batches: &[RecordBatch]) -> Result<Vec<NewFile>> {
         let table = &staging.table;
-        let fields = table.schema().as_struct().fields();
-        let partitioner =
-            Partitioner::new(table, table.metadata().default_partition_spec_id(), fields)?;
+        let spec_id = table.metadata().default_partition_spec_id();
+        let partitioner = Partitioner::new(table, spec_id, table.fields())?;
+        let sorted = match (SortKeys::new(table)?, batches.first()) {
+            (Some(order), Some(first)) => {
+                let rows = concat_batches(first.schema_ref(), batches)?;
+                let keys = order.of(rows.columns())?;
+                let mut order: Vec<u32> = (0..rows.num_rows() as u32).collect();
+                order.sort_by_key(|row| keys.row(*row as usize));
+                Some([take_record_batch(&rows, &UInt32Array::from(order))?])
+            }
+            _ => None,
+        };
         let mut writers: HashMap<Partition, Self> = HashMap::new();
-        for batch in batches {
+        for batch in sorted.as_ref().map_or(batches, |sorted| sorted) {
             for (partition, rows) in partitioner.split(batch.columns(), batch.num_rows())? {
-                let writer = match writers.entry(partition) {
-                    Entry::Occupied(slot) => slot.into_mut(),
-                    Entry::Vacant(slot) => {
-                        let writer = Self::new(staging, slot.key())?;
-                        slot.insert(writer)
-                    }
-                };
+                let writer = writers.entry(partition).or_insert_with_key(|partition| {
+                    let writer = Self::new(staging, partition);
+                    if sorted.is_some() { writer.sorted() } else { writer }
+                });
                 writer.write(&take_record_batch(batch, &rows)?)?;
             }
         }
@@ -63,11 +102,23 @@ impl DataWriter {
             if self.file.as_ref().is_some_and(|file| file.size() >= self.options.file_bytes) {
                 self.end_file()?;
             }
+            let (columns, sort_order_id) = (self.stored(&rows)?, self.sort_order_id);
             let file = self.file()?;
-            file.sort_order_id = None;
-            file.write(rows.columns())?;
+            file.sort_order_id = sort_order_id;
+            file.write(&columns)?;
         }
         Ok(())
+    }
+
+    /// The columns that the file takes.
+    fn stored(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        if self.options.content == DataContentType::EqualityDeletes {
+            return by_name(&rows.clone().into(), arrow_schema(&self.options.fields)?.fields());
+        }
+        let absent = self.options.fields.iter().skip(rows.num_columns());
+        let lineage = absent.take_while(|field| is_metadata_field(field.id));
+        let nulls = lineage.map(|_| new_null_array(&DataType::Int64, rows.num_rows()));
+        Ok(rows.columns().iter().cloned().chain(nulls).collect())
     }
 
     /// The bytes that [`flush`](Self::flush) would free.
@@ -101,21 +152,33 @@ impl DataWriter {
     pub(super) fn file(&mut self) -> Result<&mut FileWriter> {
         Ok(match &mut self.file {
             Some(file) => file,
-            none => {
-                none.insert(FileWriter::create(&self.staging, &self.partition, &self.options, "")?)
-            }
+            none => none.insert(FileWriter::create(&self.staging, &self.partition, &self.options)?),
         })
     }
 
     fn end_file(&mut self) -> Result<()> {
         if let Some(file) = self.file.take() {
-            self.written.push(NewFile::new(
-                self.partition.spec_id,
-                file.close(DataContentType::Data)?.build()?,
-            ));
+            self.written.push(NewFile::new(self.partition.spec_id, file.close()?.build()?));
         }
         Ok(())
     }
+}
+
+fn by_name(rows: &StructArray, fields: &Fields) -> Result<Vec<ArrayRef>> {
+    let pick = |field: &FieldRef| -> Result<ArrayRef> {
+        let column = rows.column_by_name(field.name());
+        let column = column
+            .ok_or_else(|| Error::invalid(format!("the rows lack the key {}", field.name())))?;
+        Ok(match (field.data_type(), column.as_struct_opt()) {
+            (DataType::Struct(members), Some(parent)) => Arc::new(StructArray::try_new(
+                members.clone(),
+                by_name(parent, members)?,
+                column.nulls().cloned(),
+            )?),
+            _ => Arc::clone(column),
+        })
+    };
+    fields.iter().map(pick).collect()
 }
 
 impl std::fmt::Debug for DataWriter {

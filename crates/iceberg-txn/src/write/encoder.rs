@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, SchemaRef};
 use hashbrown::HashSet;
 use iceberg::spec::NestedFieldRef;
 use parquet::arrow::arrow_writer::{
@@ -15,7 +15,7 @@ use parquet::schema::types::ColumnPath;
 
 use super::floats::Floats;
 use crate::error::{Error, Result};
-use crate::types::{arrow_field, parquet_schema};
+use crate::types::{arrow_schema, parquet_schema};
 
 /// Rows are held back until there are enough to tell where a dictionary pays.
 const SAMPLE_ROWS: usize = 4096;
@@ -36,11 +36,9 @@ impl Encoder {
         fields: &[NestedFieldRef],
         properties: &WriterPropertiesBuilder,
     ) -> Result<Self> {
-        let schema =
-            Schema::new(fields.iter().map(|field| arrow_field(field)).collect::<Result<Vec<_>>>()?);
         Ok(Self {
             fields: fields.to_vec(),
-            schema: Arc::new(schema),
+            schema: arrow_schema(fields)?,
             properties: properties.clone(),
             sample: Vec::new(),
             sample_bytes: 0,

@@ -16,7 +16,7 @@ use super::floats::Floats;
 use super::metrics::describe;
 use super::options::Options;
 use crate::error::{Context, Result};
-use crate::partition::{Partition, partition_path};
+use crate::partition::{Partition, data_location};
 use crate::staging::{StagedFile, Staging};
 use crate::types::parquet_schema;
 
@@ -43,14 +43,10 @@ impl FileWriter {
         staging: &Staging,
         partition: &Partition,
         options: &Arc<Options>,
-        suffix: &str,
     ) -> Result<Self> {
-        let directory = partition_path(&staging.table.spec(partition.spec_id)?, partition)?;
-        let location = format!(
-            "{}/{directory}{}{suffix}.parquet",
-            staging.table.directory("data"),
-            Uuid::new_v4()
-        );
+        let suffix = if options.content == DataContentType::Data { "" } else { "-deletes" };
+        let name = format!("{}{suffix}.parquet", Uuid::new_v4());
+        let location = data_location(&staging.table, partition, &name)?;
         let schema = parquet_schema(&options.fields)?;
         let properties = Arc::new(options.parquet.clone().build());
         Ok(Self {
@@ -129,12 +125,13 @@ impl FileWriter {
         group.close().within(&self.location).map(drop)
     }
 
-    pub(super) fn close(mut self, content: DataContentType) -> Result<DataFileBuilder> {
+    pub(super) fn close(mut self) -> Result<DataFileBuilder> {
         self.flush()?;
         let footer = self.writer.finish().within(&self.location)?;
         self.writer.inner_mut().finish()?;
         let mut file = describe(&footer, &self.options, &self.floats);
-        file.content(content)
+        file.content(self.options.content)
+            .equality_ids(self.options.equality_ids.clone())
             .file_path(self.location)
             .file_format(DataFileFormat::Parquet)
             .file_size_in_bytes(self.writer.bytes_written() as u64)

@@ -16,7 +16,7 @@ use super::options::{MetricsMode, Options};
 use crate::value::Value;
 
 /// The primitive fields that have metrics: those outside lists and maps.
-pub(super) fn measured(fields: &[NestedFieldRef]) -> Vec<(i32, &PrimitiveType)> {
+fn measured(fields: &[NestedFieldRef]) -> Vec<(i32, &PrimitiveType)> {
     let leaves = fields.iter().flat_map(|field| match field.field_type.as_ref() {
         Type::Primitive(of) => vec![(field.id, of)],
         Type::Struct(of) => measured(of.fields()),
@@ -116,9 +116,7 @@ pub(crate) fn bytes_value(column: &ColumnDescriptor, bytes: &[u8]) -> Option<Val
     if column.converted_type() != ConvertedType::DECIMAL {
         return Some(Value::Bytes(bytes.into()));
     }
-    let mut wide = [if *bytes.first()? < 0x80 { 0 } else { 0xff }; 16];
-    wide[16usize.checked_sub(bytes.len())?..].copy_from_slice(bytes);
-    Some(Value::Int(i128::from_be_bytes(wide)))
+    Value::unscaled(bytes)
 }
 
 fn lower_bound(min: Value, of: &PrimitiveType, length: usize) -> Value {

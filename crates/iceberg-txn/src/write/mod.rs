@@ -1,4 +1,4 @@
-//! Writes data files, patched copies of them, and position delete files.
+//! Writes data files, patched copies of them, and delete files.
 
 mod copy;
 mod data;

@@ -1,8 +1,9 @@
 //! The description of a file that is not in any snapshot yet.
 
-use iceberg::spec::{DataFile, read_data_files_from_avro, write_data_files_to_avro};
+use iceberg::spec::{DataFile, ManifestStatus};
 
 use crate::error::{Error, Result};
+use crate::manifest::{self, NewEntry, NewManifest};
 use crate::partition::Partition;
 use crate::table::Table;
 
@@ -35,35 +36,24 @@ impl NewFile {
         spec_id: i32,
         files: impl IntoIterator<Item = Self>,
     ) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        let of_spec = |new: Self| {
-            if new.spec_id == spec_id {
-                Ok(new.file)
-            } else {
-                Err(Error::invalid("the files are of several specs"))
-            }
-        };
-        let files = files.into_iter().map(of_spec).collect::<Result<Vec<_>>>()?;
-        write_data_files_to_avro(
-            &mut bytes,
-            files,
-            &table.spec(spec_id)?.partition_type,
-            table.metadata().format_version(),
-        )?;
-        Ok(bytes)
+        let files: Vec<Self> = files.into_iter().collect();
+        if files.iter().any(|new| new.spec_id != spec_id) {
+            return Err(Error::invalid("the files are of several specs"));
+        }
+        let entries: Vec<NewEntry> = files.iter().map(|new| new.entry(0, None)).collect();
+        let (spec, version) = (table.spec(spec_id)?, table.metadata().format_version());
+        NewManifest { version, spec: &spec, entries: &entries }.encode()
     }
 
     /// Undoes [`encode`](Self::encode).
-    pub fn decode(table: &Table, spec_id: i32, mut bytes: &[u8]) -> Result<Vec<Self>> {
-        let (spec, version) = (table.spec(spec_id)?, table.metadata().format_version());
-        let files = read_data_files_from_avro(
-            &mut bytes,
-            table.schema(),
-            spec_id,
-            &spec.partition_type,
-            version,
-        )?;
-        Ok(files.into_iter().map(|file| Self::new(spec_id, file)).collect())
+    pub fn decode(table: &Table, spec_id: i32, bytes: &[u8]) -> Result<Vec<Self>> {
+        let entries = manifest::decode(table, table.spec(spec_id)?.as_ref(), None, bytes)?;
+        Ok(entries.into_iter().map(|entry| Self::new(spec_id, entry.data_file)).collect())
+    }
+
+    pub(crate) fn entry(&self, snapshot_id: i64, sequence: Option<i64>) -> NewEntry<'_> {
+        let status = ManifestStatus::Added;
+        NewEntry { status, snapshot_id, sequence, file_sequence: None, file: &self.file }
     }
 
     pub(crate) fn partition(&self) -> Partition {

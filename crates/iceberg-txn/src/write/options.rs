@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 use std::str::FromStr;
 
-use iceberg::spec::NestedFieldRef;
+use iceberg::metadata_columns::{delete_file_path_field, delete_file_pos_field};
+use iceberg::spec::{DataContentType, NestedFieldRef};
 use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
-use parquet::schema::types::ColumnPath;
+use parquet::schema::types::SchemaDescriptor;
 
 use crate::error::{Error, Result};
 use crate::properties::Properties;
 use crate::table::Table;
+use crate::types::{locate, parquet_schema, select};
 
 /// What Parquet footers keep of a text bound, unless a metrics mode needs more.
 const FOOTER_BOUND_BYTES: usize = 64;
@@ -46,6 +48,8 @@ impl FromStr for MetricsMode {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
+    pub(super) content: DataContentType,
+    pub(super) equality_ids: Option<Vec<i32>>,
     pub(super) fields: Vec<NestedFieldRef>,
     pub(super) parquet: WriterPropertiesBuilder,
     pub(super) row_group_bytes: usize,
@@ -55,8 +59,42 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn for_data(table: &Table) -> Result<Self> {
+        let properties = table.properties();
+        if properties.text("write.location-provider.impl").is_some() {
+            return Err(Error::unsupported("write.location-provider.impl"));
+        }
+        let options = Self::new(properties, table.fields().to_vec(), DataContentType::Data)?;
+        options.with_metrics(table)?.with_bloom_filters(table)
+    }
+
+    pub(super) fn for_position_deletes(table: &Table) -> Result<Self> {
+        let fields = [delete_file_path_field(), delete_file_pos_field()].map(Clone::clone);
+        Self::new(table.properties(), fields.into(), DataContentType::PositionDeletes)
+    }
+
+    pub(super) fn for_equality_deletes(table: &Table, ids: &[i32]) -> Result<Self> {
+        for id in ids {
+            let schema = table.schema();
+            let field = schema.field_by_id(*id).filter(|_| locate(table.fields(), *id).is_some());
+            let of = field.map(|field| field.field_type.as_ref());
+            if of.is_none_or(|of| !of.is_primitive() || of.is_floating_type()) {
+                return Err(Error::invalid(format!(
+                    "{} cannot be an equality key, which is a primitive outside lists and maps, \
+                     and no float or double",
+                    schema.name_by_field_id(*id).map_or(format!("field {id}"), Into::into)
+                )));
+            }
+        }
+        if ids.is_empty() {
+            return Err(Error::invalid("an equality delete needs a key"));
+        }
+        let fields = select(table.fields(), ids, &|field| field);
+        let options = Self::new(table.properties(), fields, DataContentType::EqualityDeletes)?;
+        Ok(Self { equality_ids: Some(ids.to_vec()), ..options.with_metrics(table)? })
+    }
+
+    fn with_metrics(mut self, table: &Table) -> Result<Self> {
         let (properties, schema) = (table.properties(), table.schema());
-        let mut options = Self::new(properties, schema.as_struct().fields().to_vec(), "write")?;
         let default = properties.get("write.metadata.metrics.default")?;
         let inferred: usize =
             properties.or("write.metadata.metrics.max-inferred-column-defaults", 100)?;
@@ -67,39 +105,64 @@ impl Options {
             .map(|field| field.id)
             .collect();
         primitives.sort_unstable();
+        let order = &table.metadata().default_sort_order().fields;
         for (rank, id) in primitives.into_iter().enumerate() {
+            let is_sorted = order
+                .iter()
+                .any(|field| field.source_id == id && field.transform.preserves_order());
+            let default = match default {
+                Some(mode @ MetricsMode::Truncate(_)) => mode,
+                _ if is_sorted || (default.is_none() && rank < inferred) => {
+                    MetricsMode::Truncate(16)
+                }
+                other => other.unwrap_or(MetricsMode::None),
+            };
             let name = schema.name_by_field_id(id).unwrap_or_default();
-            let default = default.unwrap_or(if rank < inferred {
-                MetricsMode::Truncate(16)
-            } else {
-                MetricsMode::None
-            });
             let mode = properties.or(&format!("write.metadata.metrics.column.{name}"), default)?;
-            options.metrics.insert(id, mode);
+            self.metrics.insert(id, mode);
             if matches!(mode, MetricsMode::Truncate(length) if length > FOOTER_BOUND_BYTES / 4) {
-                options.parquet = options.parquet.set_statistics_truncate_length(None);
-            }
-            if properties.or(&format!("write.parquet.bloom-filter-enabled.column.{name}"), false)? {
-                let key = format!("write.parquet.bloom-filter-fpp.column.{name}");
-                let fpp = Some(properties.or(&key, 0.01)?).filter(|fpp| *fpp > 0.0 && *fpp < 1.0);
-                let path = match schema.as_struct().field_by_id(id) {
-                    Some(_) => ColumnPath::from(name),
-                    None => ColumnPath::new(name.split('.').map(Into::into).collect()),
-                };
-                options.parquet = options
-                    .parquet
-                    .set_column_bloom_filter_fpp(path, fpp.ok_or_else(|| properties.bad(&key))?);
+                self.parquet = self.parquet.set_statistics_truncate_length(None);
             }
         }
-        Ok(options)
+        Ok(self)
     }
 
-    /// Keys under `prefix` override those under `write`.
-    pub(super) fn new(
+    fn with_bloom_filters(mut self, table: &Table) -> Result<Self> {
+        let properties = table.properties();
+        // A filter's size is a power of two.
+        let max_bytes =
+            1u64 << properties.positive("write.parquet.bloom-filter-max-bytes", 1 << 20)?.ilog2();
+        for column in SchemaDescriptor::new(parquet_schema(&self.fields)?).columns() {
+            let id = column.self_type().get_basic_info().id();
+            let name = table.schema().name_by_field_id(id).unwrap_or_default();
+            let key = |setting: &str| format!("write.parquet.bloom-filter-{setting}.column.{name}");
+            if !properties.or(&key("enabled"), false)? {
+                continue;
+            }
+            let fpp =
+                Some(properties.or(&key("fpp"), 0.01f64)?).filter(|fpp| *fpp > 0.0 && *fpp < 1.0);
+            let fpp = fpp.ok_or_else(|| properties.bad(&key("fpp")))?;
+            // Parquet's formula for a filter's size, solved for the number of values.
+            let room = (-(max_bytes as f64) * (1.0 - fpp.powf(0.125)).ln()) as u64;
+            let values = room.min(properties.or(&key("ndv"), u64::MAX)?).max(1);
+            self.parquet = self
+                .parquet
+                .set_column_bloom_filter_fpp(column.path().clone(), fpp)
+                .set_column_bloom_filter_ndv(column.path().clone(), values);
+        }
+        Ok(self)
+    }
+
+    /// For a delete file, keys under `write.delete` override those under `write`.
+    fn new(
         properties: Properties,
         fields: Vec<NestedFieldRef>,
-        prefix: &str,
+        content: DataContentType,
     ) -> Result<Self> {
+        let (prefix, file_bytes) = match content {
+            DataContentType::Data => ("write", 512 << 20),
+            _ => ("write.delete", 64 << 20),
+        };
         let key = |name: &str| {
             let own = format!("{prefix}.{name}");
             if properties.text(&own).is_some() { own } else { format!("write.{name}") }
@@ -128,11 +191,14 @@ impl Options {
             .set_write_batch_size(page_rows.min(1024))
             .set_statistics_truncate_length(Some(FOOTER_BOUND_BYTES));
         Ok(Self {
+            content,
+            equality_ids: None,
             fields,
             parquet,
             row_group_bytes: properties
                 .positive(&key("parquet.row-group-size-bytes"), 128 << 20)?,
-            file_bytes: properties.positive("write.target-file-size-bytes", 512 << 20)?,
+            file_bytes: properties
+                .positive(&format!("{prefix}.target-file-size-bytes"), file_bytes)?,
             metrics: HashMap::new(),
         })
     }

@@ -4,12 +4,18 @@
 //! changes are, and the rest are copied as bytes.
 //!
 //! An encoded chunk gets a new dictionary and new statistics, so no overwritten value survives.
+//!
+//! In format version 3 the new file spells out the lineage that its rows inherited from the old.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::compute::interleave;
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
+use arrow::compute::{interleave, nullif};
+use iceberg::metadata_columns::{
+    RESERVED_FIELD_ID_LAST_UPDATED_SEQUENCE_NUMBER as LAST_UPDATED,
+    RESERVED_FIELD_ID_ROW_ID as ROW_ID,
+};
 use iceberg::spec::NestedFieldRef;
 use roaring::RoaringBitmap;
 
@@ -17,10 +23,11 @@ use super::DataWriter;
 use super::copy::{Copier, leaves_of};
 use super::encoder::Encoder;
 use super::file::Chunk;
-use super::metrics::measured;
+
 use crate::error::{Error, Result};
 use crate::read::{FileReader, Rows, runs};
 use crate::staging::Staging;
+use crate::types::locate;
 
 /// A last row group below this size is encoded again, to share a group with rows added after it.
 const SMALL_GROUP_BYTES: i64 = 1 << 20;
@@ -36,7 +43,6 @@ pub trait NewValues {
 /// Changes to the rows of one data file.
 pub struct Patch<'a> {
     reader: &'a FileReader,
-    /// Earlier deletes too.
     deleted: RoaringBitmap,
     updated: RoaringBitmap,
     columns: &'a [usize],
@@ -44,6 +50,8 @@ pub struct Patch<'a> {
     max_memory: usize,
     batch_size: usize,
     more_rows: bool,
+    /// The index of `_last_updated_sequence_number` among the new file's columns.
+    last_updated: Option<usize>,
 }
 
 impl<'a> Patch<'a> {
@@ -51,13 +59,14 @@ impl<'a> Patch<'a> {
     pub fn new(reader: &'a FileReader) -> Self {
         Self {
             reader,
-            deleted: reader.deleted().clone(),
+            deleted: RoaringBitmap::new(),
             updated: RoaringBitmap::new(),
             columns: &[],
             values: None,
             max_memory: usize::MAX,
             batch_size: 8192,
             more_rows: false,
+            last_updated: None,
         }
     }
 
@@ -94,9 +103,11 @@ impl<'a> Patch<'a> {
         let reader = self.reader;
         reader.check_positions(&self.deleted)?;
         reader.check_positions(&self.updated)?;
-        let mut writer = DataWriter::new(staging, reader.task.partition())?;
+        self.deleted |= reader.deleted()?;
+        let mut writer = DataWriter::with_lineage(staging, reader.task.partition());
         let options = Arc::clone(&writer.options);
-        if self.columns.iter().any(|column| *column >= options.fields.len()) {
+        self.last_updated = options.fields.iter().position(|field| field.id == LAST_UPDATED);
+        if self.columns.iter().any(|column| *column >= staging.table.fields().len()) {
             return Err(Error::invalid("a patch updates a column that the table lacks"));
         }
         if self.deleted.len() == reader.task.data().record_count() {
@@ -105,7 +116,7 @@ impl<'a> Patch<'a> {
         let file = writer.file()?;
         let copier = Copier::new(reader, &options.fields, file.schema());
         file.page_index = copier.has_page_index() || copier.leaves.iter().all(Option::is_none);
-        file.sort_order_id = self.kept_sort_order(staging, &options.fields);
+        file.sort_order_id = self.kept_sort_order(staging)?;
 
         let groups = &reader.file.groups;
         for (group, span) in groups.iter().enumerate().filter(|(_, span)| !span.is_empty()) {
@@ -113,10 +124,16 @@ impl<'a> Patch<'a> {
                 reader.file.metadata().row_group(group).compressed_size() < SMALL_GROUP_BYTES;
             let takes_more = self.more_rows && group + 1 == groups.len() && is_small;
             if self.deleted.range_cardinality(span.clone()) == 0 && !takes_more {
-                let mut encoded = self.differing(&options.fields, span.clone())?;
-                encoded.extend(
-                    (0..options.fields.len()).filter(|column| copier.leaves[*column].is_none()),
-                );
+                let mut encoded = self.differing(&options.fields, self.columns, span.clone())?;
+                let has_updates = self.updated.range_cardinality(span.clone()) > 0;
+                encoded.extend((0..options.fields.len()).filter(|column| {
+                    match options.fields[*column].id {
+                        LAST_UPDATED if has_updates => true,
+                        // A null would inherit from the new file.
+                        ROW_ID | LAST_UPDATED => copier.may_have_nulls(group, *column),
+                        _ => copier.leaves[*column].is_none(),
+                    }
+                }));
                 encoded.sort_unstable();
                 encoded.dedup();
                 if encoded.len() < options.fields.len()
@@ -131,18 +148,30 @@ impl<'a> Patch<'a> {
         Ok(writer)
     }
 
-    fn kept_sort_order(&self, staging: &Staging, fields: &[NestedFieldRef]) -> Option<i32> {
-        let id = self.reader.task.data().sort_order_id()?;
-        let order = staging.table.metadata().sort_order_by_id(id.into())?;
-        let updated = pick(fields, if self.updated.is_empty() { &[] } else { self.columns });
-        let is_sorted_by =
-            |(id, _): (i32, _)| order.fields.iter().any(|field| field.source_id == id);
-        (!measured(&updated).into_iter().any(is_sorted_by)).then_some(id)
+    /// The old file's sort order, unless an update changes a column that it sorts by.
+    fn kept_sort_order(&mut self, staging: &Staging) -> Result<Option<i32>> {
+        let (table, data) = (&staging.table, self.reader.task.data());
+        let id = data.sort_order_id();
+        let Some(order) = id.and_then(|id| table.metadata().sort_order_by_id(id.into())) else {
+            return Ok(None);
+        };
+        let sorted_by = |column: &usize| {
+            let column = std::slice::from_ref(&table.fields()[*column]);
+            order.fields.iter().any(|field| locate(column, field.source_id).is_some())
+        };
+        let columns: Vec<usize> = self.columns.iter().copied().filter(sorted_by).collect();
+        let changed = self.differing(table.fields(), &columns, 0..data.record_count() as u32)?;
+        Ok(id.filter(|_| changed.is_empty()))
     }
 
-    /// The columns in which an update within `span` changes a value.
-    fn differing(&mut self, fields: &[NestedFieldRef], mut span: Range<u32>) -> Result<Vec<usize>> {
-        let mut same = self.columns.to_vec();
+    /// Those of `columns` in which an update within `span` changes a value.
+    fn differing(
+        &mut self,
+        fields: &[NestedFieldRef],
+        columns: &[usize],
+        mut span: Range<u32>,
+    ) -> Result<Vec<usize>> {
+        let mut same = columns.to_vec();
         // Starts over with fewer columns whenever one is found to differ.
         while !same.is_empty() && self.updated.range_cardinality(span.clone()) > 0 {
             let (compared, fields) = (same.clone(), pick(fields, &same));
@@ -162,7 +191,7 @@ impl<'a> Patch<'a> {
                 }
             }
         }
-        Ok(self.columns.iter().copied().filter(|column| !same.contains(column)).collect())
+        Ok(columns.iter().copied().filter(|column| !same.contains(column)).collect())
     }
 
     fn rewrite(&mut self, writer: &mut DataWriter, span: Range<u32>) -> Result<()> {
@@ -243,7 +272,10 @@ impl<'a> Patch<'a> {
     fn apply(&mut self, rows: Rows, columns: &[usize]) -> Result<Rows> {
         let (slots, set): (Vec<usize>, Vec<usize>) =
             columns.iter().enumerate().filter(|(_, column)| self.columns.contains(column)).unzip();
-        if set.is_empty() || self.updated.range_cardinality(rows.span()) == 0 {
+        let last_updated = columns.iter().position(|column| Some(*column) == self.last_updated);
+        if (set.is_empty() && last_updated.is_none())
+            || self.updated.range_cardinality(rows.span()) == 0
+        {
             return Ok(rows);
         }
         let mut sources: Vec<(usize, usize)> =
@@ -252,6 +284,11 @@ impl<'a> Patch<'a> {
             sources[row] = (1, nth);
         }
         let mut arrays = rows.batch.columns().to_vec();
+        if let Some(slot) = last_updated {
+            let is_new: BooleanArray =
+                sources.iter().map(|(source, _)| Some(*source == 1)).collect();
+            arrays[slot] = nullif(&arrays[slot], &is_new)?;
+        }
         for (slot, new) in slots.into_iter().zip(self.load(rows.span(), &set)?) {
             arrays[slot] = if new.len() == sources.len() {
                 new
@@ -266,6 +303,9 @@ impl<'a> Patch<'a> {
     }
 
     fn load(&mut self, span: Range<u32>, columns: &[usize]) -> Result<Vec<ArrayRef>> {
+        if columns.is_empty() {
+            return Ok(Vec::new());
+        }
         let rows = self.updated.range_cardinality(span.clone()) as usize;
         let arrays = self
             .values

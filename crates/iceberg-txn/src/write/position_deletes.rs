@@ -1,4 +1,4 @@
-//! Writes the position delete file of one data file.
+//! Writes the position delete file or the deletion vector of one data file.
 
 use std::collections::HashMap;
 use std::iter::repeat_n;
@@ -8,19 +8,23 @@ use arrow::array::{Int64Array, StringArray};
 use iceberg::metadata_columns::{
     RESERVED_FIELD_ID_DELETE_FILE_PATH as PATH, RESERVED_FIELD_ID_DELETE_FILE_POS as POS,
 };
-use iceberg::spec::{DataContentType, Datum, NestedField, PrimitiveType};
+use iceberg::spec::{DataContentType, DataFileBuilder, DataFileFormat, Datum};
 use roaring::RoaringBitmap;
+use uuid::Uuid;
 
 use super::file::FileWriter;
 use super::{NewFile, Options};
 use crate::error::{Error, Result};
+use crate::partition::data_location;
 use crate::plan::FileTask;
-use crate::read::{FileReader, check_positions};
+use crate::puffin;
+use crate::read::{check_positions, deleted_by_position};
 use crate::staging::Staging;
 
 const BATCH_SIZE: usize = 4096;
 
-/// Writes a delete file for `positions` and for the rows already deleted from the task's file.
+/// Writes a delete file for `positions` and for those already deleted from the task's file.
+/// In format version 3 it is a deletion vector.
 ///
 /// [`RowDelta::delete_rows`](crate::RowDelta::delete_rows) puts it in the place of earlier ones.
 pub fn write_position_deletes(
@@ -29,17 +33,48 @@ pub fn write_position_deletes(
     positions: &RoaringBitmap,
 ) -> Result<NewFile> {
     check_positions(task, positions)?;
-    let positions = FileReader::deleted_positions(&staging.table, task)? | positions;
+    let positions = deleted_by_position(&staging.table, task)? | positions;
     if positions.is_empty() {
         return Err(Error::invalid("a delete file needs at least one position"));
     }
-    let fields = vec![
-        NestedField::required(PATH, "file_path", PrimitiveType::String.into()).into(),
-        NestedField::required(POS, "pos", PrimitiveType::Long.into()).into(),
-    ];
-    let options = Arc::new(Options::new(staging.table.properties(), fields, "write.delete")?);
-    let mut writer = FileWriter::create(staging, task.partition(), &options, "-deletes")?;
+    let mut file = match staging.table.is_v3() {
+        true => write_vector(staging, task, positions)?,
+        false => write_parquet(staging, task, &positions)?,
+    };
+    file.referenced_data_file(Some(task.data().file_path().to_owned()));
+    Ok(NewFile::new(task.partition().spec_id, file.build()?))
+}
 
+fn write_vector(
+    staging: &Staging,
+    task: &FileTask,
+    positions: RoaringBitmap,
+) -> Result<DataFileBuilder> {
+    let name = format!("{}-deletes.puffin", Uuid::new_v4());
+    let location = data_location(&staging.table, task.partition(), &name)?;
+    let cardinality = positions.len();
+    let (bytes, blob) = puffin::encode(task.data().file_path(), positions)?;
+    staging.files.put(&location, &bytes)?;
+    let mut file = DataFileBuilder::default();
+    file.content(DataContentType::PositionDeletes)
+        .file_path(location)
+        .file_format(DataFileFormat::Puffin)
+        .partition_spec_id(task.partition().spec_id)
+        .partition(task.partition().values.clone())
+        .record_count(cardinality)
+        .file_size_in_bytes(bytes.len() as u64)
+        .content_offset(Some(blob.start as i64))
+        .content_size_in_bytes(Some(blob.len() as i64));
+    Ok(file)
+}
+
+fn write_parquet(
+    staging: &Staging,
+    task: &FileTask,
+    positions: &RoaringBitmap,
+) -> Result<DataFileBuilder> {
+    let options = Arc::new(Options::for_position_deletes(&staging.table)?);
+    let mut writer = FileWriter::create(staging, task.partition(), &options)?;
     let path = task.data().file_path();
     let paths =
         StringArray::from_iter_values(repeat_n(path, BATCH_SIZE.min(positions.len() as usize)));
@@ -52,9 +87,7 @@ pub fn write_position_deletes(
     let bounds = |position: Option<u32>| {
         HashMap::from([(PATH, Datum::string(path)), (POS, Datum::long(position.unwrap_or(0)))])
     };
-    let mut file = writer.close(DataContentType::PositionDeletes)?;
-    file.referenced_data_file(Some(path.to_owned()))
-        .lower_bounds(bounds(positions.min()))
-        .upper_bounds(bounds(positions.max()));
-    Ok(NewFile::new(task.partition().spec_id, file.build()?))
+    let mut file = writer.close()?;
+    file.lower_bounds(bounds(positions.min())).upper_bounds(bounds(positions.max()));
+    Ok(file)
 }

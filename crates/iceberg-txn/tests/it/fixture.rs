@@ -31,9 +31,6 @@ impl Fixture {
     }
 
     pub(crate) async fn with(partition_width: u32, properties: &[(&str, &str)]) -> Self {
-        let directory = tempfile::tempdir().unwrap();
-        let catalog = Arc::new(SqliteCatalog::open("local", directory.path()).await.unwrap());
-        let ident = TableIdent::from_strs(["default", "t"]).unwrap();
         let fields = [
             NestedField::required(ID, "id", PrimitiveType::Long.into()),
             NestedField::optional(NOTE, "note", PrimitiveType::String.into()),
@@ -49,6 +46,13 @@ impl Fixture {
             .partition_spec(spec.unwrap().build())
             .properties(properties.iter().map(|(key, value)| (key.to_string(), value.to_string())))
             .build();
+        Self::create(creation).await
+    }
+
+    pub(crate) async fn create(creation: TableCreation) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let catalog = Arc::new(SqliteCatalog::open("local", directory.path()).await.unwrap());
+        let ident = TableIdent::from_strs(["default", "t"]).unwrap();
         let table = catalog.stage_table(ident.namespace(), creation).await.unwrap();
         Transaction::new(Arc::clone(&catalog) as _, table).unwrap().commit().await.unwrap();
         Self { catalog, ident, directory }

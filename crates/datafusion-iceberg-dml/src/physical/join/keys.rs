@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Int64Type};
 use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::physical_plan::PhysicalExpr;
@@ -11,6 +12,7 @@ use iceberg::spec::NestedFieldRef;
 use iceberg_txn::arrow_type;
 
 use crate::error::External;
+use crate::semantics::nanos_per_tick;
 
 #[derive(Debug)]
 pub(in crate::physical) struct Key {
@@ -30,7 +32,17 @@ impl Key {
         source: &RecordBatch,
         column: &NestedFieldRef,
     ) -> Result<ArrayRef> {
-        Ok(cast(&evaluate(&self.source, source)?, &arrow_type(&column.field_type).external()?)?)
+        let (values, of) =
+            (evaluate(&self.source, source)?, arrow_type(&column.field_type).external()?);
+        match (values.as_primitive_opt::<Decimal128Type>(), &of) {
+            // Timestamps of two precisions are compared as counts of nanoseconds.
+            (Some(nanos), DataType::Timestamp(unit, _)) => {
+                let tick = nanos_per_tick(*unit);
+                let ticks = nanos.unary_opt::<_, Int64Type>(|nanos| (nanos / tick).try_into().ok());
+                Ok(cast(&ticks, &of)?)
+            }
+            _ => Ok(cast(&values, &of)?),
+        }
     }
 }
 

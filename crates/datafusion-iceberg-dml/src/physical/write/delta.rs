@@ -1,7 +1,7 @@
-//! Merge-on-read: a changed file stays, and gets a position delete file.
+//! Merge-on-read: a changed file stays, and gets a position delete file or a deletion vector.
 
 use datafusion::common::Result;
-use iceberg_txn::{FileReader, FileTask, write_position_deletes};
+use iceberg_txn::{FileTask, write_position_deletes};
 
 use super::worker::Worker;
 use crate::error::External;
@@ -14,12 +14,7 @@ impl Worker {
         let may_be_empty = deleted.len()
             + task.deletes().map(|earlier| earlier.record_count()).sum::<u64>()
             >= rows;
-        if may_be_empty
-            && FileReader::deleted_positions(job.target.table(), task)
-                .external()?
-                .union_len(&deleted)
-                == rows
-        {
+        if may_be_empty && job.target.scan.deleted(task)?.union_len(&deleted) == rows {
             self.written.removed.push(task.data().file_path().to_owned());
         } else {
             self.written

@@ -2,84 +2,128 @@
 //!
 //! A partition's rows wait in a shared store. Once there are enough for a good file, the worker
 //! that notices opens one and streams into it. What still waits at the end goes into one file for
-//! each partition.
+//! each partition. In a table with a sort order, all rows wait.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use datafusion::arrow::compute::take_record_batch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::SpillMetrics;
-use iceberg_txn::{DataWriter, Partition, Partitioner, Staging, Table};
+use iceberg::spec::NestedFieldRef;
+use iceberg_txn::{DataWriter, NewFile, Partition, Partitioner, SortKeys, Staging, arrow_field};
 use parking_lot::Mutex;
 
+use super::sort::Sorter;
+use super::writers::Writers;
+use super::{DeletedKeys, WriteJob};
 use crate::error::External;
 use crate::physical::memory::{INSERTS, Share};
-use crate::physical::store::{Store, Stored};
+use crate::physical::store::Store;
 
 const STREAM_AT_BYTES: usize = 16 << 20;
-/// With less than this for each open file, row groups would be tiny.
-const BYTES_PER_WRITER: usize = 4 << 20;
-const MAX_OPEN_FILES: usize = 256;
+
+#[derive(Debug)]
+enum Content {
+    Rows,
+    /// With `_row_id` after the table's columns.
+    RowsWithIds,
+    /// Equality deletes, of these field ids.
+    Keys(Vec<i32>),
+}
 
 #[derive(Debug)]
 pub(super) struct Inserts {
     staging: Staging,
-    /// The table's, but all nullable: the writer reports a NULL in a required column by name.
+    content: Content,
+    /// All nullable: the writer reports a NULL in a required column by name.
     schema: SchemaRef,
     partitioner: Partitioner,
+    sorter: Option<Sorter>,
     waiting: Mutex<Store<Partition>>,
     stream_at: usize,
 }
 
 impl Inserts {
-    pub(super) fn new(
-        table: &Table,
-        staging: &Staging,
+    /// Takes the table's columns and then, from a row that has one, its id.
+    pub(super) fn of_rows(
+        job: &WriteJob,
+        context: &Arc<TaskContext>,
+        workers: usize,
+        metrics: SpillMetrics,
+    ) -> Result<Self> {
+        let table = job.target.table();
+        let mut fields = table.metadata().current_schema().as_struct().fields().to_vec();
+        fields.extend(job.row_id());
+        let content = if job.moves_row_ids { Content::RowsWithIds } else { Content::Rows };
+        let spec_id = table.metadata().default_partition_spec_id();
+        let order = SortKeys::new(table).external()?;
+        let sorter = order.map(|order| Sorter::new(order, context, workers, metrics.clone()));
+        Ok(Self { sorter, ..Self::new(job, content, &fields, spec_id, context, metrics)? })
+    }
+
+    /// Takes `fields`, the columns that hold the keys.
+    pub(super) fn of_keys(
+        job: &WriteJob,
+        keys: &DeletedKeys,
+        fields: &[NestedFieldRef],
         context: &TaskContext,
         metrics: SpillMetrics,
     ) -> Result<Self> {
-        let (metadata, schema) = (table.metadata(), table.arrow_schema().external()?);
-        let fields: Vec<_> = schema
-            .fields()
-            .iter()
-            .map(|field| field.as_ref().clone().with_nullable(true))
-            .collect();
+        Self::new(
+            job,
+            Content::Keys(keys.field_ids.clone()),
+            fields,
+            keys.spec_id,
+            context,
+            metrics,
+        )
+    }
+
+    fn new(
+        job: &WriteJob,
+        content: Content,
+        fields: &[NestedFieldRef],
+        spec_id: i32,
+        context: &TaskContext,
+        metrics: SpillMetrics,
+    ) -> Result<Self> {
+        let columns =
+            fields.iter().map(|field| Ok(arrow_field(field).external()?.with_nullable(true)));
         let share = Share::new("Iceberg inserts", context, INSERTS, 1);
+        let stream_at = if job.settings.gathers_partitions { STREAM_AT_BYTES } else { 0 };
         Ok(Self {
-            staging: staging.clone(),
-            schema: Arc::new(Schema::new(fields)),
-            partitioner: Partitioner::new(
-                table,
-                metadata.default_partition_spec_id(),
-                metadata.current_schema().as_struct().fields(),
-            )
-            .external()?,
-            stream_at: STREAM_AT_BYTES.min(share.limit() / 2),
+            staging: job.staging.clone(),
+            content,
+            schema: Arc::new(Schema::new(columns.collect::<Result<Vec<_>>>()?)),
+            partitioner: Partitioner::new(job.target.table(), spec_id, fields).external()?,
+            sorter: None,
+            stream_at: stream_at.min(share.limit() / 2),
             waiting: Mutex::new(Store::new(share, context, metrics)),
         })
     }
 
-    pub(super) fn add(&self, columns: Vec<ArrayRef>, writers: &mut Writers) -> Result<()> {
+    pub(super) fn add(&self, mut columns: Vec<ArrayRef>, writers: &mut Writers) -> Result<()> {
+        let rows = columns.first().map_or(0, |column| column.len());
+        let absent = self.schema.fields().iter().skip(columns.len());
+        columns.extend(absent.map(|field| new_null_array(field.data_type(), rows)));
         let batch = RecordBatch::try_new(Arc::clone(&self.schema), columns)?;
-        for (partition, rows) in
-            self.partitioner.split(batch.columns(), batch.num_rows()).external()?
-        {
+        for (partition, rows) in self.partitioner.split(batch.columns(), rows).external()? {
             let rows = if rows.len() == batch.num_rows() {
                 batch.clone()
             } else {
                 take_record_batch(&batch, &rows)?
             };
-            if writers.open.contains_key(&partition) {
+            if writers.is_open(&partition) {
                 writers.write(&partition, &rows)?;
                 continue;
             }
             let mut waiting = self.waiting.lock();
             if waiting.push(partition.clone(), rows)? >= self.stream_at
-                && writers.open.len() < writers.max_open
+                && self.sorter.is_none()
+                && writers.has_room()
             {
                 let rows = waiting.take(&partition);
                 drop(waiting);
@@ -90,80 +134,33 @@ impl Inserts {
         Ok(())
     }
 
-    pub(super) fn new_writer(&self, partition: &Partition) -> Result<DataWriter> {
-        DataWriter::new(&self.staging, partition).external()
-    }
-
     pub(super) fn waiting_partitions(&self) -> Vec<Partition> {
         self.waiting.lock().keys()
     }
 
-    pub(super) fn take(&self, partition: &Partition) -> Stored {
-        self.waiting.lock().take(partition)
-    }
-}
-
-/// The files that one worker has open.
-#[derive(Debug)]
-pub(super) struct Writers {
-    /// Each with its memory when last measured.
-    open: HashMap<Partition, (DataWriter, usize)>,
-    max_open: usize,
-    memory: Share,
-}
-
-impl Writers {
-    pub(super) fn new(memory: Share, workers: usize) -> Self {
-        Self {
-            open: HashMap::new(),
-            max_open: (memory.limit() / BYTES_PER_WRITER).min(MAX_OPEN_FILES / workers).max(1),
-            memory,
+    /// Writes the partition's waiting rows to its open file, or to a new one, and closes it.
+    pub(super) fn finish(
+        &self,
+        partition: &Partition,
+        writers: &mut Writers,
+    ) -> Result<Vec<NewFile>> {
+        if !writers.is_open(partition) {
+            writers.adopt(partition.clone(), self.new_writer(partition)?);
         }
+        let rows = self.waiting.lock().take(partition);
+        match &self.sorter {
+            Some(sorter) => sorter.sort(&rows, &mut |sorted| writers.write(partition, &sorted))?,
+            None => writers.write_all(partition, &rows)?,
+        }
+        writers.close(partition)
     }
 
-    pub(super) fn adopt(&mut self, partition: Partition, writer: DataWriter) {
-        let bytes = writer.memory_size();
-        self.open.insert(partition, (writer, bytes));
-    }
-
-    pub(super) fn partitions(&self) -> Vec<Partition> {
-        self.open.keys().cloned().collect()
-    }
-
-    pub(super) fn write_all(&mut self, partition: &Partition, rows: &Stored) -> Result<()> {
-        rows.read().try_for_each(|batch| self.write(partition, &batch?))
-    }
-
-    pub(super) fn close(&mut self, partition: &Partition) -> Result<Vec<iceberg_txn::NewFile>> {
-        let files = self
-            .open
-            .remove(partition)
-            .map_or(Ok(Vec::new()), |(writer, _)| writer.close())
-            .external()?;
-        self.fit()?;
-        Ok(files)
-    }
-
-    fn write(&mut self, partition: &Partition, rows: &RecordBatch) -> Result<()> {
-        let Some((writer, bytes)) = self.open.get_mut(partition) else {
-            return datafusion::common::internal_err!("no file is open for a partition");
+    fn new_writer(&self, partition: &Partition) -> Result<DataWriter> {
+        let writer = match &self.content {
+            Content::Rows => DataWriter::new(&self.staging, partition),
+            Content::RowsWithIds => DataWriter::with_lineage(&self.staging, partition),
+            Content::Keys(ids) => DataWriter::for_keys(&self.staging, partition, ids).external()?,
         };
-        writer.write(rows).external()?;
-        *bytes = writer.memory_size();
-        self.fit()
-    }
-
-    /// Ends the largest row groups until the rest fit.
-    fn fit(&mut self) -> Result<()> {
-        while !self.memory.try_resize(self.open.values().map(|(_, bytes)| bytes).sum()) {
-            let Some((writer, bytes @ 1..)) =
-                self.open.values_mut().max_by_key(|(_, bytes)| *bytes)
-            else {
-                break;
-            };
-            writer.flush().external()?;
-            *bytes = 0;
-        }
-        Ok(())
+        Ok(if self.sorter.is_some() { writer.sorted() } else { writer })
     }
 }

@@ -5,10 +5,13 @@
 //! out the files that are left, and then the inserts that still wait.
 
 mod changes;
+mod deleted_keys;
 mod delta;
 mod inserts;
 mod replace;
+mod sort;
 mod worker;
+mod writers;
 mod written;
 
 use std::fmt;
@@ -23,13 +26,16 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
 };
+pub(super) use deleted_keys::DeletedKeys;
 use futures::future::try_join_all;
 use futures::{TryStreamExt, stream};
+use iceberg::spec::NestedFieldRef;
 use iceberg_txn::Staging;
 use parking_lot::Mutex;
 use worker::{Shared, Worker};
 pub(super) use written::Written;
 
+use super::settings::Settings;
 use super::target::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,13 +50,23 @@ pub(super) enum Mode {
 
 #[derive(Debug)]
 pub(super) struct WriteJob {
-    pub(super) mode: Mode,
+    pub(super) settings: Settings,
     pub(super) target: Arc<Target>,
     pub(super) staging: Staging,
     /// The table's columns that updates carry, ascending.
     pub(super) updated_columns: Vec<usize>,
     /// Whether inserts go into an existing small file of their partition.
     pub(super) absorb_inserts: bool,
+    /// Whether a row that an update moves to another file takes its `_row_id` along.
+    pub(super) moves_row_ids: bool,
+    pub(super) deleted_keys: Option<DeletedKeys>,
+}
+
+impl WriteJob {
+    /// The column that follows the table's in new rows, if any does.
+    fn row_id(&self) -> Option<NestedFieldRef> {
+        self.target.table().lineage_columns().into_iter().next().filter(|_| self.moves_row_ids)
+    }
 }
 
 #[derive(Debug)]
@@ -76,7 +92,7 @@ async fn write(
 ) -> Result<Written> {
     let inputs = input.output_partitioning().partition_count();
     let count = inputs.max(context.session_config().target_partitions());
-    let shared = Arc::new(Shared::new(job, &context, metrics)?);
+    let shared = Arc::new(Shared::new(job, &context, count, metrics)?);
     let consumers = (0..count).map(|partition| {
         let mut worker = Worker::new(Arc::clone(&shared), &context, count, metrics);
         let (input, context) = (Arc::clone(&input), Arc::clone(&context));
@@ -97,6 +113,8 @@ async fn write(
         try_join_all(workers.into_iter().map(|worker| blocking(worker, Worker::close_open_files)))
             .await?;
     let workers = share_out(workers, shared.last_files().await?, Worker::write_last_file).await?;
+    let keys = shared.keys.iter().flat_map(|keys| keys.waiting_partitions()).collect();
+    let workers = share_out(workers, keys, Worker::write_last_keys).await?;
     let mut written = Written::default();
     workers.into_iter().for_each(|worker| written.merge(worker.written));
     Ok(written)
@@ -146,7 +164,8 @@ impl DisplayAs for WriteExec {
 
 impl ExecutionPlan for WriteExec {
     fn name(&self) -> &str {
-        match self.job.mode {
+        match self.job.settings.mode {
+            _ if self.job.deleted_keys.is_some() => "WriteDeltaExec",
             Mode::Insert | Mode::Append => "AppendDataExec",
             Mode::CopyOnWrite => "ReplaceDataExec",
             Mode::MergeOnRead => "WriteDeltaExec",

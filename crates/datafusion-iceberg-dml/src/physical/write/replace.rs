@@ -7,8 +7,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use iceberg::spec::{DataContentType, DataFileFormat};
-use iceberg_txn::{DataWriter, FileReader, FileTask, Filter, Partition, Patch};
+use iceberg::spec::DataFileFormat;
+use iceberg_txn::{DataWriter, FileTask, Filter, Partition, Patch};
 use parking_lot::Mutex;
 
 use super::WriteJob;
@@ -16,6 +16,7 @@ use super::changes::Fate;
 use super::worker::Worker;
 use crate::error::External;
 use crate::physical::counters::Counter;
+use crate::physical::file_scan::has_equality_deletes;
 
 /// A host is at most the target file size over this, if it is rewritten anyway.
 const CHANGED_HOST_RATIO: u64 = 16;
@@ -98,9 +99,7 @@ impl Hosts {
             tasks.retain(|task| {
                 task.data().file_size_in_bytes() < self.target_bytes / UNCHANGED_HOST_RATIO
                     && task.data().file_format() == DataFileFormat::Parquet
-                    && task
-                        .deletes()
-                        .all(|deletes| deletes.content_type() == DataContentType::PositionDeletes)
+                    && !has_equality_deletes(task)
                     && !replaced.contains(task.data().file_path())
             });
             tasks.sort_by_key(|task| task.data().file_size_in_bytes());
@@ -132,13 +131,13 @@ impl Worker {
     /// Writes the file's surviving rows, and returns the writer, still open.
     pub(super) fn patch(&mut self, host: &Host) -> Result<DataWriter> {
         let (shared, data) = (Arc::clone(&self.shared), host.task.data());
-        let reader = FileReader::open(shared.job.target.table(), &host.task).external()?;
+        let reader = shared.job.target.scan.open(&host.task)?;
         let wanted =
             (data.file_size_in_bytes() as usize).saturating_mul(2).saturating_add(ENCODER_BYTES);
         let mut patch = Patch::new(&reader)
             .with_more_rows(host.has_inserts)
             .with_limits(shared.batch_size, self.patch_memory.resize_up_to(wanted));
-        let mut copied = data.record_count() - reader.deleted().len();
+        let mut copied = data.record_count() - reader.deleted().external()?.len();
         let mut values = None;
         if let Some(file) = host.changed {
             let deleted = shared.changes.take_deleted(file);

@@ -10,12 +10,13 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::{
     ExecutionPlanMetricsSet, MetricBuilder, SpillMetrics, Time,
 };
-use iceberg::spec::NestedFieldRef;
-use iceberg_txn::{FileReader, FileTask, Partition, Partitioner};
+use iceberg::spec::{NestedFieldRef, Type};
+use iceberg_txn::{FileTask, Partition, Partitioner};
 
 use super::changes::{Changes, Fate};
-use super::inserts::{Inserts, Writers};
+use super::inserts::Inserts;
 use super::replace::{Host, Hosts};
+use super::writers::Writers;
 use super::{Mode, WriteJob, Written};
 use crate::error::External;
 use crate::physical::counters::Counter;
@@ -27,6 +28,9 @@ pub(super) struct Shared {
     pub(super) job: Arc<WriteJob>,
     pub(super) changes: Changes,
     pub(super) inserts: Inserts,
+    /// The equality deletes of a blind upsert, taken from the `key_columns` of its inserts.
+    pub(super) keys: Option<Inserts>,
+    key_columns: Vec<usize>,
     pub(super) hosts: Hosts,
     pub(super) batch_size: usize,
 }
@@ -34,21 +38,22 @@ pub(super) struct Shared {
 impl Shared {
     pub(super) fn new(
         job: Arc<WriteJob>,
-        context: &TaskContext,
+        context: &Arc<TaskContext>,
+        workers: usize,
         metrics: &ExecutionPlanMetricsSet,
     ) -> Result<Self> {
+        let spills = || SpillMetrics::new(metrics, 0);
+        let fields = job.target.table().metadata().current_schema().as_struct().fields();
+        let ids = job.deleted_keys.as_ref().map_or(&[][..], |keys| &keys.field_ids);
+        let (key_columns, key_fields): (Vec<_>, Vec<_>) =
+            fields.iter().cloned().enumerate().filter(|(_, field)| holds_any(field, ids)).unzip();
+        let keys = job.deleted_keys.as_ref();
+        let keys = keys.map(|keys| Inserts::of_keys(&job, keys, &key_fields, context, spills()));
         Ok(Self {
-            changes: Changes::new(
-                job.updated_columns.clone(),
-                context,
-                SpillMetrics::new(metrics, 0),
-            ),
-            inserts: Inserts::new(
-                job.target.table(),
-                &job.staging,
-                context,
-                SpillMetrics::new(metrics, 0),
-            )?,
+            changes: Changes::new(job.updated_columns.clone(), context, spills()),
+            inserts: Inserts::of_rows(&job, context, workers, spills())?,
+            keys: keys.transpose()?,
+            key_columns,
             hosts: Hosts::new(&job),
             batch_size: context.session_config().batch_size(),
             job,
@@ -74,6 +79,13 @@ impl Shared {
     }
 }
 
+fn holds_any(field: &NestedFieldRef, ids: &[i32]) -> bool {
+    match field.field_type.as_ref() {
+        Type::Struct(of) => of.fields().iter().any(|member| holds_any(member, ids)),
+        _ => ids.contains(&field.id),
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Worker {
     pub(super) shared: Arc<Shared>,
@@ -81,6 +93,7 @@ pub(super) struct Worker {
     pub(super) patch_memory: Share,
     pub(super) time: Time,
     writers: Writers,
+    key_writers: Writers,
     /// By spec, over the columns that updates carry.
     partitioners: HashMap<i32, Partitioner>,
 }
@@ -92,26 +105,29 @@ impl Worker {
         workers: usize,
         metrics: &ExecutionPlanMetricsSet,
     ) -> Self {
-        let percent = match shared.job.mode {
-            Mode::Insert => WRITERS + SOURCE,
+        let (settings, table) = (shared.job.settings, shared.job.target.table());
+        let percent = match settings.mode {
+            Mode::Insert if table.metadata().default_sort_order().is_unsorted() => WRITERS + SOURCE,
             Mode::Append | Mode::MergeOnRead => WRITERS + PATCHES,
-            Mode::CopyOnWrite => WRITERS,
+            Mode::Insert | Mode::CopyOnWrite => WRITERS,
+        };
+        let writers = |percent| {
+            let memory = Share::new("Iceberg open files", context, percent, workers);
+            Writers::new(memory, workers, settings.fanout)
         };
         Self {
             shared,
             written: Written::default(),
             patch_memory: Share::new("Iceberg patch", context, PATCHES, workers),
             time: MetricBuilder::new(metrics).elapsed_compute(0),
-            writers: Writers::new(
-                Share::new("Iceberg open files", context, percent, workers),
-                workers,
-            ),
+            writers: writers(percent),
+            key_writers: writers(PATCHES),
             partitioners: HashMap::new(),
         }
     }
 
     pub(super) fn consume(&mut self, batch: &RecordBatch) -> Result<()> {
-        if self.shared.job.mode == Mode::Insert {
+        if self.shared.job.settings.mode == Mode::Insert {
             self.written.counters.add(Counter::Inserted, batch.num_rows() as u64);
             return self.insert(batch.columns().to_vec());
         }
@@ -151,11 +167,15 @@ impl Worker {
     }
 
     fn insert(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
+        if let Some(keys) = &self.shared.keys {
+            let held = self.shared.key_columns.iter().map(|column| Arc::clone(&columns[*column]));
+            keys.add(held.collect(), &mut self.key_writers)?;
+        }
         self.shared.inserts.add(columns, &mut self.writers)
     }
 
     fn update(&mut self, file: u32, rows: &RecordBatch) -> Result<()> {
-        if self.shared.job.mode == Mode::MergeOnRead {
+        if self.shared.job.settings.mode == Mode::MergeOnRead {
             return self.move_rows(file, rows);
         }
         let leaving = self.leaving_partition(file, rows)?;
@@ -189,7 +209,8 @@ impl Worker {
 
     fn move_rows(&mut self, file: u32, rows: &RecordBatch) -> Result<()> {
         self.shared.changes.delete(file, positions(rows))?;
-        if self.shared.job.updated_columns.len() == self.shared.all_fields().len() {
+        let job = &self.shared.job;
+        if job.updated_columns.len() == self.shared.all_fields().len() && !job.moves_row_ids {
             return self.insert(rows.columns()[HEADER..].to_vec());
         }
         self.shared.changes.update(file, Fate::Moved, &self.carried(rows)?)
@@ -208,7 +229,7 @@ impl Worker {
         }
         let task = shared.job.target.task(file)?;
         self.reinsert_moved(file, task)?;
-        match shared.job.mode {
+        match shared.job.settings.mode {
             Mode::MergeOnRead => self.write_deletes(file, task),
             _ => self.replace(file),
         }
@@ -222,8 +243,10 @@ impl Worker {
             return Ok(());
         }
         let (carried, width) = (&shared.job.updated_columns, shared.all_fields().len());
-        let kept = shared.fields((0..width).filter(|column| !carried.contains(column)));
-        let reader = FileReader::open(shared.job.target.table(), task).external()?;
+        let mut kept = shared.fields((0..width).filter(|column| !carried.contains(column)));
+        kept.extend(shared.job.row_id());
+        let width = kept.len() + carried.len();
+        let reader = shared.job.target.scan.open(task)?;
         for old in reader.take(&kept, &moved, shared.batch_size).external()? {
             let old = old.external()?;
             let mut new = values.within(old.span(), carried)?.into_iter();
@@ -241,26 +264,29 @@ impl Worker {
 
     /// Each takes the rows of its partition that other workers left waiting.
     pub(super) fn close_open_files(&mut self) -> Result<()> {
-        self.writers.partitions().into_iter().try_for_each(|partition| self.close(&partition))
+        for partition in self.writers.partitions() {
+            self.write_last_file((partition, None))?;
+        }
+        self.key_writers.partitions().into_iter().try_for_each(|open| self.write_last_keys(open))
     }
 
     pub(super) fn write_last_file(
         &mut self,
         (partition, host): (Partition, Option<Host>),
     ) -> Result<()> {
-        let writer = match host {
-            Some(host) => self.patch(&host)?,
-            None => self.shared.inserts.new_writer(&partition)?,
-        };
-        self.writers.adopt(partition.clone(), writer);
-        self.close(&partition)?;
+        if let Some(host) = host {
+            let writer = self.patch(&host)?;
+            self.writers.adopt(partition.clone(), writer);
+        }
+        self.written.files.extend(self.shared.inserts.finish(&partition, &mut self.writers)?);
         self.patch_memory.free();
         Ok(())
     }
 
-    fn close(&mut self, partition: &Partition) -> Result<()> {
-        self.writers.write_all(partition, &self.shared.inserts.take(partition))?;
-        self.written.files.extend(self.writers.close(partition)?);
+    pub(super) fn write_last_keys(&mut self, partition: Partition) -> Result<()> {
+        if let Some(keys) = &self.shared.keys {
+            self.written.files.extend(keys.finish(&partition, &mut self.key_writers)?);
+        }
         Ok(())
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result, internal_err, plan_err};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     BinaryExpr, EmptyRelation, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
@@ -16,7 +17,7 @@ use super::scope::Target;
 use super::{analyze, analyzed_schema};
 use crate::error::unsupported;
 use crate::logical::{Clause, Command, JoinKey, Merge, Side, Write, WriteNode};
-use crate::sql::context::Binder;
+use crate::sql::context::simplifier;
 
 pub(super) struct Draft {
     pub(super) command: Command,
@@ -30,21 +31,21 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    pub(super) fn finish(mut self, binder: &Binder) -> Result<LogicalPlan> {
+    pub(super) fn finish(mut self, state: &SessionState) -> Result<LogicalPlan> {
         self.on =
             std::mem::take(&mut self.on).into_iter().flat_map(split_conjunction_owned).collect();
         if let Some(condition) = self.on.iter().find(|condition| condition.is_volatile()) {
             return plan_err!("ON must give the same answer each time, and {condition} does not");
         }
         let source =
-            self.source.take().map(|source| self.prepare_source(binder, source)).transpose()?;
+            self.source.take().map(|source| self.prepare_source(state, source)).transpose()?;
         let source_schema = match &source {
-            Some(source) => analyzed_schema(binder.state, source)?,
+            Some(source) => analyzed_schema(state, source)?,
             None => Arc::new(DFSchema::empty()),
         };
         // As one expression, so that its parts can guard each other.
         self.on = conjunction(std::mem::take(&mut self.on)).into_iter().collect();
-        self.resolve_types(binder, Arc::new(self.target.schema().join(&source_schema)?))?;
+        self.resolve_types(state, Arc::new(self.target.schema().join(&source_schema)?))?;
 
         let (mut keys, mut residual) = (Vec::new(), Vec::new());
         for condition in self.on.into_iter().flat_map(split_conjunction_owned) {
@@ -64,7 +65,7 @@ impl Draft {
             check_cardinality: self.check_cardinality,
             null_matches_all: self.null_matches_all,
         };
-        WriteNode::plan(Write { target: self.target.table, merge: Some(merge) }, source)
+        WriteNode::plan(Write { merge: Some(merge), ..Write::insert(self.target.table) }, source)
     }
 
     fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
@@ -72,7 +73,7 @@ impl Draft {
     }
 
     /// Leaves the source only the rows and columns that matter, and has it run the subqueries.
-    fn prepare_source(&mut self, binder: &Binder, source: LogicalPlan) -> Result<LogicalPlan> {
+    fn prepare_source(&mut self, state: &SessionState, source: LogicalPlan) -> Result<LogicalPlan> {
         let mut source = LogicalPlanBuilder::from(source);
         if self.clauses.iter().all(|clause| clause.side != Side::SourceOnly) {
             let target = self.target.schema();
@@ -87,7 +88,7 @@ impl Draft {
             .exprs_mut()
             .flat_map(|expr| expr.column_refs().into_iter().cloned().collect::<Vec<_>>())
             .collect();
-        let schema = analyzed_schema(binder.state, source.plan())?;
+        let schema = analyzed_schema(state, source.plan())?;
         let used: HashSet<usize> =
             used.iter().filter_map(|column| schema.maybe_index_of_column(column)).collect();
         for (_, (qualifier, field)) in
@@ -131,7 +132,7 @@ impl Draft {
     }
 
     /// Runs the session's analyzer over the expressions, as if a query selected them.
-    fn resolve_types(&mut self, binder: &Binder, schema: Arc<DFSchema>) -> Result<()> {
+    fn resolve_types(&mut self, state: &SessionState, schema: Arc<DFSchema>) -> Result<()> {
         for condition in self
             .on
             .iter_mut()
@@ -155,10 +156,10 @@ impl Draft {
             schema: Arc::clone(&schema),
         });
         let query = LogicalPlan::Projection(Projection::try_new(selected, Arc::new(rows))?);
-        let LogicalPlan::Projection(typed) = analyze(binder.state, query)? else {
+        let LogicalPlan::Projection(typed) = analyze(state, query)? else {
             return internal_err!("the analyzer reshaped a projection");
         };
-        let simplifier = binder.simplifier(schema);
+        let simplifier = simplifier(state, schema);
         for (expr, typed) in self.exprs_mut().zip(typed.expr) {
             *expr = simplifier.simplify(typed.unalias_nested().data)?;
         }

@@ -9,8 +9,9 @@ use datafusion::sql::sqlparser::ast::{
     self, Ident, Insert, Query, SelectItem, SetExpr, TableObject, Values,
 };
 
+use super::assignments::new_row;
 use super::draft::has_subquery;
-use super::scope::{Scope, new_row};
+use super::scope::Scope;
 use crate::error::{refuse, unsupported};
 use crate::logical::{Write, WriteNode};
 use crate::provider::IcebergTable;
@@ -50,7 +51,10 @@ pub(super) fn bind(scope: &Scope, insert: &Insert) -> Result<Option<LogicalPlan>
         new_row(
             table,
             &columns,
-            row.content.iter().map(|value| scope.expr(value, &nothing)).collect::<Result<_>>()?,
+            row.content
+                .iter()
+                .map(|value| scope.value(value, &nothing))
+                .collect::<Result<Vec<_>>>()?,
         )
     });
     let rows: Vec<Vec<Expr>> = rows.collect::<Result<_>>()?;
@@ -67,7 +71,7 @@ pub(super) fn bind(scope: &Scope, insert: &Insert) -> Result<Option<LogicalPlan>
             }
         }
     };
-    WriteNode::plan(Write { target: table.clone(), merge: None }, Some(rows)).map(Some)
+    WriteNode::plan(Write::insert(table.clone()), Some(rows)).map(Some)
 }
 
 /// INSERT goes by position, but DataFusion refuses a SELECT in which two items have one name.
@@ -124,11 +128,10 @@ pub(in crate::sql) fn insert_all(table: IcebergTable, query: LogicalPlan) -> Res
 }
 
 fn into_columns(table: IcebergTable, columns: &[usize], query: LogicalPlan) -> Result<LogicalPlan> {
-    let row =
-        new_row(&table, columns, query.schema().columns().into_iter().map(Expr::Column).collect())?;
+    let row = new_row(&table, columns, query.schema().columns().into_iter().map(Expr::Column))?;
 
     let rows = LogicalPlanBuilder::from(query).project(named(&table, row))?.build()?;
-    WriteNode::plan(Write { target: table, merge: None }, Some(rows))
+    WriteNode::plan(Write::insert(table), Some(rows))
 }
 
 fn named(table: &IcebergTable, row: Vec<Expr>) -> Vec<Expr> {

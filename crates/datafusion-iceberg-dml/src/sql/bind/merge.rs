@@ -1,14 +1,15 @@
 //! MERGE INTO.
 
-use datafusion::common::{Column, DFSchema, Result, plan_err};
+use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{
     Assignment, AssignmentTarget, Merge, MergeAction, MergeClause, MergeClauseKind,
     MergeInsertExpr, MergeInsertKind, TableWithJoins,
 };
 
+use super::assignments::{Given, new_row, row_by_name};
 use super::draft::Draft;
-use super::scope::{Scope, Target, by_column, new_row};
+use super::scope::{Scope, Target};
 use crate::error::refuse;
 use crate::logical::{Action, Clause, Command, Side};
 use crate::sql::tokens::ALL_COLUMNS;
@@ -50,7 +51,7 @@ pub(super) fn bind(scope: &Scope, merge: &Merge) -> Result<LogicalPlan> {
         check_cardinality,
         null_matches_all: false,
     }
-    .finish(scope.binder)
+    .finish(scope.binder.state)
 }
 
 struct Sides<'a> {
@@ -85,7 +86,10 @@ impl Sides<'_> {
                 )?;
                 Action::Update(match update.assignments.as_slice() {
                     [only] if is_star(only) && side == Side::Matched => {
-                        by_column(&self.target.table, self.by_name()?.into_iter().enumerate())?
+                        row_by_name(&self.target.table, self.source)?
+                            .into_iter()
+                            .map(Some)
+                            .collect()
                     }
                     all if all.iter().any(is_star) => {
                         return plan_err!("SET * must stand alone, in a WHEN MATCHED clause");
@@ -112,43 +116,18 @@ impl Sides<'_> {
                 .map(|name| self.scope.column(table, Some(&self.target.qualifier), name))
                 .collect::<Result<_>>()?,
         };
-        let values = match &insert.kind {
-            MergeInsertKind::Row if insert.columns.is_empty() => self.by_name()?,
+        let values: Vec<Given> = match &insert.kind {
+            MergeInsertKind::Row if insert.columns.is_empty() => {
+                return row_by_name(table, self.source);
+            }
             MergeInsertKind::Values(values) if values.rows.len() == 1 => values.rows[0]
                 .content
                 .iter()
-                .map(|value| self.scope.expr(value, self.source))
+                .map(|value| self.scope.value(value, self.source))
                 .collect::<Result<_>>()?,
             _ => return plan_err!("INSERT in a MERGE takes * or one row of VALUES"),
         };
         new_row(table, &columns, values)
-    }
-
-    /// What `*` means: for each target column, the source column of that name.
-    fn by_name(&self) -> Result<Vec<Expr>> {
-        let named = |matches: &dyn Fn(&str) -> bool| -> Vec<Column> {
-            self.source.columns().into_iter().filter(|column| matches(&column.name)).collect()
-        };
-        let find = |name: &String| {
-            let exact = named(&|found| found == name);
-            let mut found = if exact.is_empty() {
-                named(&|found| found.to_lowercase() == name.to_lowercase())
-            } else {
-                exact
-            };
-            match (found.pop(), found.is_empty()) {
-                (Some(column), true) => Ok(Expr::Column(column)),
-                (Some(_), false) => plan_err!("column {name} is ambiguous in the source"),
-                (None, _) => {
-                    let names: Vec<&String> =
-                        self.source.fields().iter().map(|field| field.name()).collect();
-                    plan_err!(
-                        "* needs column {name}, which is missing from the source: it has {names:?}"
-                    )
-                }
-            }
-        };
-        self.target.table.fields().iter().map(|field| find(&field.name)).collect()
     }
 }
 

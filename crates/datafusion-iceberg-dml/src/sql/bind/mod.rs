@@ -1,10 +1,12 @@
 //! Binds INSERT, MERGE, UPDATE and DELETE to tables and columns.
 
+mod assignments;
 mod draft;
 mod insert;
 mod merge;
 mod scope;
 mod update_delete;
+mod upsert;
 
 use datafusion::common::{DFSchemaRef, Result};
 use datafusion::execution::SessionState;
@@ -12,6 +14,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{SetExpr, Statement, With};
 pub(super) use insert::insert_all;
 use scope::Scope;
+pub(super) use upsert::upsert;
 
 use super::context::Binder;
 use crate::error::refuse;

@@ -3,24 +3,18 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{
-    Column, DFSchema, Result, ScalarValue, TableReference, internal_err, plan_datafusion_err,
-    plan_err,
-};
+use datafusion::common::{Column, DFSchema, Result, TableReference, internal_err, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::expr_rewriter::normalize_col_with_schemas_and_ambiguity_check;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast::{
-    self, Assignment, AssignmentTarget, ObjectName, Query, SetExpr, Statement, TableFactor,
-    TableWithJoins, With,
+    self, ObjectName, Query, SetExpr, Statement, TableFactor, TableWithJoins, With,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
-use iceberg_txn::arrow_field;
 
-use crate::assign::assign;
-use crate::error::{External, refuse, unsupported};
+use crate::error::{refuse, unsupported};
 use crate::provider::IcebergTable;
 use crate::sql::context::Binder;
 use crate::sql::names;
@@ -100,7 +94,7 @@ impl<'a> Scope<'a> {
                 "column aliases on its target",
             )],
         )?;
-        let table = table.clone().with_metadata_columns()?;
+        let table = table.clone().with_metadata_columns(&["_file", "_pos"])?;
         let qualifier = alias.as_ref().map_or(reference, |alias| {
             TableReference::bare(names::normalize(self.binder.state, &alias.name))
         });
@@ -111,62 +105,6 @@ impl<'a> Scope<'a> {
         )?
         .build()?;
         Ok(Target { rows: self.binder.spellings.fold(scan)?, table, qualifier })
-    }
-
-    /// For each column of the table, the value that SET gives it.
-    pub(super) fn assignments(
-        &self,
-        target: &Target,
-        assignments: &[Assignment],
-        schema: &DFSchema,
-    ) -> Result<Vec<Option<Expr>>> {
-        let mut pairs = Vec::new();
-        for assignment in assignments {
-            let AssignmentTarget::ColumnName(name) = &assignment.target else {
-                return unsupported("assigning to a tuple of columns");
-            };
-            pairs.push((
-                self.column(&target.table, Some(&target.qualifier), name)?,
-                self.expr(&assignment.value, schema)?,
-            ));
-        }
-        by_column(&target.table, pairs)
-    }
-
-    /// The index of the column that an assignment or an INSERT names.
-    pub(super) fn column(
-        &self,
-        table: &IcebergTable,
-        qualifier: Option<&TableReference>,
-        name: &ObjectName,
-    ) -> Result<usize> {
-        let parts: Vec<String> = name
-            .0
-            .iter()
-            .filter_map(|part| part.as_ident())
-            .map(|part| names::normalize(self.binder.state, part))
-            .collect();
-        let find = |name: &String| {
-            table
-                .fields()
-                .iter()
-                .position(|field| self.binder.spellings.shown(&field.name) == *name)
-        };
-        let qualifiers = qualifier.map(TableReference::to_vec).unwrap_or_default();
-        let qualified = (1..parts.len()).rev().find(|length| {
-            qualifiers.ends_with(&parts[..*length]) && find(&parts[*length]).is_some()
-        });
-        let path = &parts[qualified.unwrap_or(0)..];
-        match path.first().and_then(find) {
-            Some(column) if path.len() == 1 => Ok(column),
-            Some(column) if table.fields()[column].field_type.is_nested() => {
-                unsupported(format!("assigning to the nested field {name}"))
-            }
-            _ => Err(plan_datafusion_err!(
-                "column {name} not found in table {}",
-                table.table.ident()
-            )),
-        }
     }
 }
 
@@ -200,44 +138,6 @@ impl Target {
         }
         self.schema().join(source)
     }
-}
-
-/// Lays values out by column, each converted to its column's type.
-pub(super) fn by_column(
-    table: &IcebergTable,
-    values: impl IntoIterator<Item = (usize, Expr)>,
-) -> Result<Vec<Option<Expr>>> {
-    let mut columns = vec![None; table.fields().len()];
-    for (column, value) in values {
-        let field = &table.fields()[column];
-        if columns[column].replace(assign(value, arrow_field(field).external()?)).is_some() {
-            return plan_err!("column {} is assigned more than once", field.name);
-        }
-    }
-    Ok(columns)
-}
-
-/// A whole row, with NULL in the columns that get no value.
-pub(super) fn new_row(
-    table: &IcebergTable,
-    columns: &[usize],
-    values: Vec<Expr>,
-) -> Result<Vec<Expr>> {
-    if columns.len() != values.len() {
-        return plan_err!("INSERT has {} values for {} columns", values.len(), columns.len());
-    }
-    let given = by_column(table, columns.iter().copied().zip(values))?;
-    let complete = given.into_iter().zip(table.fields()).map(|(value, field)| match value {
-        Some(value) => Ok(value),
-        None if field.write_default.is_some() => {
-            unsupported(format!("the default value of column {}", field.name))
-        }
-        None if field.required => {
-            plan_err!("column {} is NOT NULL, and INSERT gives it no value", field.name)
-        }
-        None => Ok(assign(lit(ScalarValue::Null), arrow_field(field).external()?)),
-    });
-    complete.collect()
 }
 
 fn select_from(from: Vec<TableWithJoins>) -> Result<Box<Query>> {

@@ -13,12 +13,12 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, 
 use datafusion::sql::sqlparser::ast::{
     self, Delete, FromTable, TableWithJoins, Update, UpdateTableFromKind,
 };
+use iceberg::metadata_columns::{RESERVED_FIELD_ID_FILE, RESERVED_FIELD_ID_POS};
 
 use super::draft::{Draft, has_subquery, refers_to};
 use super::scope::{Scope, Target};
 use crate::error::{refuse, unsupported};
 use crate::logical::{Action, Clause, Command, Side};
-use crate::provider::ScanColumn;
 
 const SOURCE: &str = "__source";
 
@@ -120,15 +120,15 @@ fn bind(
         let rest = std::mem::replace(&mut draft.on, on)
             .into_iter()
             .filter(|condition| !has_subquery(condition));
-        let (volatile, stable): (Vec<Expr>, Vec<Expr>) =
+        let (in_clause, in_join): (Vec<Expr>, Vec<Expr>) =
             rest.partition(|condition| side == Side::TargetOnly || condition.is_volatile());
-        draft.on.extend(stable);
+        draft.on.extend(in_join);
         (draft.source, draft.clauses[0].side, draft.clauses[0].condition) =
-            (Some(source), side, conjunction(volatile));
+            (Some(source), side, conjunction(in_clause));
     } else {
         draft = by_position(draft)?;
     }
-    draft.finish(scope.binder)
+    draft.finish(scope.binder.state)
 }
 
 /// A source and an ON for `condition`, and the side of that join on which it is true.
@@ -196,8 +196,8 @@ fn as_join(condition: &Expr) -> Result<Option<(LogicalPlan, Vec<Expr>, Side)>> {
 /// Has DataFusion find the rows and compute their values, and merges on where they are.
 fn by_position(mut draft: Draft) -> Result<Draft> {
     let target = &draft.target;
-    let position = [ScanColumn::File, ScanColumn::Pos]
-        .map(|wanted| target.table.columns.iter().position(|column| *column == wanted));
+    let position = [RESERVED_FIELD_ID_FILE, RESERVED_FIELD_ID_POS]
+        .map(|wanted| target.table.columns.iter().position(|column| column.id == wanted));
     let [Some(file), Some(pos)] = position else {
         return unsupported("this subquery, on a table with a column named _file or _pos,");
     };

@@ -1,28 +1,36 @@
-//! Reads manifest lists and manifests.
+//! Manifest lists and manifests.
+//!
+//! Manifests are coded here. The `iceberg` crate cannot write one that is partitioned by a UUID or
+//! by a name that is not Avro's, nor read one that is partitioned by nanoseconds.
+
+mod avro;
+mod decode;
+mod encode;
+mod schema;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use decode::decode;
+pub(crate) use encode::{NewEntry, NewManifest};
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_PATH;
 use iceberg::spec::{
-    DataContentType, DataFile, DataFileBuilder, Datum, Literal, Manifest, ManifestEntry,
-    ManifestFile, ManifestList, ManifestStatus, PrimitiveLiteral, PrimitiveType, Snapshot, Struct,
-    StructType,
+    DataContentType, DataFile, DataFileFormat, Datum, ManifestEntry, ManifestFile, ManifestList,
+    ManifestStatus, PrimitiveLiteral, Snapshot,
 };
 use parking_lot::Mutex;
 
-use crate::avro_names;
 use crate::error::{Context, Error, Result};
 use crate::partition::Partition;
-use crate::table::Table;
+use crate::table::{BoundSpec, Table};
 
 const CONCURRENT_READS: usize = 8;
 
 pub(crate) type Entries = Arc<[Arc<Entry>]>;
 
-/// By path and sequence number, since entries inherit the latter.
-pub(crate) type ManifestCache = Mutex<HashMap<(String, i64), Entries>>;
+/// By path, and by the sequence number and first row id that entries inherit.
+pub(crate) type ManifestCache = Mutex<HashMap<(String, i64, Option<u64>), Entries>>;
 
 /// A manifest entry, with what it inherits filled in.
 #[derive(Debug)]
@@ -33,6 +41,8 @@ pub(crate) struct Entry {
     pub(crate) file_sequence: i64,
     pub(crate) file: DataFile,
     pub(crate) partition: Partition,
+    /// Whether its spec has no field but void ones.
+    pub(crate) is_unpartitioned: bool,
     pub(crate) manifest: Arc<str>,
 }
 
@@ -44,6 +54,19 @@ impl Entry {
     pub(crate) fn path(&self) -> &str {
         self.file.file_path()
     }
+
+    /// Deletion vectors share a path.
+    pub(crate) fn identity(&self) -> (&str, Option<i64>) {
+        (self.path(), self.file.content_offset())
+    }
+
+    pub(crate) fn is_equality(&self) -> bool {
+        self.file.content_type() == DataContentType::EqualityDeletes
+    }
+}
+
+pub(crate) fn is_vector(file: &DataFile) -> bool {
+    file.file_format() == DataFileFormat::Puffin
 }
 
 /// The least and greatest data file path that a position delete file names, if it says.
@@ -101,23 +124,22 @@ impl Table {
     }
 
     async fn read_manifest(&self, manifest: ManifestFile) -> Result<Entries> {
-        let key = (manifest.manifest_path.clone(), manifest.sequence_number);
+        let key = (manifest.manifest_path.clone(), manifest.sequence_number, manifest.first_row_id);
         if let Some(entries) = self.manifests.lock().get(&key) {
             return Ok(Arc::clone(entries));
         }
-        let partition_type = self.spec(manifest.partition_spec_id)?.partition_type;
+        if manifest.key_metadata.as_ref().is_some_and(|key| !key.is_empty()) {
+            return Err(Error::unsupported("encryption").within(&key.0));
+        }
+        let (table, spec) = (self.clone(), self.spec(manifest.partition_spec_id)?);
         let bytes = self.storage.read(&manifest.manifest_path).await?;
         let parse = move || -> Result<Entries> {
             if (bytes.len() as i64) < manifest.manifest_length {
                 return Err(Error::invalid("the file is cut short"));
             }
             let path: Arc<str> = manifest.manifest_path.as_str().into();
-            let (entries, _) = Manifest::parse_avro(&avro_names::readable(&bytes)?)?.into_parts();
-            let resolve = |entry| {
-                resolve(Arc::unwrap_or_clone(entry), &manifest, &path, &partition_type)
-                    .map(Arc::new)
-            };
-            entries.into_iter().map(resolve).collect()
+            let entries = decode(&table, &spec, manifest.first_row_id, &bytes)?.into_iter();
+            entries.map(|entry| resolve(entry, &manifest, &path, &spec).map(Arc::new)).collect()
         };
         let entries = tokio::task::spawn_blocking(parse).await?.within(&key.0)?;
         self.manifests.lock().insert(key, Arc::clone(&entries));
@@ -129,67 +151,23 @@ fn resolve(
     entry: ManifestEntry,
     manifest: &ManifestFile,
     path: &Arc<str>,
-    partition_type: &StructType,
+    spec: &BoundSpec,
 ) -> Result<Entry> {
     let inherits = entry.status == ManifestStatus::Added || manifest.sequence_number == 0;
     let inherited = inherits.then_some(manifest.sequence_number);
     let sequence = entry.sequence_number.or(inherited);
     let sequence = sequence.ok_or_else(|| Error::invalid("an entry has no sequence number"))?;
-    let values = promote(entry.data_file.partition(), partition_type);
-    let file = match values == *entry.data_file.partition() {
-        true => entry.data_file,
-        false => with_partition(&entry.data_file, values.clone())?,
-    };
     Ok(Entry {
         status: entry.status,
         snapshot_id: entry.snapshot_id.unwrap_or(manifest.added_snapshot_id),
         sequence,
         file_sequence: entry.file_sequence_number.or(inherited).unwrap_or(sequence),
-        file,
-        partition: Partition { spec_id: manifest.partition_spec_id, values },
+        partition: Partition {
+            spec_id: manifest.partition_spec_id,
+            values: entry.data_file.partition().clone(),
+        },
+        is_unpartitioned: spec.spec.is_unpartitioned(),
+        file: entry.data_file,
         manifest: Arc::clone(path),
     })
-}
-
-/// A manifest keeps the types that its source columns had when it was written.
-fn promote(values: &Struct, to: &StructType) -> Struct {
-    let promoted = values.iter().zip(to.fields()).map(|(value, field)| {
-        Some(match (value?, field.field_type.as_primitive_type()) {
-            (Literal::Primitive(PrimitiveLiteral::Int(value)), Some(PrimitiveType::Long)) => {
-                Literal::long(*value)
-            }
-            (Literal::Primitive(PrimitiveLiteral::Float(value)), Some(PrimitiveType::Double)) => {
-                Literal::double(value.0)
-            }
-            (value, _) => value.clone(),
-        })
-    });
-    promoted.collect()
-}
-
-fn with_partition(file: &DataFile, partition: Struct) -> Result<DataFile> {
-    let mut copy = DataFileBuilder::default();
-    copy.content(file.content_type())
-        .file_path(file.file_path().to_owned())
-        .file_format(file.file_format())
-        .partition(partition)
-        .record_count(file.record_count())
-        .file_size_in_bytes(file.file_size_in_bytes())
-        .column_sizes(file.column_sizes().clone())
-        .value_counts(file.value_counts().clone())
-        .null_value_counts(file.null_value_counts().clone())
-        .nan_value_counts(file.nan_value_counts().clone())
-        .lower_bounds(file.lower_bounds().clone())
-        .upper_bounds(file.upper_bounds().clone())
-        .key_metadata(file.key_metadata().map(Into::into))
-        .split_offsets(file.split_offsets().map(Into::into))
-        .equality_ids(file.equality_ids())
-        .first_row_id(file.first_row_id())
-        .referenced_data_file(file.referenced_data_file())
-        .content_offset(file.content_offset())
-        .content_size_in_bytes(file.content_size_in_bytes());
-    if let Some(id) = file.sort_order_id() {
-        copy.sort_order_id(id);
-    }
-    Ok(copy.build()?)
 }

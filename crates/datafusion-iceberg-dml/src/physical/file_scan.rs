@@ -1,0 +1,107 @@
+//! Some columns of a table's files, for queries and for the target of a write alike.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, UInt32Array};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::physical_plan::DisplayFormatType;
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder,
+};
+use iceberg::spec::{DataContentType, NestedFieldRef};
+use iceberg_txn::{FileReader, FileTask, Filter, Table, arrow_field};
+use parking_lot::Mutex;
+use roaring::RoaringBitmap;
+
+use crate::error::External;
+
+#[derive(Debug)]
+pub(super) struct FileScan {
+    pub(super) table: Arc<Table>,
+    pub(super) schema: SchemaRef,
+    pub(super) metrics: ExecutionPlanMetricsSet,
+    columns: Vec<NestedFieldRef>,
+    /// For the keys of equality deletes, which the files of one plan share.
+    deleted_keys: Mutex<MemoryReservation>,
+    baseline: BaselineMetrics,
+    files_read: Count,
+}
+
+impl FileScan {
+    pub(super) fn new(
+        session: &dyn Session,
+        table: Arc<Table>,
+        columns: Vec<NestedFieldRef>,
+    ) -> Result<Self> {
+        let fields = columns.iter().map(|column| arrow_field(column).external());
+        let metrics = ExecutionPlanMetricsSet::new();
+        let deleted_keys = MemoryConsumer::new("Iceberg equality deletes");
+        Ok(Self {
+            schema: Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)),
+            deleted_keys: Mutex::new(deleted_keys.register(&session.runtime_env().memory_pool)),
+            baseline: BaselineMetrics::new(&metrics, 0),
+            files_read: MetricBuilder::new(&metrics).global_counter("files_read"),
+            table,
+            columns,
+            metrics,
+        })
+    }
+
+    pub(super) fn open(&self, task: &FileTask) -> Result<FileReader> {
+        let reader = FileReader::open(&self.table, task).external()?;
+        if has_equality_deletes(task) {
+            let reservation = self.deleted_keys.lock();
+            if reservation.try_resize(reader.cached_key_bytes()).is_err() {
+                reader.release_cached_keys();
+                reservation.try_resize(reader.cached_key_bytes())?;
+            }
+        }
+        Ok(reader)
+    }
+
+    /// The positions that the task's delete files remove.
+    pub(super) fn deleted(&self, task: &FileTask) -> Result<RoaringBitmap> {
+        match has_equality_deletes(task) {
+            true => self.open(task)?.deleted().cloned().external(),
+            false => FileReader::deleted_positions(&self.table, task).external(),
+        }
+    }
+
+    /// Yields the columns and the positions of live rows, and never an empty batch.
+    pub(super) fn read(
+        self: &Arc<Self>,
+        task: &FileTask,
+        filter: &Filter,
+        batch_size: usize,
+    ) -> Result<impl Iterator<Item = Result<(Vec<ArrayRef>, UInt32Array)>> + Send + use<>> {
+        let mut rows = self.open(task)?.scan(&self.columns, filter, batch_size).external()?;
+        self.files_read.add(1);
+        let this = Arc::clone(self);
+        Ok(std::iter::from_fn(move || {
+            let _timer = this.baseline.elapsed_compute().timer();
+            let next =
+                rows.find(|rows| !rows.as_ref().is_ok_and(|rows| rows.positions.is_empty()))?;
+            Some(next.external().map(|rows| {
+                this.baseline.record_output(rows.positions.len());
+                (rows.batch.columns().to_vec(), rows.positions)
+            }))
+        }))
+    }
+
+    pub(super) fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let names: Vec<&str> = self.columns.iter().map(|column| column.name.as_str()).collect();
+        let (table, columns) = (self.table.ident(), names.join(", "));
+        match format {
+            DisplayFormatType::TreeRender => write!(f, "table={table}\ncolumns={columns}"),
+            _ => write!(f, "IcebergScanExec: table={table}, columns=[{columns}]"),
+        }
+    }
+}
+
+pub(super) fn has_equality_deletes(task: &FileTask) -> bool {
+    task.deletes().any(|deletes| deletes.content_type() == DataContentType::EqualityDeletes)
+}

@@ -1,0 +1,73 @@
+//! A keyed upsert without SQL.
+
+mod checks;
+mod source;
+
+pub(crate) use checks::{differs, is_only_row};
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::UInt64Type;
+pub use source::UpsertSource;
+
+/// How [`iceberg_upsert`](crate::IcebergSession::iceberg_upsert) treats its rows.
+///
+/// By default the key is the table's identifier fields, every row is written, and two source rows
+/// with one key are an error. NULL equals NULL in a key.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Upsert {
+    pub(crate) keys: Vec<String>,
+    pub(crate) latest_by: Option<String>,
+    pub(crate) skip_unchanged: bool,
+    pub(crate) blind: bool,
+}
+
+impl Upsert {
+    /// Matches rows by these columns. `a.b` names a member of a struct.
+    pub fn with_keys(self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { keys: keys.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Keeps, of the rows that share a key, the one with the greatest value in `column`.
+    ///
+    /// NULL is least. Of equals, the last of a stream wins, and any one of a DataFrame. If the
+    /// table has the column too, and the upsert is not blind, a stored row that is later stays.
+    pub fn with_latest_by(self, column: impl Into<String>) -> Self {
+        Self { latest_by: Some(column.into()), ..self }
+    }
+
+    /// Leaves alone a stored row that has the source row's values already.
+    pub fn with_skip_unchanged(self, skip_unchanged: bool) -> Self {
+        Self { skip_unchanged, ..self }
+    }
+
+    /// Reads no row of the table: adds every source row, and an equality delete of its key.
+    ///
+    /// Readers apply the deletes until the table is compacted, and not every engine can.
+    pub fn with_blind(self, blind: bool) -> Self {
+        Self { blind, ..self }
+    }
+}
+
+/// What an upsert did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UpsertCounts {
+    /// Rows whose key was new. A blind upsert cannot tell, and counts all its rows here.
+    pub inserted: u64,
+    /// Stored rows that were replaced.
+    pub updated: u64,
+    /// Other rows that copy-on-write carried over to new files.
+    pub copied: u64,
+}
+
+impl UpsertCounts {
+    /// Reads the result of a MERGE or an INSERT.
+    pub(crate) fn of(result: &[RecordBatch]) -> Self {
+        let sum = |name: &str| -> u64 {
+            let columns = result.iter().filter_map(|batch| batch.column_by_name(name));
+            columns.flat_map(|column| column.as_primitive::<UInt64Type>().values()).sum()
+        };
+        let updated = sum("num_target_rows_updated");
+        Self { inserted: sum("count") - updated, updated, copied: sum("num_target_rows_copied") }
+    }
+}

@@ -1,0 +1,53 @@
+//! Deletion vectors, and the Puffin files that hold them.
+
+use iceberg::metadata_columns::RESERVED_FIELD_ID_POS;
+use roaring::{RoaringBitmap, RoaringTreemap};
+use serde_json::json;
+
+use crate::error::{Error, Result};
+
+const FILE_MAGIC: &[u8] = b"PFA1";
+const VECTOR_MAGIC: &[u8] = &[0xd1, 0xd3, 0x39, 0x64];
+
+/// A file of one vector, and where in it the vector is.
+pub(crate) fn encode(
+    data_file: &str,
+    mut positions: RoaringBitmap,
+) -> Result<(Vec<u8>, std::ops::Range<usize>)> {
+    let cardinality = positions.len().to_string();
+    positions.optimize();
+    let mut vector = VECTOR_MAGIC.to_vec();
+    RoaringTreemap::from_bitmaps([(0, positions)]).serialize_into(&mut vector)?;
+    let (length, checksum) = (vector.len() as u32, crc32fast::hash(&vector));
+    let mut file = [FILE_MAGIC, &length.to_be_bytes(), &vector, &checksum.to_be_bytes()].concat();
+
+    let blob = FILE_MAGIC.len()..file.len();
+    let footer = serde_json::to_vec(&json!({"blobs": [{
+        "type": "deletion-vector-v1",
+        "fields": [RESERVED_FIELD_ID_POS],
+        "snapshot-id": -1,
+        "sequence-number": -1,
+        "offset": blob.start,
+        "length": blob.len(),
+        "properties": {"referenced-data-file": data_file, "cardinality": cardinality},
+    }]}))?;
+    let (length, flags) = ((footer.len() as u32).to_le_bytes(), [0; 4]);
+    file.extend([FILE_MAGIC, &footer, &length, &flags, FILE_MAGIC].concat());
+    Ok((file, blob))
+}
+
+/// The positions in a blob, of which the manifest says that there are `cardinality`.
+pub(crate) fn decode(blob: &[u8], cardinality: u64) -> Result<RoaringBitmap> {
+    let positions = || {
+        let (length, rest) = blob.split_first_chunk()?;
+        let (vector, checksum) = rest.split_last_chunk()?;
+        let is_whole = u32::from_be_bytes(*length) as usize == vector.len()
+            && u32::from_be_bytes(*checksum) == crc32fast::hash(vector);
+        let bitmaps = vector.strip_prefix(VECTOR_MAGIC).filter(|_| is_whole)?;
+        RoaringTreemap::deserialize_from(bitmaps).ok().filter(|found| found.len() == cardinality)
+    };
+    let positions = positions().ok_or_else(|| Error::invalid("the deletion vector is damaged"))?;
+    // No file that we open has more rows.
+    let low = positions.bitmaps().find(|(high, _)| *high == 0);
+    Ok(low.map(|(_, low)| low.clone()).unwrap_or_default())
+}
