@@ -13,6 +13,7 @@ use crate::partition::Partition;
 use crate::sort::SortKeys;
 use crate::staging::{Staging, Uncommitted};
 use crate::table::Table;
+use crate::types::check_defaults;
 use crate::write::Options;
 
 /// Changes to one table that commit together, or not at all.
@@ -280,6 +281,7 @@ fn check_writable(table: &Table) -> Result<Options> {
     table.check_supported()?;
     let check = || {
         table.arrow_schema()?;
+        table.metadata().schemas_iter().try_for_each(|schema| check_defaults(schema))?;
         SortKeys::new(table)?;
         Options::for_data(table)
     };

@@ -10,7 +10,8 @@ use arrow::array::{
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{concat, take};
 use arrow::datatypes::DataType;
-use iceberg::spec::{Literal, NestedField, Type};
+use chrono::{DateTime, NaiveDate};
+use iceberg::spec::{Literal, NestedField, PrimitiveLiteral, PrimitiveType, Schema, Type};
 
 use super::arrow_type;
 use super::conform::cast;
@@ -96,4 +97,63 @@ fn one_row(value: Option<&Literal>, field: &NestedField, default: DefaultOf) -> 
         }
         _ => return Err(invalid()),
     })
+}
+
+/// Refuses a default on which the `iceberg` crate would panic when it writes the schema.
+pub(crate) fn check_defaults(schema: &Schema) -> Result<()> {
+    for field in schema.field_id_to_fields().values() {
+        let mut defaults = field.initial_default.iter().chain(&field.write_default);
+        if !defaults.all(|value| has_json(value, &field.field_type)) {
+            return Err(Error::unsupported(format!(
+                "the default of {}, a timestamptz before 1970 with a fraction of a second or a \
+                 time outside the calendar,",
+                field.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn has_json(value: &Literal, of: &Type) -> bool {
+    use PrimitiveLiteral::{Int, Long};
+    let member = |value: Option<&Literal>, field: &NestedField| {
+        value.is_none_or(|value| has_json(value, &field.field_type))
+    };
+    match (value, of) {
+        (Literal::Primitive(value), Type::Primitive(of)) => match (value, of) {
+            (Int(days), PrimitiveType::Date) => NaiveDate::from_epoch_days(*days).is_some(),
+            (Long(micros), PrimitiveType::Time) => (0..86_400_000_000).contains(micros),
+            (Long(micros @ ..0), PrimitiveType::Timestamptz) if micros % 1_000_000 != 0 => false,
+            (Long(nanos @ ..0), PrimitiveType::TimestamptzNs) => nanos % 1_000_000_000 == 0,
+            (Long(micros), PrimitiveType::Timestamp | PrimitiveType::Timestamptz) => {
+                DateTime::from_timestamp_micros(*micros).is_some()
+            }
+            _ => true,
+        },
+        (Literal::Struct(values), Type::Struct(of)) => {
+            values.iter().zip(of.fields()).all(|(value, field)| member(value, field))
+        }
+        (Literal::List(values), Type::List(of)) => {
+            values.iter().all(|value| member(value.as_ref(), &of.element_field))
+        }
+        (Literal::Map(pairs), Type::Map(of)) => pairs.clone().into_iter().all(|(key, value)| {
+            member(Some(&key), &of.key_field) && member(value.as_ref(), &of.value_field)
+        }),
+        _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_default_that_upstream_cannot_write_is_refused() {
+        let field = NestedField::optional(1, "at", PrimitiveType::Timestamptz.into());
+        let field = field.with_write_default(Literal::timestamptz(-1));
+        let schema = Schema::builder().with_fields([field.into()]).build().unwrap();
+        assert!(check_defaults(&schema).unwrap_err().to_string().contains("the default of at"));
+        let upstream = std::thread::spawn(move || serde_json::to_string(&schema)).join();
+        assert!(upstream.is_err(), "upstream is mended: refuse this no more");
+    }
 }
