@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use iceberg::metadata_columns::{delete_file_path_field, delete_file_pos_field};
-use iceberg::spec::{DataContentType, NestedFieldRef};
+use iceberg::spec::{DataContentType, NestedFieldRef, Type};
 use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::SchemaDescriptor;
@@ -98,13 +99,7 @@ impl Options {
         let default = properties.get("write.metadata.metrics.default")?;
         let inferred: usize =
             properties.or("write.metadata.metrics.max-inferred-column-defaults", 100)?;
-        let mut primitives: Vec<i32> = schema
-            .field_id_to_fields()
-            .values()
-            .filter(|field| field.field_type.is_primitive())
-            .map(|field| field.id)
-            .collect();
-        primitives.sort_unstable();
+        let primitives = by_priority(table.fields());
         let order = &table.metadata().default_sort_order().fields;
         for (rank, id) in primitives.into_iter().enumerate() {
             let is_sorted = order
@@ -202,6 +197,18 @@ impl Options {
             metrics: HashMap::new(),
         })
     }
+}
+
+/// Java's order for inferred metrics: a level's primitives, and then each of its nested fields.
+fn by_priority(fields: &[NestedFieldRef]) -> Vec<i32> {
+    let primitives = fields.iter().filter(|field| field.field_type.is_primitive());
+    let nested = fields.iter().flat_map(|field| match field.field_type.as_ref() {
+        Type::Struct(of) => by_priority(of.fields()),
+        Type::List(of) => by_priority(std::slice::from_ref(&of.element_field)),
+        Type::Map(of) => by_priority(&[&of.key_field, &of.value_field].map(Arc::clone)),
+        _ => Vec::new(),
+    });
+    primitives.map(|field| field.id).chain(nested).collect()
 }
 
 fn compression(properties: Properties, codec: &str, level: &str) -> Result<Compression> {
