@@ -22,8 +22,10 @@ def assert_lookups_find(lake: Lake, name: str, rows: Iterable[Row], columns: Seq
         values = dict.fromkeys(row[column] for row in rows)
         for value in values:
             where = IsNull(term=term) if value is None else EqualTo(term=term, value=literal(value))
+            # PyIceberg takes a column from the partition only if it is selected.
+            found = table.scan(where, ("id", column)).to_arrow()
             assert_same_rows(
-                table.scan(where, ("id",)).to_arrow().to_pylist(),
+                found.select(["id"]).to_pylist(),
                 ({"id": row["id"]} for row in rows if row[column] == value),
                 f"pyiceberg, where {column} is {value!r},",
             )

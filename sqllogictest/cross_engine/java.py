@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from pyiceberg.schema import Schema
 from pyspark.sql import SparkSession
 
+from manifests import local_path
 from peers.icesql import Row
 
 # py4j's proxies for Java's packages, classes and objects have no types.
@@ -57,41 +58,72 @@ def write_equality_deletes(
     target = load_table(spark, table)
     spec = target.spec() if spec_id is None else target.specs()[spec_id]
     key = target.schema().select(list(columns))
-    ids = jvm(spark).java.util.ArrayList([key.findField(name).fieldId() for name in columns])
     factory = (
         _writers(spark, target)
-        .equalityFieldIds(iceberg(spark).util.ArrayUtil.toIntArray(ids))
+        .equalityFieldIds(_field_ids(spark, target, columns))
         .equalityDeleteRowSchema(key)
         .build()
     )
     delta = target.newRowDelta()
     for writer in _write(spark, target, spec, key, rows, factory.newEqualityDeleteWriter):
         delta.addDeletes(writer.toDeleteFile())
-    for file in _data_files(spark, target, inserts):
+    for file in write_data_files(spark, table, inserts):
         delta.addRows(file)
     delta.commit()
 
 
+def describe_delete_file(
+    spark: SparkSession, table: str, path: Path, key: Sequence[str] = ()
+) -> Java:
+    """Describes a Parquet file of an unpartitioned table: deletes by `key`, or else by position."""
+    target = load_table(spark, table)
+    file = iceberg(spark).FileMetadata.deleteFileBuilder(target.spec())
+    if key:
+        file.ofEqualityDeletes(_field_ids(spark, target, key))
+    else:
+        file.ofPositionDeletes()
+    file.withPath(str(path)).withFileSizeInBytes(path.stat().st_size)
+    return file.withRecordCount(pq.read_metadata(path).num_rows).build()
+
+
 def append(spark: SparkSession, table: str, rows: Iterable[Row]) -> None:
     """Appends `rows`, in one file for each partition. A timestamp may be a count of its unit."""
-    target = load_table(spark, table)
-    commit = target.newAppend()
-    for file in _data_files(spark, target, rows):
+    commit = load_table(spark, table).newAppend()
+    for file in write_data_files(spark, table, rows):
         commit.appendFile(file)
     commit.commit()
 
 
-def read(spark: SparkSession, table: str, where: Java = None) -> list[Row]:
-    """Reads a flat table with the generic reader. Dates and times are counts of their unit."""
+def write_data_files(spark: SparkSession, table: str, rows: Iterable[Row]) -> list[Java]:
+    """Writes `rows` as `append` does, but commits nothing."""
+    target = load_table(spark, table)
+    open_writer = _writers(spark, target).build().newDataWriter
+    writers = _write(spark, target, target.spec(), target.schema(), rows, open_writer)
+    return [writer.toDataFile() for writer in writers]
+
+
+def read(spark: SparkSession, table: str, columns: Sequence[str], where: Java = None) -> list[Row]:
+    """Reads top-level columns with the generic reader. Dates and times are counts of their unit."""
     target = load_table(spark, table)
     scan = iceberg(spark).data.IcebergGenerics.read(target)
     names = [column.name() for column in target.schema().columns()]
+    positions = {name: names.index(name) for name in columns}
     wrapper = iceberg(spark).data.InternalRecordWrapper(target.schema().asStruct())
     any_class = jvm(spark).java.lang.Class.forName("java.lang.Object")
     return [
-        {name: wrapper.wrap(record).get(index, any_class) for index, name in enumerate(names)}
+        {name: wrapper.wrap(record).get(index, any_class) for name, index in positions.items()}
         for record in to_list(spark, (scan if where is None else scan.where(where)).build())
     ]
+
+
+def partitions(spark: SparkSession, table: str) -> dict[int, str]:
+    """Returns the partition of each `id` in a live data file, as Java reads the manifests."""
+    found: dict[int, str] = {}
+    for task in to_list(spark, load_table(spark, table).newScan().planFiles()):
+        rows = pq.ParquetFile(local_path(task.file().location())).read(["id"])
+        partition = task.spec().partitionToPath(task.file().partition())
+        found |= dict.fromkeys(rows["id"].to_pylist(), partition)
+    return found
 
 
 def to_list(spark: SparkSession, iterable: Java) -> list[Java]:
@@ -101,14 +133,13 @@ def to_list(spark: SparkSession, iterable: Java) -> list[Java]:
         return list(lists.newArrayList(iterable))
 
 
+def _field_ids(spark: SparkSession, target: Java, columns: Sequence[str]) -> Java:
+    ids = [target.schema().findField(name).fieldId() for name in columns]
+    return iceberg(spark).util.ArrayUtil.toIntArray(jvm(spark).java.util.ArrayList(ids))
+
+
 def _writers(spark: SparkSession, target: Java) -> Java:
     return iceberg(spark).data.GenericFileWriterFactory.Builder(target)
-
-
-def _data_files(spark: SparkSession, target: Java, rows: Iterable[Row]) -> list[Java]:
-    open_writer = _writers(spark, target).build().newDataWriter
-    writers = _write(spark, target, target.spec(), target.schema(), rows, open_writer)
-    return [writer.toDataFile() for writer in writers]
 
 
 def _write(
@@ -137,7 +168,7 @@ def _write(
     else:
         groups[None] = rows
 
-    files = api.io.OutputFileFactory.builderFor(target, 0, 0).format(api.FileFormat.PARQUET).build()
+    files = api.io.OutputFileFactory.builderFor(target, 0, 0).build()
     for key, members in groups.items():
         with closing(open_writer(files.newOutputFile(), spec, key)) as writer:
             for record in _records(spark, schema, members):

@@ -61,11 +61,20 @@ class Lake:
         table.append(pa.Table.from_pylist(list(rows), table.schema().as_arrow()))
 
     def spark_rows(self, query: str) -> list[Row]:
+        rows: list[Row] = self._spark_result(query).to_pylist()
+        return rows
+
+    def _spark_result(self, query: str) -> pa.Table:
         frame = self.spark.sql(query)
         # PyArrow refuses Spark's result when a NULL struct has a required field.
         nullable = [frame[field.name].cast(field.dataType) for field in frame.schema.toNullable()]
-        rows: list[Row] = frame.select(nullable).toArrow().to_pylist()
-        return rows
+        return frame.select(nullable).toArrow()
+
+    def icesql_rows(self, query: str, schema: pa.Schema) -> list[Row]:
+        """Returns the result of `query`, with the Python values that `schema` calls for."""
+        lines = self.icesql.run("-c", query).split("\n")
+        parsed = (json.loads(line, parse_float=Decimal) for line in lines if line)
+        return [from_json(row, pa.struct(schema)) for row in parsed]
 
     def read(self, table: str, reader: str) -> list[Row]:
         """Returns all rows of `table`, as one of `READERS` sees them."""
@@ -79,10 +88,8 @@ class Lake:
                 query = f"SELECT * FROM {iceberg_scan(self.warehouse, table)}"
                 rows = _duckdb().execute(query).to_arrow_table().to_pylist()
             case "icesql":
-                kind = pa.struct(self.table(table).schema().as_arrow())
-                lines = self.icesql.run("-c", f"SELECT * FROM {table}").split("\n")
-                parsed = (json.loads(line, parse_float=Decimal) for line in lines if line)
-                rows = [from_json(row, kind) for row in parsed]
+                schema = self.table(table).schema().as_arrow()
+                rows = self.icesql_rows(f"SELECT * FROM {table}", schema)
             case _:
                 raise ValueError(f"no reader {reader!r}")
         return rows
@@ -94,3 +101,11 @@ class Lake:
         expected = list(expected)
         for reader in readers:
             assert_same_rows(self.read(table, reader), expected, reader)
+
+    def assert_answers_as_spark(self, query: str) -> list[Row]:
+        """Checks that icesql and Spark give `query` the same rows, and returns them."""
+        result = self._spark_result(query)
+        expected: list[Row] = result.to_pylist()
+        assert expected, query
+        assert_same_rows(self.icesql_rows(query, result.schema), expected, f"icesql, in {query},")
+        return expected

@@ -21,6 +21,10 @@ def position_delete_files(table: Table) -> list[DataFile]:
     return _current(table, DataFileContent.POSITION_DELETES)
 
 
+def equality_delete_files(table: Table) -> list[DataFile]:
+    return _current(table, DataFileContent.EQUALITY_DELETES)
+
+
 def _current(table: Table, content: DataFileContent) -> list[DataFile]:
     return [file for file in live_files(table, table.current_snapshot()) if file.content == content]
 

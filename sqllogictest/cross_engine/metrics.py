@@ -14,6 +14,8 @@ from manifests import data_files, local_path
 
 # Iceberg's default metrics mode is truncate(16).
 _BOUND_LENGTH = 16
+# `_row_id` and `_last_updated_sequence_number`, which a v3 file may hold besides the columns.
+_LINEAGE_IDS = {2147483540, 2147483539}
 
 
 def assert_metrics_match_data(table: Table) -> None:
@@ -31,7 +33,7 @@ def assert_metrics_match_data(table: Table) -> None:
         for field, values in columns:
             found, expected = _recorded(file, field), _computed(field.field_type, values)
             assert found == expected, f"{field.name} in {path}:\n{found}\nis not\n{expected}"
-        bounded = {*file.lower_bounds, *file.upper_bounds}
+        bounded = {*file.lower_bounds, *file.upper_bounds} - _LINEAGE_IDS
         assert bounded <= {field.field_id for field, _ in columns}, "bounds inside a list or map"
 
 

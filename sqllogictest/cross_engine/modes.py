@@ -27,5 +27,10 @@ class Mode:
 COPY_ON_WRITE_V1 = Mode(1, "copy-on-write")
 COPY_ON_WRITE = Mode(2, "copy-on-write")
 MERGE_ON_READ = Mode(2, "merge-on-read")
+COPY_ON_WRITE_V3 = Mode(3, "copy-on-write")
+MERGE_ON_READ_V3 = Mode(3, "merge-on-read")
 V2_MODES = [COPY_ON_WRITE, MERGE_ON_READ]
+V3_MODES = [COPY_ON_WRITE_V3, MERGE_ON_READ_V3]
+# PyIceberg can write these, but not v3.
 MODES = [COPY_ON_WRITE_V1, *V2_MODES]
+ALL_MODES = [*MODES, *V3_MODES]

@@ -3,7 +3,7 @@
 import pytest
 
 from filters import assert_lookups_find
-from modes import V2_MODES
+from modes import COPY_ON_WRITE, COPY_ON_WRITE_V3, MERGE_ON_READ, V2_MODES
 from rows import Model
 
 CREATE = (
@@ -70,6 +70,47 @@ def test_old_files_are_read_and_changed_by_field_id(lake, mode, change):
     model.delete(2)
 
     lake.assert_holds("t", model)
+
+
+@pytest.mark.parametrize("mode", [COPY_ON_WRITE, MERGE_ON_READ, COPY_ON_WRITE_V3], ids=str)
+def test_fields_inside_lists_and_maps_are_found_by_id(lake, mode):
+    item = "STRUCT<x: INT, y: FLOAT, z: STRING>"
+    lake.spark.sql(
+        f"CREATE TABLE t (id INT, note STRING, items ARRAY<{item}>, named MAP<STRING, {item}>,"
+        f" counts ARRAY<INT>, only STRUCT<gone: INT>) USING iceberg {mode.clause()}"
+    )
+    lake.spark.sql("""
+        INSERT INTO t SELECT id, 'old', array(item, NULL), map('a', item), array(id, NULL),
+            IF(id = 0, NULL, struct(id))
+        FROM (SELECT id, struct(id, id + 0.5, 'z') AS item FROM range(0, 4, 1, 1))""")
+    for parent in ("items.element", "named.value"):
+        clauses = [
+            f"ALTER COLUMN {parent}.x TYPE BIGINT",
+            f"ALTER COLUMN {parent}.y TYPE DOUBLE",
+            f"DROP COLUMN {parent}.z",
+            f"RENAME COLUMN {parent}.x TO z",
+            f"ADD COLUMN {parent}.x STRING",
+            f"ALTER COLUMN {parent}.y FIRST",
+        ]
+        alter(lake, clauses)
+    # The file has no field of this struct left, yet says in which rows it is NULL.
+    alter(lake, ["ADD COLUMN only.new INT", "DROP COLUMN only.gone"])
+    alter(lake, ["ALTER COLUMN counts.element TYPE BIGINT"])
+
+    def make_row(key):
+        item = {"y": key + 0.5, "z": key, "x": None}
+        nested = {"items": [item, None], "named": [("a", item)], "counts": [key, None]}
+        return {"id": key, "note": "old", **nested, "only": {"new": None} if key else None}
+
+    model = Model(map(make_row, range(4)))
+    lake.assert_holds("t", model, ["icesql"])
+
+    lake.icesql.sql("UPDATE t SET note = 'new' WHERE id = 1")
+    model.update(1, note="new")
+    lake.icesql.sql("DELETE FROM t WHERE id = 2")
+    model.delete(2)
+
+    lake.assert_holds("t", model, ["spark", "icesql"])
 
 
 def test_added_and_promoted_columns_take_values_that_old_files_could_not_hold(lake, mode):

@@ -1,11 +1,15 @@
 """The column metrics in our manifests describe the data, since readers skip files by them."""
 
+import pytest
+
 from filters import assert_lookups_find
 from manifests import data_files
 from metrics import assert_metrics_match_data
+from modes import ALL_MODES
 from rows import Model
 
 
+@pytest.mark.parametrize("mode", ALL_MODES, ids=str)
 def test_metrics_follow_the_data_through_every_statement(lake, mode):
     lake.icesql.sql(
         f"CREATE TABLE t (id INT, qty BIGINT, score DOUBLE, note STRING) {mode.clause()}"
@@ -38,6 +42,14 @@ def test_metrics_follow_the_data_through_every_statement(lake, mode):
     assert_lookups_find(lake, "t", model, ["qty", "score", "note"])
 
 
+def assert_twins_agree(lake):
+    """Compares the one file of `ours` with that of `theirs`, and returns the ids with bounds."""
+    (ours,), (theirs,) = data_files(lake.table("ours")), data_files(lake.table("theirs"))
+    for metric in ("value_counts", "null_value_counts", "lower_bounds", "upper_bounds"):
+        assert dict(getattr(ours, metric)) == dict(getattr(theirs, metric)), metric
+    return set(theirs.lower_bounds)
+
+
 def test_metrics_modes_give_what_spark_records(lake):
     create = """(a STRING, b STRING, c STRING, d STRING) USING iceberg TBLPROPERTIES (
         'write.metadata.metrics.default' = 'counts',
@@ -49,6 +61,32 @@ def test_metrics_modes_give_what_spark_records(lake):
         engine.sql(f"CREATE TABLE {table} {create}")
         engine.sql(f"INSERT INTO {table} VALUES ({values})")
 
-    (ours,), (theirs,) = data_files(lake.table("ours")), data_files(lake.table("theirs"))
-    for metric in ("value_counts", "null_value_counts", "lower_bounds", "upper_bounds"):
-        assert dict(getattr(ours, metric)) == dict(getattr(theirs, metric)), metric
+    assert assert_twins_agree(lake) == {3, 4}
+
+
+def test_sort_columns_get_bounds_whatever_the_default_mode(lake):
+    for table in ("ours", "theirs"):
+        lake.spark.sql(
+            f"CREATE TABLE {table} (a STRING, b STRING, c STRING) USING iceberg"
+            " TBLPROPERTIES ('write.metadata.metrics.default' = 'none',"
+            " 'write.metadata.metrics.column.c' = 'counts')"
+        )
+        lake.spark.sql(f"ALTER TABLE {table} WRITE ORDERED BY b, c")
+    values = ", ".join([f"'{'long text ' * 10}'"] * 3)
+    lake.icesql.sql(f"INSERT INTO ours VALUES ({values})")
+    lake.spark.sql(f"INSERT INTO theirs VALUES ({values})")
+
+    assert assert_twins_agree(lake) == {2}
+
+
+def test_only_the_first_columns_get_metrics_by_default(lake):
+    for engine, table in ((lake.icesql, "ours"), (lake.spark, "theirs")):
+        lake.spark.sql(
+            f"CREATE TABLE {table} (point STRUCT<x: INT, y: INT>, a INT, b INT) USING iceberg"
+            " TBLPROPERTIES ('write.metadata.metrics.max-inferred-column-defaults' = '4')"
+        )
+        # The first column now has the highest id.
+        lake.spark.sql(f"ALTER TABLE {table} ADD COLUMN late INT FIRST")
+        engine.sql(f"INSERT INTO {table} SELECT 1, named_struct('x', 2, 'y', 3), 4, 5")
+
+    assert len(assert_twins_agree(lake)) == 4

@@ -1,36 +1,16 @@
 """icesql puts each row in the partition where other engines look for it, and finds theirs."""
 
-from datetime import UTC, datetime
-from decimal import Decimal
+from datetime import time
+from uuid import UUID
 
 import pytest
 
+import java
 from filters import assert_lookups_find
 from manifests import local_path
 from modes import V2_MODES
+from partition_values import COLUMNS, TEMPORAL, TRUNCATED
 from rows import Model, assert_same_rows
-
-INSTANTS = [
-    datetime(1970, 1, 1),
-    datetime(1969, 12, 31, 23, 59, 59, 999999),
-    datetime(1969, 12, 30, 23, 59, 59, 500000),
-    datetime(1900, 1, 1),
-    datetime(2024, 2, 29, 23, 59, 59, 999999),
-]
-COLUMNS = {
-    "c_boolean": ("BOOLEAN", [True, False, True, False, True]),
-    "c_int": ("INT", [0, -1, -10, 9, 2**31 - 1]),
-    "c_long": ("BIGINT", [-11, 0, 2**63 - 1, -(2**40), 10]),
-    "c_double": ("DOUBLE", [1.5, -2.25, 100.0, 0.125, 3.0]),
-    "c_decimal": ("DECIMAL(9, 2)", [*map(Decimal, ["0.00", "-0.01", "1.28", "-1.29", "14.20"])]),
-    "c_string": ("STRING", ["", "null", "a/b c=d%2F+?#", "é\N{CRAB}\N{SNOWMAN}ß", "..\\'*~:"]),
-    "c_binary": ("BINARY", [b"\x01", b"\x00", b"\xff\xfe\xfd\xfc", b"abc", b"\xfb\xef"]),
-    "c_date": ("DATE", [instant.date() for instant in INSTANTS]),
-    "c_timestamp": ("TIMESTAMP", INSTANTS),
-    "c_timestamptz": ("TIMESTAMP_LTZ", [instant.replace(tzinfo=UTC) for instant in INSTANTS]),
-}
-TRUNCATED = ["c_int", "c_long", "c_decimal", "c_string", "c_binary"]
-TEMPORAL = ["c_date", "c_timestamp", "c_timestamptz"]
 
 # Each table is partitioned by one transform of every column that it applies to.
 TRANSFORMS = {
@@ -142,3 +122,63 @@ def test_partition_names_need_not_be_avro_names(lake, mode):
         [{"id": 1, "note": "changed"}, {"id": 2, "note": "b"}],
         "spark",
     )
+
+
+@pytest.mark.parametrize("mode", V2_MODES, ids=str)
+def test_partition_names_need_not_be_ascii(lake, mode):
+    names = ["größe", "名前", "a-b/c", "\N{CRAB}"]
+    quoted = [f"`{name}`" for name in names]
+    create = (
+        f"(id INT, {', '.join(f'{name} STRING' for name in quoted)}) USING iceberg"
+        f" PARTITIONED BY ({', '.join(quoted[:-1])}, truncate(1, {quoted[-1]})) {mode.clause()}"
+    )
+    values = "(1, 'é', 'x', 'x', 'xx'), (2, 'é', 'x', 'x', 'xy'), (3, 'y', NULL, '', 'y')"
+    for engine, table in ((lake.icesql, "ours"), (lake.spark, "theirs")):
+        engine.sql(f"CREATE TABLE {table} {create}")
+        engine.sql(f"INSERT INTO {table} VALUES {values}")
+    assert lake.table("ours").spec() == lake.table("theirs").spec()
+    assert_same_rows(placements(lake, "ours"), placements(lake, "theirs"), "spark")
+
+    for engine, table in ((lake.spark, "ours"), (lake.icesql, "theirs")):
+        engine.sql(f"UPDATE {table} SET `名前` = 'z' WHERE `größe` = 'é' AND id = 1")
+
+    assert_same_rows(placements(lake, "theirs"), placements(lake, "ours"), "spark")
+    for table in ("ours", "theirs"):
+        found = lake.assert_answers_as_spark(f"SELECT * FROM {table} WHERE `名前` = 'z'")
+        assert found == [dict(zip(["id", *names], [1, "é", "z", "x", "xx"], strict=True))]
+
+
+@pytest.mark.parametrize("mode", V2_MODES, ids=str)
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        ("UUID", [UUID(int=n) for n in (1, 2**128 - 1, 2**63)]),
+        ("TIME", [time.min, time.max, time(12, 30)]),
+        ("FIXED(3)", [b"\0\0\0", b"\xff\xfe\xfd", b"abc"]),
+    ],
+    ids=["uuid", "time", "fixed"],
+)
+def test_types_that_spark_cannot_declare_are_partitioned_as_in_java(lake, mode, kind, values):
+    for table in ("ours", "theirs"):
+        lake.icesql.sql(
+            f"CREATE TABLE {table} (id INT, note STRING, value {kind})"
+            f" PARTITIONED BY (value, bucket(1000, value)) {mode.clause()}"
+        )
+    rows = [{"id": key, "note": "first", "value": [*values, None][key % 4]} for key in range(8)]
+    java.append(lake.spark, "theirs", rows)
+
+    lake.icesql.sql("INSERT INTO ours SELECT * FROM theirs")
+    expected = java.partitions(lake.spark, "theirs")
+    assert java.partitions(lake.spark, "ours") == expected
+
+    lake.icesql.sql(
+        "MERGE INTO theirs AS t USING (SELECT * FROM ours WHERE id < 3) AS s"
+        " ON t.id = s.id AND t.value = s.value WHEN MATCHED THEN UPDATE SET note = 'second'"
+    )
+    model = Model(rows)
+    model.update(0, 1, 2, note="second")
+    assert java.partitions(lake.spark, "theirs") == expected
+    lake.assert_holds("theirs", model, ["duckdb", "icesql"])
+    # Java applies a position delete only if its partition equals the data file's.
+    notes = [{"id": row["id"], "note": row["note"]} for row in model]
+    assert_same_rows(java.read(lake.spark, "theirs", ["id", "note"]), notes, "java")

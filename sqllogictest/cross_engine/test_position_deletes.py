@@ -93,3 +93,15 @@ def test_delete_files_have_the_layout_of_the_specification(lake):
     assert deletes.record_count == 2
     assert deletes.lower_bounds[FILE_PATH_ID] == data.file_path.encode()
     assert deletes.upper_bounds[FILE_PATH_ID] == data.file_path.encode()
+
+
+def test_a_new_delete_file_covers_one_data_file_whatever_the_granularity(lake):
+    model = two_files_with_deletes(lake, "partition", "merge-on-read")
+    theirs = set(position_delete_files(lake.table("t")))
+
+    lake.icesql.sql("DELETE FROM t WHERE id IN (15, 5, 14)")
+    model.delete(5, 14, 15)
+
+    ours = set(position_delete_files(lake.table("t"))) - theirs
+    assert [len(set(column(file, "file_path"))) for file in ours] == [1, 1]
+    lake.assert_holds("t", model)

@@ -1,5 +1,8 @@
 """A commit by icesql moves `main` and leaves the rest of the table's metadata alone."""
 
+import pytest
+
+from modes import ALL_MODES
 from rows import assert_same_rows
 
 KEPT = {
@@ -14,6 +17,7 @@ KEPT = {
 }
 
 
+@pytest.mark.parametrize("mode", ALL_MODES, ids=str)
 def test_tags_branches_and_their_retention_survive(lake, mode):
     lake.spark.sql(
         f"CREATE TABLE t (id BIGINT COMMENT 'the key') USING iceberg {mode.clause({'team': 'a'})}"

@@ -4,8 +4,9 @@ import pyarrow as pa
 import pytest
 from pyiceberg.transforms import IdentityTransform
 
+import java
 from manifests import position_delete_files
-from modes import MERGE_ON_READ
+from modes import ALL_MODES, MERGE_ON_READ
 from rows import Model
 
 STATEMENTS = [
@@ -25,6 +26,7 @@ STATEMENTS = [
 ]
 
 
+@pytest.mark.parametrize("mode", ALL_MODES, ids=str)
 @pytest.mark.parametrize(
     "turns", [("icesql", "spark"), ("spark", "icesql")], ids=["icesql-first", "spark-first"]
 )
@@ -101,11 +103,8 @@ def test_spark_compacts_and_expires_what_icesql_wrote(lake):
     lake.spark.sql(
         "CALL system.rewrite_data_files('default.t', options => map('rewrite-all', 'true'))"
     )
-    table = lake.spark._jvm.org.apache.iceberg.spark.Spark3Util.loadIcebergTable(
-        lake.spark._jsparkSession, "local.default.t"
-    )
     # Java's own expiry takes a fraction of the time of Spark's procedure.
-    table.expireSnapshots().expireOlderThan(2**62).commit()
+    java.load_table(lake.spark, "t").expireSnapshots().expireOlderThan(2**62).commit()
     assert len(lake.table("t").snapshots()) == 1
     lake.icesql.sql("DELETE FROM t WHERE id = 4")
 

@@ -10,6 +10,7 @@ import pytest
 
 from lake import PEERS
 from metrics import assert_metrics_match_data
+from modes import COPY_ON_WRITE_V3, MODES
 from rows import Model
 
 INSTANTS = [
@@ -87,6 +88,7 @@ def test_icesql_creates_the_schema_that_spark_does(lake):
     assert lake.table("ours").format_version == 2
 
 
+@pytest.mark.parametrize("mode", [*MODES, COPY_ON_WRITE_V3], ids=str)
 @pytest.mark.parametrize("writer", ["icesql", "spark"])
 def test_every_type_survives_every_statement(lake, mode, writer):
     run = getattr(lake, writer).sql
