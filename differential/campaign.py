@@ -6,6 +6,7 @@ import traceback
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -81,9 +82,10 @@ class Campaign:
         runner = Runner(engines, scenario.arrangement)
         title = f"seed {scenario.seed} ({scenario.arrangement}, {steps[0].table.mode})"
         try:
-            for step in steps:
-                runner.play(step)
-                self._count(step)
+            with closing(engines):
+                for step in steps:
+                    runner.play(step)
+                    self._count(step)
         except (DisagreementError, EngineError) as error:
             self._report(title, scenario, engines, str(error)[:6000])
         except Exception:

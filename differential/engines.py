@@ -18,8 +18,11 @@ from differential.dialect import SOURCE, TABLE, Engine, render
 from differential.evolution import EqualityDelete, JavaColumn
 from differential.expressions import Expression
 from differential.schema import Struct, nullable
+from differential.shell import Shell
 from lake import Lake
-from peers.icesql import IcesqlError, Row, parse_rows
+from peers.icesql import IcesqlError, Row
+
+_PARSE_UUID = """arrow_cast(decode(replace({}, '-', ''), 'hex'), 'FixedSizeBinary(16)') AS "{}\""""
 
 
 class EngineError(Exception):
@@ -37,10 +40,10 @@ class Source(NamedTuple):
                 f" USING parquet OPTIONS (path '{self.path}')"
             )
         items = (
-            f'CAST({f.sql_name} AS UUID) AS "{f.name}"' if f.type == schema.UUID else f.sql_name
+            _PARSE_UUID.format(f.sql_name, f.name) if f.type == schema.UUID else f.sql_name
             for f in self.struct.fields
         )
-        return f"CREATE VIEW {SOURCE} AS SELECT {', '.join(items)} FROM '{self.path}'"
+        return f"CREATE OR REPLACE VIEW {SOURCE} AS SELECT {', '.join(items)} FROM '{self.path}'"
 
 
 class Scan(NamedTuple):
@@ -58,9 +61,13 @@ class Engines:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.lake = Lake(directory / "warehouse")
+        self._shell = Shell(self.lake.icesql)
         self.script: list[str] = []
         for key, value in tuning.SESSION.items():
             self.lake.spark.conf.set(key, value)
+
+    def close(self) -> None:
+        self._shell.close()
 
     def write_source(self, rows: Sequence[Row], struct: Struct) -> Source:
         path = self.directory / f"source-{len(self.script)}.parquet"
@@ -72,14 +79,11 @@ class Engines:
         texts = [source.view(engine), sql] if source else [sql]
         statements = [render(text, engine, table) for text in texts]
         with self._asking(engine, statements):
-            if engine is Engine.SPARK:
-                for statement in statements:
-                    self.lake.spark.sql(statement)
-                return []
-            # A statement can be longer than an argument may be.
-            path = self.directory / "statement.sql"
-            path.write_text(";\n".join(statements), encoding="utf-8")
-            return parse_rows(self.lake.icesql.run("-f", str(path)))
+            if engine is Engine.ICESQL:
+                return self._shell.run(statements)
+            for statement in statements:
+                self.lake.spark.sql(statement)
+            return []
 
     def read(self, engine: Engine, scans: Sequence[Scan], struct: Struct) -> list[list[Row]]:
         """Returns the columns `struct` of each scan's rows."""
@@ -94,7 +98,8 @@ class Engines:
         for scan, path in zip(scans, paths, strict=True):
             path.unlink(missing_ok=True)
             copies.append(f"COPY ({scan.sql(Engine.ICESQL, names)}) TO '{path}'")
-        self.run(Engine.ICESQL, ";\n".join(copies), "")
+        with self._asking(Engine.ICESQL, copies):
+            self._shell.run(copies)
         return [pq.ParquetFile(path).read(use_threads=False) for path in paths]
 
     def _read_in_spark(self, scans: Sequence[Scan], struct: Struct) -> list[pa.Table]:

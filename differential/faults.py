@@ -72,7 +72,9 @@ def pruning_faults(terms: Sequence[Term], table: Table) -> Iterator[Fault]:
 def _takes_null_for_a_match(term: Term, table: Table) -> bool:
     # Spark turns `b = FALSE` into `NOT b`.
     is_negative = term.operator in ("<>", "NOT LIKE") or term.column.type == schema.BOOLEAN
-    return is_negative and any(term.column.get(row) is None for row in table.rows)
+    # In a partition, NULL is the least value.
+    is_below = term.operator in ("<", "<=") and term.column.field.id in table.pinned
+    return (is_negative or is_below) and any(term.column.get(row) is None for row in table.rows)
 
 
 def _prunes_floats_wrongly(terms: Iterable[Term], rows: Sequence[Row]) -> bool:
