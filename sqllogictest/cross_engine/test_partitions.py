@@ -170,6 +170,7 @@ def test_types_that_spark_cannot_declare_are_partitioned_as_in_java(lake, mode, 
     lake.icesql.sql("INSERT INTO ours SELECT * FROM theirs")
     expected = java.partitions(lake.spark, "theirs")
     assert java.partitions(lake.spark, "ours") == expected
+    lake.assert_holds("ours", rows, ["pyiceberg", "duckdb"])
 
     lake.icesql.sql(
         "MERGE INTO theirs AS t USING (SELECT * FROM ours WHERE id < 3) AS s"
@@ -178,7 +179,8 @@ def test_types_that_spark_cannot_declare_are_partitioned_as_in_java(lake, mode, 
     model = Model(rows)
     model.update(0, 1, 2, note="second")
     assert java.partitions(lake.spark, "theirs") == expected
-    lake.assert_holds("theirs", model, ["duckdb", "icesql"])
+    # Java gives a fixed partition value a length prefix, so DuckDB misreads Java's manifests.
+    lake.assert_holds("theirs", model, ["icesql"] if kind == "FIXED(3)" else ["duckdb", "icesql"])
     # Java applies a position delete only if its partition equals the data file's.
     notes = [{"id": row["id"], "note": row["note"]} for row in model]
     assert_same_rows(java.read(lake.spark, "theirs", ["id", "note"]), notes, "java")
