@@ -10,7 +10,7 @@ use clap::Parser;
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_iceberg_dml::iceberg_txn::SqliteCatalog;
-use datafusion_iceberg_dml::{IcebergSession, Upsert, UpsertCounts, UpsertSource};
+use datafusion_iceberg_dml::{IcebergSession, Upsert, UpsertReport, UpsertSource};
 
 #[derive(Parser)]
 struct Arguments {
@@ -31,7 +31,7 @@ struct Arguments {
     blind: bool,
 }
 
-async fn run(arguments: Arguments) -> Result<UpsertCounts, Box<dyn Error>> {
+async fn run(arguments: Arguments) -> Result<UpsertReport, Box<dyn Error>> {
     let config = SessionConfig::new().with_default_catalog_and_schema("local", "default");
     let context = SessionContext::new_with_config(config);
     let catalog = SqliteCatalog::open("local", &arguments.warehouse).await?;

@@ -10,6 +10,7 @@ use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::{CastOptions, cast_with_options, take};
 use datafusion::arrow::datatypes::{
     DataType, Decimal128Type, Field, FieldRef, Fields, Float32Type, Float64Type, Int64Type,
+    Time64MicrosecondType, TimeUnit,
 };
 use datafusion::arrow::util::display::FormatOptions;
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err, plan_err};
@@ -291,6 +292,11 @@ fn primitive(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         DataType::Float32 | DataType::Float64 if from.is_decimal() => {
             cast(&cast(values, &DataType::Utf8)?, to)?
         }
+        // Arrow checks for overflow only between timestamps.
+        DataType::Timestamp(_, zone) if matches!(from, DataType::Date32 | DataType::Date64) => {
+            let seconds = cast(values, &DataType::Timestamp(TimeUnit::Second, None))?;
+            cast(&cast(&seconds, &DataType::Timestamp(TimeUnit::Second, zone.clone()))?, to)?
+        }
         // Arrow would round towards 1970.
         DataType::Timestamp(unit, _)
             if let DataType::Timestamp(finer, zone) = from
@@ -317,6 +323,11 @@ fn primitive(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         })
     {
         return exec_err!("{value:e} is too large");
+    }
+    if let Some(times) = converted.as_primitive_opt::<Time64MicrosecondType>()
+        && times.iter().flatten().any(|micros| !(0..86_400_000_000).contains(&micros))
+    {
+        return exec_err!("a time is outside the day");
     }
     if converted.null_count() > values.null_count() {
         return exec_err!("a value does not fit in {to}");

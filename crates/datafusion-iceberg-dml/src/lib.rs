@@ -49,7 +49,7 @@ use datafusion::common::{Result, TableReference};
 use datafusion::prelude::{DataFrame, SessionContext};
 pub use iceberg_txn;
 use iceberg_txn::Catalog;
-pub use upsert::{Upsert, UpsertCounts, UpsertSource};
+pub use upsert::{Upsert, UpsertReport, UpsertSource};
 
 /// Adds Iceberg to a [`SessionContext`].
 ///
@@ -76,7 +76,7 @@ pub trait IcebergSession: sealed::Sealed {
         table: impl Into<TableReference> + Send,
         rows: impl Into<UpsertSource> + Send,
         options: &Upsert,
-    ) -> Result<UpsertCounts>;
+    ) -> Result<UpsertReport>;
 }
 
 #[async_trait]
@@ -94,10 +94,10 @@ impl IcebergSession for SessionContext {
         table: impl Into<TableReference> + Send,
         rows: impl Into<UpsertSource> + Send,
         options: &Upsert,
-    ) -> Result<UpsertCounts> {
+    ) -> Result<UpsertReport> {
         let upsert =
             sql::plan_upsert(self, table.into(), rows.into().into_plan()?, options).await?;
-        Ok(UpsertCounts::of(&upsert.collect().await?))
+        Ok(UpsertReport::of(&upsert.collect().await?))
     }
 }
 

@@ -82,7 +82,7 @@ impl WritePlanner {
         match (&node.write.merge, source) {
             (Some(merge), source) => plan_merge(state, target, table, merge, source),
             (None, Some(source)) => {
-                plan_insert(state, target, table, source, &node.write.replaced_keys)
+                plan_insert(state, target, table, source, &node.write.replaced_keys).await
             }
             (None, None) => datafusion::common::internal_err!("an INSERT has no source"),
         }

@@ -13,8 +13,7 @@ use datafusion::physical_plan::metrics::{
     BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder,
 };
 use iceberg::spec::{DataContentType, NestedFieldRef};
-use iceberg_txn::{FileReader, FileTask, Filter, Table, arrow_field};
-use parking_lot::Mutex;
+use iceberg_txn::{ErrorKind, FileReader, FileTask, Filter, Table, arrow_field};
 use roaring::RoaringBitmap;
 
 use crate::error::External;
@@ -26,7 +25,7 @@ pub(super) struct FileScan {
     pub(super) metrics: ExecutionPlanMetricsSet,
     columns: Vec<NestedFieldRef>,
     /// For the keys of equality deletes, which the files of one plan share.
-    deleted_keys: Mutex<MemoryReservation>,
+    deleted_keys: MemoryReservation,
     baseline: BaselineMetrics,
     files_read: Count,
 }
@@ -42,7 +41,7 @@ impl FileScan {
         let deleted_keys = MemoryConsumer::new("Iceberg equality deletes");
         Ok(Self {
             schema: Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)),
-            deleted_keys: Mutex::new(deleted_keys.register(&session.runtime_env().memory_pool)),
+            deleted_keys: deleted_keys.register(&session.runtime_env().memory_pool),
             baseline: BaselineMetrics::new(&metrics, 0),
             files_read: MetricBuilder::new(&metrics).global_counter("files_read"),
             table,
@@ -52,15 +51,11 @@ impl FileScan {
     }
 
     pub(super) fn open(&self, task: &FileTask) -> Result<FileReader> {
-        let reader = FileReader::open(&self.table, task).external()?;
-        if has_equality_deletes(task) {
-            let reservation = self.deleted_keys.lock();
-            if reservation.try_resize(reader.cached_key_bytes()).is_err() {
-                reader.release_cached_keys();
-                reservation.try_resize(reader.cached_key_bytes())?;
-            }
-        }
-        Ok(reader)
+        let reserve = |bytes| {
+            let reserved = self.deleted_keys.try_resize(bytes);
+            reserved.map_err(|error| iceberg_txn::Error::caused_by(ErrorKind::Storage, error))
+        };
+        FileReader::open_within(&self.table, task, &reserve).external()
     }
 
     /// The positions that the task's delete files remove.

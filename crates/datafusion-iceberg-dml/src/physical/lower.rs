@@ -29,7 +29,7 @@ use crate::logical::{Action, Clause, Command, Merge, Side};
 use crate::provider::IcebergTable;
 use crate::pruning::{as_column, to_filter};
 
-pub(crate) fn plan_insert(
+pub(crate) async fn plan_insert(
     session: &dyn Session,
     provider: &IcebergTable,
     table: Arc<Table>,
@@ -40,7 +40,7 @@ pub(crate) fn plan_insert(
         Transaction::new(Arc::clone(&provider.catalog.inner), table.as_ref().clone()).external()?;
     let deleted_keys = match replaced_keys {
         [] => None,
-        ids => Some(DeletedKeys::new(&mut transaction, ids)?),
+        ids => Some(DeletedKeys::new(&mut transaction, ids).await?),
     };
     let table = Arc::new(transaction.table().clone());
     let settings = Settings::new(&table, None)?;

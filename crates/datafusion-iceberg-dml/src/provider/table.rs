@@ -159,6 +159,6 @@ impl TableProvider for IcebergTable {
         if operation != InsertOp::Append {
             return unsupported(operation.to_string().to_uppercase());
         }
-        plan_insert(session, self, self.pin_for_writing(session).await?, input, &[])
+        plan_insert(session, self, self.pin_for_writing(session).await?, input, &[]).await
     }
 }

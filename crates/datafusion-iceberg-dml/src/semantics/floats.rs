@@ -35,11 +35,11 @@ pub(super) fn in_expr(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             None => Vec::new(),
         },
         Expr::InSubquery(test) => {
-            test.subquery.subquery = normalize_output(&test.subquery.subquery)?;
+            test.subquery.subquery = normalize_value(&test.subquery.subquery)?;
             vec![&mut test.expr]
         }
         Expr::SetComparison(test) => {
-            test.subquery.subquery = normalize_output(&test.subquery.subquery)?;
+            test.subquery.subquery = normalize_value(&test.subquery.subquery)?;
             vec![&mut test.expr]
         }
         Expr::AggregateFunction(call) if call.params.distinct => {
@@ -107,6 +107,17 @@ fn keeping_name(expr: Expr, schema: &DFSchema) -> Expr {
     let mut value = expr.unalias();
     normalize(&mut value, schema);
     value.alias_qualified(qualifier, name)
+}
+
+/// Under a new name, since DataFusion would take the old column for the new in a mark join.
+fn normalize_value(subquery: &Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
+    let mut value = Expr::Column(Column::from(subquery.schema().qualified_field(0)));
+    if !is_float(&value, subquery.schema()) {
+        return Ok(Arc::clone(subquery));
+    }
+    normalize(&mut value, subquery.schema());
+    let select = Projection::try_new(vec![value.alias("__normalized")], Arc::clone(subquery))?;
+    Ok(Arc::new(LogicalPlan::Projection(select)))
 }
 
 fn normalize_output(plan: &Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {

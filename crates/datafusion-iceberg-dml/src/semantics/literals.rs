@@ -7,7 +7,8 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, lit};
 
 /// Their arguments must agree in type.
-const CHOOSING_FUNCTIONS: [&str; 5] = ["coalesce", "nvl", "nullif", "greatest", "least"];
+const CHOOSING_FUNCTIONS: [&str; 6] =
+    ["coalesce", "nvl", "nullif", "greatest", "least", "make_array"];
 
 /// The parts of `expr` that coercion gives one type.
 pub(super) fn operands(expr: &mut Expr) -> Vec<&mut Expr> {

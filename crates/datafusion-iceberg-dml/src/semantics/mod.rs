@@ -3,6 +3,7 @@
 //! A query would only show such a difference; a write would make it permanent.
 
 mod arithmetic;
+mod file_statistics;
 mod floats;
 mod literals;
 mod nested_loop;
@@ -10,6 +11,7 @@ mod shield;
 mod structs;
 mod subqueries;
 mod timestamps;
+mod uuids;
 
 use std::sync::Arc;
 
@@ -39,9 +41,12 @@ pub(crate) fn unwrapped(expr: &Expr) -> &Expr {
 }
 
 pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    builder.expr_planners().get_or_insert_default().push(Arc::new(uuids::UuidPlanner));
     let rules = &mut builder.analyzer().get_or_insert_default().rules;
     rules.insert(0, Arc::new(Rule::BeforeCoercion));
     rules.push(Arc::new(Rule::AfterCoercion));
+    let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    rules.insert(0, Arc::new(file_statistics::NoFloatBounds));
     builder.with_physical_optimizer_rule(Arc::new(nested_loop::NoNestedLoopSpill))
 }
 
@@ -59,15 +64,16 @@ impl AnalyzerRule for Rule {
         }
     }
 
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
         let rewritten = plan.transform_up_with_subqueries(|plan| {
             let plan = match self {
                 Self::BeforeCoercion => subqueries::rewrite(map_exprs(plan, |expr, schema| {
-                    timestamps::align(literals::align(expr, schema)?, schema)
+                    timestamps::align(uuids::parse(literals::align(expr, schema)?, schema), schema)
                 })?)?,
                 Self::AfterCoercion => {
                     let plan = map_exprs(plan, |expr, schema| {
                         timestamps::check_coercion(&expr, schema)?;
+                        let expr = timestamps::in_session_zone(expr, schema, options);
                         let expr = floats::in_expr(structs::mask(expr, schema)?, schema)?;
                         shield::shield(arithmetic::check(expr, schema)?, schema)
                     })?;

@@ -57,6 +57,15 @@ pub(super) fn shield(expr: Expr, schema: &DFSchema) -> Result<Expr> {
             let right = if merges { opaque(*right) } else { guard(&left, op, *right)? };
             Expr::BinaryExpr(BinaryExpr::new(left, op, Box::new(right)))
         }
+        // It would skip the row groups whose bounds cannot beat the best so far, NaN or no NaN.
+        Expr::AggregateFunction(mut call) if matches!(call.func.name(), "min" | "max") => {
+            for value in &mut call.params.args {
+                if value.get_type(schema).is_ok_and(|of| of.is_floating()) {
+                    *value = opaque(std::mem::take(value));
+                }
+            }
+            Expr::AggregateFunction(call)
+        }
         Expr::Case(case) if is_boolean(&case, schema) && may_fail(&Expr::Case(case.clone()))? => {
             lazily(case)
         }

@@ -10,7 +10,8 @@ use datafusion::arrow::array::AsArray;
 use datafusion::arrow::compute::cast as cast_array;
 use datafusion::arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use datafusion::arrow::datatypes::TimeUnit::{self, Microsecond, Nanosecond};
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, Field, Int64Type};
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Int64Type};
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result, internal_err, plan_err};
 use datafusion::logical_expr::{
@@ -19,6 +20,7 @@ use datafusion::logical_expr::{
 };
 
 use super::literals::operands;
+use super::shield::opaque;
 use crate::assign::assign;
 
 const NANOS: DataType = DataType::Decimal128(28, 0);
@@ -35,7 +37,7 @@ pub(super) fn align(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let mut operands: Vec<(DataType, &mut Expr)> =
         operands(&mut expr).into_iter().map(|operand| (typed(operand), operand)).collect();
     let is_timestamp = |of: &DataType| matches!(of, DataType::Timestamp(..));
-    operands.retain(|(of, _)| is_timestamp(of) || is_text(of) || *of == DataType::Date32);
+    operands.retain(|(of, _)| is_timestamp(of) || of.is_string() || *of == DataType::Date32);
     let zones = operands.iter().filter_map(|(of, _)| match of {
         DataType::Timestamp(_, zone) => Some(zone.clone()),
         _ => None,
@@ -44,22 +46,19 @@ pub(super) fn align(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     if operands.iter().all(|(of, _)| *of == operands[0].0) {
         return Ok(expr);
     }
-    let is_precise =
-        operands.iter().any(|(of, operand)| has_nanos(of) && reads_nanos(operand, schema));
+    // As in Spark, a constant that is compared takes the precision of a column.
+    let is_precise = operands
+        .iter()
+        .any(|(of, operand)| has_nanos(of) && wants_nanos(operand, !compares, schema));
     for (of, operand) in &mut operands {
         let literal = operand.as_literal().and_then(|text| text.try_as_str()?);
-        let is_fine = has_nanos(of) || literal.map_or(is_text(of), needs_nanos);
+        let is_fine = has_nanos(of) || literal.map_or(of.is_string(), needs_nanos);
         let unit = if is_precise && (is_fine || !compares) { Nanosecond } else { Microsecond };
         let (value, wanted) = (std::mem::take(*operand), DataType::Timestamp(unit, zone.clone()));
         **operand = match narrowing(&value, &wanted, schema) {
             Some((unit, zone)) => floor(value, unit, zone),
             None if *of == wanted => value,
-            // Coercion reconciles the zones, by the session's.
-            None if matches!(of, DataType::Timestamp(found, _) if *found == unit)
-                && !is_precise =>
-            {
-                value
-            }
+
             None => cast(value, wanted.clone()),
         };
         *of = wanted;
@@ -73,18 +72,60 @@ pub(super) fn align(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(expr)
 }
 
+/// A value without an offset is in the session's zone, whichever zone it is cast to.
+pub(super) fn in_session_zone(mut expr: Expr, schema: &DFSchema, options: &ConfigOptions) -> Expr {
+    if let Expr::Cast(Cast { expr: value, field }) = &mut expr
+        && let (DataType::Timestamp(unit, Some(zone)), Some(session)) =
+            (field.data_type(), &options.execution.time_zone)
+        && zone.as_ref() != session
+        && value.get_type(schema).is_ok_and(|of| {
+            of.is_string()
+                || matches!(of, DataType::Date32 | DataType::Date64 | DataType::Timestamp(_, None))
+        })
+    {
+        let local = DataType::Timestamp(*unit, Some(session.as_str().into()));
+        **value = opaque(cast(std::mem::take(value), local));
+    }
+    expr
+}
+
 /// [`align`] leaves no cast that drops digits, so one that is here now is DataFusion's choice.
 pub(super) fn check_coercion(expr: &Expr, schema: &DFSchema) -> Result<()> {
     match expr {
         Expr::Cast(Cast { expr: value, field })
-            if value.any_column_refs() && narrowing(value, field.data_type(), schema).is_some() =>
+            if value.get_type(schema).is_ok_and(|of| loses_digits(&of, field.data_type()))
+                && (value.any_column_refs() || wants_nanos(value, true, schema)) =>
         {
             plan_err!(
-                "{value} would lose digits among timestamps of type {}: cast them to one type",
+                "{value} would lose digits among values of type {}: cast them to one type",
                 field.data_type()
             )
         }
         _ => Ok(()),
+    }
+}
+
+fn loses_digits(from: &DataType, to: &DataType) -> bool {
+    match (from, to) {
+        (DataType::Timestamp(from, _), DataType::Timestamp(to, _)) => from > to,
+        _ => {
+            let (from, to) = (parts(from), parts(to));
+            to.iter().enumerate().any(|(index, to)| {
+                let from = from.iter().find(|from| from.name() == to.name()).or(from.get(index));
+                from.is_some_and(|from| loses_digits(from.data_type(), to.data_type()))
+            })
+        }
+    }
+}
+
+fn parts(of: &DataType) -> &[FieldRef] {
+    use DataType::{FixedSizeList, LargeList, List, Map, Struct};
+    match of {
+        Struct(members) => members,
+        List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => {
+            std::slice::from_ref(item)
+        }
+        _ => &[],
     }
 }
 
@@ -106,30 +147,20 @@ fn floor(value: Expr, unit: TimeUnit, zone: Option<Arc<str>>) -> Expr {
     assign(value, Field::new("timestamp", DataType::Timestamp(unit, zone), true))
 }
 
-fn is_text(of: &DataType) -> bool {
-    matches!(of, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
-}
-
 pub(crate) fn has_nanos(of: &DataType) -> bool {
-    match of {
-        DataType::Timestamp(unit, _) => *unit == Nanosecond,
-        DataType::Struct(members) => members.iter().any(|member| has_nanos(member.data_type())),
-        DataType::List(item) | DataType::LargeList(item) | DataType::Map(item, _) => {
-            has_nanos(item.data_type())
-        }
-        _ => false,
-    }
+    matches!(of, DataType::Timestamp(Nanosecond, _))
+        || parts(of).iter().any(|part| has_nanos(part.data_type()))
 }
 
 /// Functions such as `now` and `to_timestamp` give nanoseconds too, but no user asked for them.
-fn reads_nanos(expr: &Expr, schema: &DFSchema) -> bool {
+fn wants_nanos(expr: &Expr, constants_count: bool, schema: &DFSchema) -> bool {
     let found = expr.exists(|part| {
-        let is_data = match part {
+        let is_meant = match part {
             Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::ScalarSubquery(_) => true,
-            Expr::Cast(_) => part.any_column_refs(),
+            Expr::Cast(_) => constants_count || part.any_column_refs(),
             _ => false,
         };
-        Ok(is_data && has_nanos(&part.get_type(schema)?))
+        Ok(is_meant && has_nanos(&part.get_type(schema)?))
     });
     found.unwrap_or(true)
 }

@@ -12,7 +12,7 @@ use datafusion::common::{Column, DataFusionError, ResolvedTableReference, Result
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::sql::planner::object_name_to_table_reference;
-use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, AccessExpr, Ident, ObjectName, Subscript, VisitorMut};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 pub(super) fn resolve(state: &SessionState, table: TableReference) -> ResolvedTableReference {
@@ -43,7 +43,9 @@ pub(super) struct Spellings {
     folded: HashSet<String>,
     /// By lower-case name, all spellings of columns.
     columns: HashMap<String, HashSet<String>>,
-    /// Likewise for the members of structs.
+    /// The lower-case names of the columns that are structs.
+    structs: HashSet<String>,
+    /// By lower-case name, all spellings of the members of structs.
     members: HashMap<String, HashSet<String>>,
 }
 
@@ -57,6 +59,9 @@ impl Spellings {
                     .entry(field.name().to_ascii_lowercase())
                     .or_default()
                     .insert(field.name().clone());
+                if matches!(field.data_type(), DataType::Struct(_)) {
+                    this.structs.insert(field.name().to_ascii_lowercase());
+                }
                 this.add_members(field.data_type());
             }
         }
@@ -136,7 +141,8 @@ fn rename(plan: LogicalPlan, name_of: impl Fn(&str) -> String) -> Result<Logical
     Ok(LogicalPlan::Projection(Projection::try_new(columns, Arc::new(plan))?))
 }
 
-/// Quotes the struct members that have capitals.
+/// Quotes the struct members that have capitals, and spells `t.column.member` as a subscript,
+/// which DataFusion can resolve in an outer query too.
 impl VisitorMut for &Spellings {
     type Break = DataFusionError;
 
@@ -149,6 +155,29 @@ impl VisitorMut for &Spellings {
                 {
                     *part = Ident::with_quote('"', spelled);
                 }
+            }
+            let lower = |part: &Ident| part.value.to_ascii_lowercase();
+            if let [table, column, members @ ..] = &parts[..]
+                && self.structs.contains(&lower(column))
+                && !self.structs.contains(&lower(table))
+                && !members.is_empty()
+                && members.iter().all(|member| self.members.contains_key(&lower(member)))
+            {
+                let subscript = |member: &Ident| {
+                    let name = if member.quote_style.is_some() {
+                        member.value.clone()
+                    } else {
+                        lower(member)
+                    };
+                    let index = ast::Expr::value(ast::Value::SingleQuotedString(name));
+                    AccessExpr::Subscript(Subscript::Index { index })
+                };
+                *expr = ast::Expr::CompoundFieldAccess {
+                    root: Box::new(ast::Expr::Nested(Box::new(ast::Expr::CompoundIdentifier(
+                        parts[..2].to_vec(),
+                    )))),
+                    access_chain: members.iter().map(subscript).collect(),
+                };
             }
         }
         ControlFlow::Continue(())

@@ -49,7 +49,14 @@ impl TypePlanner for SparkTypes {
                 timestamp(*digits == Some(9), false)
             }
             SqlType::Binary(None) => PrimitiveType::Binary,
-            SqlType::Custom(name, _) => match name.to_string().to_uppercase().as_str() {
+            SqlType::Uuid => PrimitiveType::Uuid,
+            SqlType::Custom(name, sizes) => match name.to_string().to_uppercase().as_str() {
+                "FIXED"
+                    if let [size] = &sizes[..]
+                        && let Ok(size @ 1..) = size.parse::<u16>() =>
+                {
+                    PrimitiveType::Fixed(size.into())
+                }
                 "LONG" => PrimitiveType::Long,
                 "TIMESTAMP_NS" => PrimitiveType::TimestampNs,
                 "TIMESTAMPTZ_NS" => PrimitiveType::TimestamptzNs,

@@ -12,8 +12,15 @@ use datafusion::sql::sqlparser::ast::{
 pub(super) struct HideMetadataColumns<F> {
     /// The metadata columns that a table was given.
     pub(super) columns_of: F,
-    /// The CTE names of each enclosing query, which hide tables.
-    pub(super) ctes: Vec<Vec<String>>,
+    /// For each enclosing query, its CTEs.
+    pub(super) ctes: Vec<Ctes>,
+}
+
+/// A CTE hides a table of its name, but not from itself or from those before it.
+pub(super) struct Ctes {
+    names: Vec<String>,
+    /// How many are in scope. Their queries are the first to be visited.
+    defined: usize,
 }
 
 /// An item of FROM: its name, if it has one, and its metadata columns.
@@ -32,7 +39,7 @@ impl<F: Fn(&ObjectName) -> Vec<String>> HideMetadataColumns<F> {
                     let is_cte = self
                         .ctes
                         .iter()
-                        .flatten()
+                        .flat_map(|ctes| ctes.names.iter().take(ctes.defined))
                         .any(|cte| cte.eq_ignore_ascii_case(&name.to_string()));
                     let qualifier = alias.as_ref().map(|alias| &alias.name).or(last_part(name));
                     found.push((
@@ -53,19 +60,17 @@ impl<F: Fn(&ObjectName) -> Vec<String>> VisitorMut for HideMetadataColumns<F> {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
-        self.ctes.push(
-            query
-                .with
-                .iter()
-                .flat_map(|with| &with.cte_tables)
-                .map(|cte| cte.alias.name.to_string())
-                .collect(),
-        );
+        let tables = query.with.iter().flat_map(|with| &with.cte_tables);
+        self.ctes.push(Ctes {
+            names: tables.map(|cte| cte.alias.name.to_string()).collect(),
+            defined: query.with.as_ref().is_some_and(|with| with.recursive).into(),
+        });
         ControlFlow::Continue(())
     }
 
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
         self.ctes.pop();
+        self.ctes.last_mut().into_iter().for_each(|outer| outer.defined += 1);
         ControlFlow::Continue(())
     }
 

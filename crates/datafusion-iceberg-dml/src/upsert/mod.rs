@@ -49,9 +49,9 @@ impl Upsert {
 }
 
 /// What an upsert did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct UpsertCounts {
+pub struct UpsertReport {
     /// Rows whose key was new. A blind upsert cannot tell, and counts all its rows here.
     pub inserted: u64,
     /// Stored rows that were replaced.
@@ -60,7 +60,7 @@ pub struct UpsertCounts {
     pub copied: u64,
 }
 
-impl UpsertCounts {
+impl UpsertReport {
     /// Reads the result of a MERGE or an INSERT.
     pub(crate) fn of(result: &[RecordBatch]) -> Self {
         let sum = |name: &str| -> u64 {

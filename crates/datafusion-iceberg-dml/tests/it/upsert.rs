@@ -54,16 +54,16 @@ async fn the_latest_row_wins_and_of_equals_the_last() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_key_may_be_null_or_a_member_of_a_struct() {
-    for blind in [false, true] {
-        let lake = Lake::new(MODES[1]).await;
-        lake.sql("CREATE TABLE t (p STRUCT<tag: INT, id: INT>, v INT) PARTITIONED BY (p.id)").await;
-        lake.sql("INSERT INTO t VALUES ({tag: 0, id: 1}, 0), ({tag: 0, id: 2}, 0), (NULL, 0)")
-            .await;
-        let rows = "SELECT {tag: 7, id: nullif(value, 0)} AS p, 1 AS v FROM range(2)";
-        upsert(&lake, rows, Upsert::default().with_keys(["p.id"]).with_blind(blind)).await.unwrap();
-        let found = lake.sql("SELECT p.id, p.tag, v FROM t ORDER BY 1").await;
-        assert_eq!(found, ["1 7 1", "2 0 0", " 7 1"], "blind = {blind}");
-    }
+    let lake = Lake::new(MODES[1]).await;
+    lake.sql("CREATE TABLE t (p STRUCT<tag: INT, id: INT>, v INT) PARTITIONED BY (p.id)").await;
+    lake.sql("INSERT INTO t VALUES ({tag: 0, id: 1}, 0), ({tag: 0, id: 2}, 0), (NULL, 0)").await;
+    let rows = "SELECT {tag: 7, id: nullif(value, 0)} AS p, 1 AS v FROM range(2)";
+    let options = Upsert::default().with_keys(["p.id"]);
+    let error = upsert(&lake, rows, options.clone().with_blind(true)).await.unwrap_err();
+    assert!(error.to_string().contains("a member of a struct"), "{error}");
+    assert_eq!(upsert(&lake, rows, options).await.unwrap(), (0, 2));
+    let found = lake.sql("SELECT p.id, p.tag, v FROM t ORDER BY 1").await;
+    assert_eq!(found, ["1 7 1", "2 0 0", " 7 1"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -40,3 +40,19 @@ async fn we_are_right_where_datafusion_is_not() {
         assert_ne!(plain.await.ok(), right, "upstream is mended: {query}");
     }
 }
+
+#[tokio::test]
+async fn nan_in_a_parquet_source_stays_nan() {
+    let lake = Lake::new(MODES[0]).await;
+    let file = lake.directory.path().join("floats.parquet").display().to_string();
+    let rows = "VALUES (1, 1.5), (2, CAST('NaN' AS DOUBLE))";
+    lake.sql(&format!("COPY (SELECT * FROM ({rows}) v (id, x)) TO '{file}'")).await;
+    lake.sql(&format!("CREATE EXTERNAL TABLE floats STORED AS PARQUET LOCATION '{file}'")).await;
+    lake.sql("CREATE TABLE t AS SELECT * FROM floats").await;
+    assert_eq!(lake.sql("SELECT * FROM t ORDER BY id").await, ["1 1.5", "2 NaN"]);
+    assert_eq!(lake.sql("SELECT max(x) FROM floats").await, ["NaN"]);
+    assert_eq!(lake.sql("SELECT id FROM floats WHERE x > 2").await, ["2"]);
+
+    let plain = lake.context.sql("SELECT x FROM floats").await.unwrap().collect().await.unwrap();
+    assert_eq!(lines(&plain), ["1.5", "1.5"], "upstream is mended");
+}

@@ -90,8 +90,9 @@ impl ManifestWriter<'_> {
         for ((_, spec_id), Group { manifests, added }) in groups {
             let is_small =
                 |manifest: &ManifestFile| (manifest.manifest_length as usize) < target_bytes / 2;
-            let merge =
-                manifests.iter().filter(|manifest| is_small(manifest)).count() + 1 >= merge_at;
+            let merge = manifests.iter().filter(|manifest| is_small(manifest)).count()
+                + added.len().min(1)
+                >= merge_at;
             let (replaced, kept): (Vec<_>, Vec<_>) = manifests.into_iter().partition(|manifest| {
                 touched.contains(manifest.manifest_path.as_str()) || (merge && is_small(manifest))
             });

@@ -228,6 +228,9 @@ pub struct Rewrite(Operation);
 
 impl Rewrite {
     /// Replaces `removed` by `added`, which keep the sequence number that was read.
+    ///
+    /// Their rows keep their ids only if [`Patch`](crate::Patch) or
+    /// [`DataWriter::with_lineage`](crate::DataWriter::with_lineage) wrote them.
     pub fn new(removed: Vec<FileTask>, added: Vec<NewFile>) -> Self {
         Self(Operation { removed, is_rewrite: true, ..Operation::new(added, None) })
     }

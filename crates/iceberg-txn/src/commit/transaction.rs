@@ -93,7 +93,7 @@ impl Transaction {
     ///
     /// If the table has no spec without fields, the commit adds one, and does not make it the
     /// default. Call this before [`staging`](Self::staging).
-    pub fn unpartitioned(&mut self) -> Result<Partition> {
+    pub fn ensure_unpartitioned(&mut self) -> Result<Partition> {
         if self.base.metadata().format_version() == FormatVersion::V1 {
             return Err(Error::unsupported("an equality delete on format version 1"));
         }

@@ -32,11 +32,22 @@ pub(super) enum Layout {
     Record(Vec<(Option<i64>, Layout)>),
 }
 
+/// How a file has values of a plain fixed type.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fixed {
+    AsDeclared,
+    /// As Java 1.12 writes them, against its own schema.
+    WithLength,
+}
+
 impl Layout {
-    fn parse(schema: &Json, named: &mut HashMap<String, Self>) -> Option<Self> {
+    fn parse(schema: &Json, fixed: Fixed, named: &mut HashMap<String, Self>) -> Option<Self> {
         let layout = match schema {
             Json::Array(options) => Self::Union(
-                options.iter().map(|option| Self::parse(option, named)).collect::<Option<_>>()?,
+                options
+                    .iter()
+                    .map(|option| Self::parse(option, fixed, named))
+                    .collect::<Option<_>>()?,
             ),
             Json::String(name) => match name.as_str() {
                 "null" => Self::Null,
@@ -49,19 +60,27 @@ impl Layout {
             },
             _ => match schema.get("type")?.as_str() {
                 Some("enum") => Self::Long,
+                Some("fixed") if fixed == Fixed::WithLength && schema["logicalType"].is_null() => {
+                    Self::Bytes
+                }
                 Some("fixed") => Self::Fixed(schema["size"].as_u64()? as usize),
-                Some("array") => Self::Array(Box::new(Self::parse(&schema["items"], named)?)),
+                Some("array") => {
+                    Self::Array(Box::new(Self::parse(&schema["items"], fixed, named)?))
+                }
                 Some("map") => Self::Array(Box::new(Self::Record(vec![
                     (None, Self::Bytes),
-                    (None, Self::parse(&schema["values"], named)?),
+                    (None, Self::parse(&schema["values"], fixed, named)?),
                 ]))),
                 Some("record") => {
                     let fields = schema["fields"].as_array()?.iter().map(|field| {
-                        Some((field["field-id"].as_i64(), Self::parse(&field["type"], named)?))
+                        Some((
+                            field["field-id"].as_i64(),
+                            Self::parse(&field["type"], fixed, named)?,
+                        ))
                     });
                     Self::Record(fields.collect::<Option<_>>()?)
                 }
-                _ => Self::parse(&schema["type"], named)?,
+                _ => Self::parse(&schema["type"], fixed, named)?,
             },
         };
         if let Some(name) = schema["name"].as_str().and_then(|name| name.rsplit('.').next()) {
@@ -198,6 +217,7 @@ impl<'a> Input<'a> {
 /// Reads each record of a container file with `record`.
 pub(super) fn read<T>(
     file: &[u8],
+    fixed: Fixed,
     mut record: impl FnMut(&mut Input, &Layout) -> Result<T>,
 ) -> Result<Vec<T>> {
     let mut input = Input(file.strip_prefix(MAGIC).ok_or_else(damaged)?);
@@ -207,7 +227,7 @@ pub(super) fn read<T>(
         Ok(())
     })?;
     let schema = serde_json::from_slice(header.get(&b"avro.schema"[..]).ok_or_else(damaged)?)?;
-    let layout = Layout::parse(&schema, &mut HashMap::new()).ok_or_else(damaged)?;
+    let layout = Layout::parse(&schema, fixed, &mut HashMap::new()).ok_or_else(damaged)?;
     let codec =
         String::from_utf8_lossy(header.get(&b"avro.codec"[..]).map_or(b"null", |name| *name));
     let codec = Codec::from_str(&codec)

@@ -7,7 +7,7 @@ use iceberg::spec::{
     PrimitiveType, Struct, Transform,
 };
 
-use super::avro::{self, Input, Layout, Scalar, damaged};
+use super::avro::{self, Fixed, Input, Layout, Scalar, damaged};
 use super::schema::*;
 use crate::error::Result;
 use crate::table::{BoundSpec, Table};
@@ -18,11 +18,21 @@ use crate::value::Value;
 pub(crate) fn decode(
     table: &Table,
     spec: &BoundSpec,
-    mut first_row_id: Option<u64>,
+    first_row_id: Option<u64>,
     bytes: &[u8],
 ) -> Result<Vec<ManifestEntry>> {
     let decoder = Decoder { types: table.primitive_types(), spec };
-    avro::read(bytes, |input, layout| {
+    entries(&decoder, first_row_id, bytes, Fixed::AsDeclared)
+        .or_else(|error| entries(&decoder, first_row_id, bytes, Fixed::WithLength).or(Err(error)))
+}
+
+fn entries(
+    decoder: &Decoder,
+    mut first_row_id: Option<u64>,
+    bytes: &[u8],
+    fixed: Fixed,
+) -> Result<Vec<ManifestEntry>> {
+    avro::read(bytes, fixed, |input, layout| {
         let (mut status, mut file) = (None, None);
         let [mut snapshot_id, mut sequence_number, mut file_sequence_number] = [None; 3];
         for (id, layout) in input.record(layout)? {

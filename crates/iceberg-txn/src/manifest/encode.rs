@@ -45,7 +45,7 @@ impl NewManifest<'_> {
                     output.optional(number, Output::long);
                 }
             }
-            self.file(entry.file, &mut output)?;
+            self.file(entry, &mut output)?;
         }
         let BoundSpec { spec, schema, partition_type } = self.spec;
         let mut header = vec![
@@ -120,7 +120,8 @@ impl NewManifest<'_> {
         })
     }
 
-    fn file(&self, file: &DataFile, output: &mut Output) -> Result<()> {
+    fn file(&self, entry: &NewEntry, output: &mut Output) -> Result<()> {
+        let file = entry.file;
         let (v2, v3) = (self.version >= FormatVersion::V2, self.version >= FormatVersion::V3);
         if v2 {
             output.long(file.content_type() as i64);
@@ -158,7 +159,11 @@ impl NewManifest<'_> {
         }
         output.optional(file.sort_order_id().map(i64::from), Output::long);
         if v3 {
-            output.optional(file.first_row_id(), Output::long);
+            // A new file's rows get their ids from this commit.
+            output.optional(
+                file.first_row_id().filter(|_| entry.status != ManifestStatus::Added),
+                Output::long,
+            );
         }
         if v2 {
             output.optional(file.referenced_data_file(), Output::bytes);
@@ -189,15 +194,13 @@ impl NewManifest<'_> {
                     output.fixed(&(value as f32).to_le_bytes());
                 }
                 (Value::Float(value), _) => output.fixed(&value.to_le_bytes()),
-                (Value::Bytes(bytes), PrimitiveType::String | PrimitiveType::Binary) => {
-                    output.bytes(bytes);
-                }
+                (Value::Bytes(bytes), PrimitiveType::Uuid) => output.fixed(&bytes),
                 (Value::Bytes(bytes), PrimitiveType::Fixed(length))
                     if bytes.len() as u64 != *length =>
                 {
                     return None;
                 }
-                (Value::Bytes(bytes), _) => output.fixed(&bytes),
+                (Value::Bytes(bytes), _) => output.bytes(bytes),
             }
         }
         Some(())

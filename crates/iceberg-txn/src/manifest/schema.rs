@@ -130,7 +130,8 @@ fn partition_type(field: &NestedField) -> Result<Json> {
         PrimitiveType::Timestamptz => timestamp("micros", true),
         PrimitiveType::TimestampNs => timestamp("nanos", false),
         PrimitiveType::TimestamptzNs => timestamp("nanos", true),
-        PrimitiveType::Fixed(size) => json!({"type": "fixed", "name": name, "size": size}),
+        // Java 1.12 reads a length before an Avro fixed, and all readers take bytes.
+        PrimitiveType::Fixed(_) => "bytes".into(),
         PrimitiveType::Uuid => {
             json!({"type": "fixed", "name": name, "size": 16, "logicalType": "uuid"})
         }

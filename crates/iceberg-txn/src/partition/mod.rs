@@ -152,13 +152,20 @@ impl Partitioner {
         Ok(groups.into_iter().map(|rows| (partition(rows[0]), rows.into())).collect())
     }
 
-    /// What [`split`](Self::split) gives for the rows of `partition`, which must be of this spec.
+    /// A partition that is the same for any two of this spec that can hold a row with the same
+    /// values in the columns at hand.
     pub fn project(&self, partition: &Partition) -> Partition {
-        let values = self.fields.iter().zip(partition.values.iter());
-        Partition {
-            spec_id: self.spec_id,
-            values: values.map(|(field, value)| field.as_ref().and(value).cloned()).collect(),
-        }
+        let values = self.fields.iter().zip(partition.values.iter()).map(|(field, value)| {
+            match (field.as_ref()?.transform, value?) {
+                // Before 1970, some writers are a unit off, in either direction.
+                (
+                    Transform::Year | Transform::Month | Transform::Day | Transform::Hour,
+                    Literal::Primitive(PrimitiveLiteral::Int(unit)),
+                ) => Some(Literal::int((*unit).max(0))),
+                (_, value) => Some(value.clone()),
+            }
+        });
+        Partition { spec_id: self.spec_id, values: values.collect() }
     }
 
     /// Which of `rows` rows the columns put outside `partition`, which must be of this spec.

@@ -31,7 +31,7 @@ pub(crate) fn deleted_by_position(table: &Table, task: &FileTask) -> Result<Roar
     }
     let mut deleted = RoaringBitmap::new();
     for entry in task.deletes.iter().filter(|entry| !entry.is_equality()) {
-        let file = ParquetFile::open(table, &entry.file)?;
+        let file = ParquetFile::open(table, entry)?;
         add(table, &file, &entry.file, task.data(), &mut deleted).within(entry.path())?;
     }
     Ok(deleted)

@@ -29,6 +29,8 @@ const KEY_OVERHEAD: usize = 72;
 /// The schema that types the keys, their partition unless they are global, and their field ids.
 type Scope = (i32, Option<Partition>, Vec<i32>);
 
+type Grown<'a> = &'a dyn Fn() -> Result<()>;
+
 /// The keys that the tasks of one plan have loaded.
 #[derive(Default)]
 pub(crate) struct DeletedKeys(Mutex<HashMap<Scope, Arc<KeySet>>>);
@@ -46,12 +48,15 @@ struct Loaded {
 }
 
 impl DeletedKeys {
-    pub(super) fn memory_size(&self) -> usize {
-        self.0.lock().values().map(|keys| keys.bytes.load(Ordering::Relaxed)).sum()
-    }
-
-    pub(super) fn release_unused(&self) {
-        self.0.lock().retain(|_, keys| Arc::strong_count(keys) > 1);
+    pub(super) fn fit(&self, reserve: &dyn Fn(usize) -> Result<()>) -> Result<()> {
+        let mut sets = self.0.lock();
+        let size = |sets: &HashMap<Scope, Arc<KeySet>>| {
+            sets.values().map(|keys| keys.bytes.load(Ordering::Relaxed)).sum()
+        };
+        reserve(size(&sets)).or_else(|_| {
+            sets.retain(|_, keys| Arc::strong_count(keys) > 1);
+            reserve(size(&sets))
+        })
     }
 }
 
@@ -73,7 +78,9 @@ pub(super) struct Matcher {
 
 impl Matcher {
     /// Loads those of the task's equality delete files that no other task has.
-    pub(super) fn all(table: &Table, task: &FileTask) -> Result<Vec<Self>> {
+    ///
+    /// `grown` is called after each batch of keys, and may stop the loading.
+    pub(super) fn all(table: &Table, task: &FileTask, grown: Grown) -> Result<Vec<Self>> {
         let mut groups: BTreeMap<(bool, Vec<i32>), Vec<&Entry>> = BTreeMap::new();
         for entry in task.deletes.iter().filter(|entry| entry.is_equality()) {
             let mut ids = entry.file.equality_ids().unwrap_or_default();
@@ -85,7 +92,7 @@ impl Matcher {
             let scope = (table.schema().schema_id(), partition, ids.clone());
             let keys = Arc::clone(task.deleted_keys.0.lock().entry(scope).or_default());
             let matcher = Self::new(table, &ids, keys).within(entries[0].path())?;
-            entries.into_iter().try_for_each(|entry| matcher.load(table, entry))?;
+            entries.into_iter().try_for_each(|entry| matcher.load(table, entry, grown))?;
             Ok(matcher)
         };
         groups.into_iter().map(load).collect()
@@ -115,21 +122,27 @@ impl Matcher {
         Ok(self.converter.convert_columns(&keys.collect::<Result<Vec<_>>>()?)?)
     }
 
-    fn load(&self, table: &Table, entry: &Entry) -> Result<()> {
+    fn load(&self, table: &Table, entry: &Entry, grown: Grown) -> Result<()> {
         let identity = (entry.path().to_owned(), entry.sequence);
         if self.keys.loaded.read().files.contains(&identity) {
             return Ok(());
         }
         let mut loaded = self.keys.loaded.write();
         if !loaded.files.contains(&identity) {
-            let file = ParquetFile::open(table, &entry.file)?;
-            self.add(&file, entry.sequence, &mut loaded).within(entry.path())?;
+            let file = ParquetFile::open(table, entry)?;
+            self.add(&file, entry.sequence, &mut loaded, grown).within(entry.path())?;
             loaded.files.insert(identity);
         }
         Ok(())
     }
 
-    fn add(&self, file: &ParquetFile, sequence: i64, loaded: &mut Loaded) -> Result<()> {
+    fn add(
+        &self,
+        file: &ParquetFile,
+        sequence: i64,
+        loaded: &mut Loaded,
+        grown: Grown,
+    ) -> Result<()> {
         let missing = |field: &NestedField, _: usize| {
             Err(Error::invalid(format!("the equality delete file lacks its key {}", field.name)))
         };
@@ -150,6 +163,7 @@ impl Matcher {
                 *latest = sequence.max(*latest);
             }
             self.keys.bytes.fetch_add(bytes, Ordering::Relaxed);
+            grown()?;
         }
         Ok(())
     }

@@ -21,9 +21,21 @@ pub(super) fn id_of(field: &Type) -> Option<i32> {
 }
 
 /// The footer, with ids from the table's name mapping if it has none of its own.
-pub(super) fn with_field_ids(footer: ParquetMetaData, table: &Table) -> Result<ParquetMetaData> {
+///
+/// The fields `constant` get none, since the file's partition says what they hold.
+pub(super) fn with_field_ids(
+    footer: ParquetMetaData,
+    table: &Table,
+    constant: &[i32],
+) -> Result<ParquetMetaData> {
     let old = footer.file_metadata();
     if old.schema().get_fields().iter().any(|field| id_of(field).is_some()) {
+        let columns = old.schema_descr().columns().iter().enumerate();
+        let mut identified =
+            columns.filter(|(leaf, _)| id_of(old.schema_descr().get_column_root(*leaf)).is_some());
+        if identified.any(|(_, column)| id_of(column.self_type()).is_none()) {
+            return Err(Error::unsupported("a file with nested fields that have no ids"));
+        }
         return Ok(footer);
     }
     let mapping = table.properties().text(NAME_MAPPING).ok_or_else(|| {
@@ -36,7 +48,7 @@ pub(super) fn with_field_ids(footer: ParquetMetaData, table: &Table) -> Result<P
         old.num_rows(),
         old.created_by().map(Into::into),
         None,
-        Arc::new(SchemaDescriptor::new(mapped(old.schema(), Some(&root))?)),
+        Arc::new(SchemaDescriptor::new(mapped(old.schema(), Some(&root), constant)?)),
         old.column_orders().cloned(),
     );
     let mut old = footer.into_builder();
@@ -47,7 +59,7 @@ pub(super) fn with_field_ids(footer: ParquetMetaData, table: &Table) -> Result<P
         .build())
 }
 
-fn mapped(field: &Type, mapping: Option<&MappedField>) -> Result<TypePtr> {
+fn mapped(field: &Type, mapping: Option<&MappedField>, constant: &[i32]) -> Result<TypePtr> {
     let child = |name: &str| {
         let mut children = mapping?.fields().iter();
         children.find(|child| child.names().iter().any(|known| known == name)).map(Arc::as_ref)
@@ -56,25 +68,30 @@ fn mapped(field: &Type, mapping: Option<&MappedField>) -> Result<TypePtr> {
     // Writers name the parts of lists and maps as they like.
     let wrapping = |wrapper: &Type, names: &[&str]| {
         let parts = wrapper.get_fields().iter().zip(names);
-        let parts = parts.map(|(part, name)| mapped(part, child(name)));
+        let parts = parts.map(|(part, name)| mapped(part, child(name), constant));
         rebuilt(wrapper, None, parts.collect::<Result<_>>()?)
     };
     let members = match (field.get_basic_info().converted_type(), members) {
         (ConvertedType::LIST, [only]) if is_wrapper(only, field.name()) => {
             vec![wrapping(only, &["element"])?]
         }
-        (ConvertedType::LIST, [only]) => vec![mapped(only, child("element"))?],
+        (ConvertedType::LIST, [only]) => vec![mapped(only, child("element"), constant)?],
         (ConvertedType::MAP | ConvertedType::MAP_KEY_VALUE, [only])
             if only.is_group() && only.get_fields().len() == 2 =>
         {
             vec![wrapping(only, &["key", "value"])?]
         }
         _ => {
-            let members = members.iter().map(|member| mapped(member, child(member.name())));
+            let members =
+                members.iter().map(|member| mapped(member, child(member.name()), constant));
             members.collect::<Result<_>>()?
         }
     };
-    rebuilt(field, mapping.and_then(MappedField::field_id), members)
+    rebuilt(
+        field,
+        mapping.and_then(MappedField::field_id).filter(|id| !constant.contains(id)),
+        members,
+    )
 }
 
 /// Parquet's rule for telling a list of three levels from one of two.

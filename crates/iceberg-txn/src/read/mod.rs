@@ -60,10 +60,22 @@ impl std::fmt::Debug for FileReader {
 impl FileReader {
     /// Reads the file's footer and its delete files.
     pub fn open(table: &Table, task: &FileTask) -> Result<Self> {
+        Self::open_within(table, task, &|_| Ok(()))
+    }
+
+    /// Like [`open`](Self::open), with a say in how much memory equality deletes take.
+    ///
+    /// The tasks of one plan share their keys. `reserve` is given the bytes of them all as they
+    /// grow. If it fails, the keys that no reader uses are dropped, and it is asked once more.
+    pub fn open_within(
+        table: &Table,
+        task: &FileTask,
+        reserve: &dyn Fn(usize) -> Result<()>,
+    ) -> Result<Self> {
         Ok(Self {
-            file: ParquetFile::open(table, task.data())?,
+            file: ParquetFile::open(table, &task.entry)?,
             by_position: deleted_by_position(table, task)?,
-            by_key: Matcher::all(table, task)?,
+            by_key: Matcher::all(table, task, &|| task.deleted_keys.fit(reserve))?,
             deleted: OnceLock::new(),
             table: table.clone(),
             task: task.clone(),
@@ -85,16 +97,6 @@ impl FileReader {
         }
         let deleted = self.deleted_within(&self.file.groups)?;
         Ok(self.deleted.get_or_init(|| deleted))
-    }
-
-    /// The bytes of equality delete keys that are kept for the tasks of this one's plan.
-    pub fn cached_key_bytes(&self) -> usize {
-        self.task.deleted_keys.memory_size()
-    }
-
-    /// Drops the cached keys that no open reader uses. They are read again when needed.
-    pub fn release_cached_keys(&self) {
-        self.task.deleted_keys.release_unused();
     }
 
     fn deleted_within(&self, ranges: &[Range<u32>]) -> Result<RoaringBitmap> {

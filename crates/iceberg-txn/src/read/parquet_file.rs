@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use iceberg::spec::{DataFile, DataFileFormat};
+use iceberg::spec::{DataFileFormat, Transform};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
@@ -16,6 +16,7 @@ use parquet::file::metadata::{
 
 use super::imported;
 use crate::error::{Context, Error, Result};
+use crate::manifest::Entry;
 use crate::storage::OpenFile;
 use crate::table::Table;
 use crate::types::field_id;
@@ -32,8 +33,8 @@ pub(crate) struct ParquetFile {
 }
 
 impl ParquetFile {
-    pub(crate) fn open(table: &Table, file: &DataFile) -> Result<Self> {
-        let location = file.file_path();
+    pub(crate) fn open(table: &Table, entry: &Entry) -> Result<Self> {
+        let (file, location) = (&entry.file, entry.path());
         if file.file_format() != DataFileFormat::Parquet {
             let format = file.file_format().to_string().to_uppercase();
             return Err(Error::unsupported(format!("file format {format}")).within(location));
@@ -42,17 +43,17 @@ impl ParquetFile {
             return Err(Error::unsupported("encryption").within(location));
         }
         let input = table.storage.open(location)?;
-        Self::load(table, input, file.record_count()).within(location)
+        Self::load(table, input, entry).within(location)
     }
 
-    fn footer(table: &Table, input: &OpenFile) -> Result<ArrowReaderMetadata> {
+    fn footer(table: &Table, input: &OpenFile, constant: &[i32]) -> Result<ArrowReaderMetadata> {
         // Copied chunks need the full list.
         let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
         let footer = ParquetMetaDataReader::new()
             .with_page_index_policy(PageIndexPolicy::Optional)
             .with_metadata_options(Some(options))
             .parse_and_finish(input)?;
-        let footer = Arc::new(imported::with_field_ids(footer, table)?);
+        let footer = Arc::new(imported::with_field_ids(footer, table, constant)?);
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let plain = ArrowReaderMetadata::try_new(Arc::clone(&footer), options.clone())?;
         Ok(match imported::int96_schema(&plain, table.primitive_types()) {
@@ -63,8 +64,13 @@ impl ParquetFile {
         })
     }
 
-    fn load(table: &Table, input: OpenFile, record_count: u64) -> Result<Self> {
-        let footer = guarded(|| Self::footer(table, &input))?;
+    fn load(table: &Table, input: OpenFile, entry: &Entry) -> Result<Self> {
+        let (spec, record_count) =
+            (table.spec(entry.partition.spec_id)?, entry.file.record_count());
+        let identities =
+            spec.spec.fields().iter().filter(|field| field.transform == Transform::Identity);
+        let constant: Vec<i32> = identities.map(|field| field.source_id).collect();
+        let footer = guarded(|| Self::footer(table, &input, &constant))?;
         let mut groups = Vec::new();
         let mut start: u32 = 0;
         for group in footer.metadata().row_groups() {

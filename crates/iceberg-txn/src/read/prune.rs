@@ -14,8 +14,7 @@ use super::imported::id_of;
 use crate::filter::{Bounds, Evidence, Filter};
 use crate::table::Table;
 use crate::types::ticks_per_day;
-use crate::value::Value;
-use crate::write::{bytes_value, chunk_bounds};
+use crate::write::{chunk_bounds, page_bounds};
 
 /// The positions at which `filter` may match.
 pub(super) fn ranges(
@@ -162,32 +161,4 @@ fn has_table_unit(column: &ColumnDescriptor, of: &PrimitiveType) -> bool {
     };
     let wanted = if *of == PrimitiveType::Time { &PrimitiveType::Timestamp } else { of };
     ticks_per_day(&stored) == ticks_per_day(wanted)
-}
-
-fn page_bounds(
-    index: &ColumnIndexMetaData,
-    column: &ColumnDescriptor,
-    page: usize,
-) -> Option<(Value, Value)> {
-    macro_rules! both {
-        ($index:expr, $variant:ident) => {
-            Some((
-                Value::$variant((*$index.min_value(page)?).into()),
-                Value::$variant((*$index.max_value(page)?).into()),
-            ))
-        };
-    }
-    match index {
-        ColumnIndexMetaData::BOOLEAN(index) => both!(index, Int),
-        ColumnIndexMetaData::INT32(index) => both!(index, Int),
-        ColumnIndexMetaData::INT64(index) => both!(index, Int),
-        ColumnIndexMetaData::FLOAT(index) => both!(index, Float),
-        ColumnIndexMetaData::DOUBLE(index) => both!(index, Float),
-        ColumnIndexMetaData::BYTE_ARRAY(index)
-        | ColumnIndexMetaData::FIXED_LEN_BYTE_ARRAY(index) => {
-            bytes_value(column, index.min_value(page)?)
-                .zip(bytes_value(column, index.max_value(page)?))
-        }
-        ColumnIndexMetaData::INT96(_) | ColumnIndexMetaData::NONE => None,
-    }
 }

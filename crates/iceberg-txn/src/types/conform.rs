@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     DataType, Field, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
@@ -33,11 +33,9 @@ pub(crate) fn conform(
         ))
     };
     Ok(match (field.field_type.as_ref(), wanted) {
+        (_, wanted) if array.data_type().is_null() => new_null_array(&wanted, array.len()),
         (Type::Struct(of), DataType::Struct(fields)) => {
             let stored = array.as_struct_opt().ok_or_else(mismatch)?;
-            if stored.fields().iter().all(|member| field_id(member).is_none()) {
-                return Err(Error::unsupported("a data file without field ids"));
-            }
             let members = of.fields().iter().map(|member| {
                 match stored.fields().iter().position(|found| field_id(found) == Some(member.id)) {
                     Some(index) => conform(stored.column(index), member, missing),

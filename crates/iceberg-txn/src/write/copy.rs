@@ -11,16 +11,14 @@ use crate::error::Result;
 use crate::read::FileReader;
 use crate::types::same_layout;
 
-pub(super) fn leaves_of(
-    schema: &SchemaDescriptor,
-    root: usize,
-) -> impl Iterator<Item = usize> + '_ {
+fn leaves_of(schema: &SchemaDescriptor, root: usize) -> impl Iterator<Item = usize> + '_ {
     (0..schema.num_columns()).filter(move |leaf| schema.get_column_root_idx(*leaf) == root)
 }
 
 pub(super) struct Copier<'a> {
     reader: &'a FileReader,
     fields: &'a [NestedFieldRef],
+    new: SchemaDescriptor,
     /// For each column of the table, its leaves in the old file, if they can be copied.
     pub(super) leaves: Vec<Option<Vec<usize>>>,
 }
@@ -37,7 +35,7 @@ impl<'a> Copier<'a> {
             same_layout(old.root_schema().get_fields().get(root)?, wanted)
                 .then(|| leaves_of(old, root).collect())
         });
-        Self { reader, fields, leaves: leaves.collect() }
+        Self { reader, fields, leaves: leaves.collect(), new: new.clone() }
     }
 
     pub(super) fn has_page_index(&self) -> bool {
@@ -61,22 +59,31 @@ impl<'a> Copier<'a> {
         !self.leaves[column].as_ref().is_some_and(|leaves| leaves.iter().all(has_none))
     }
 
-    /// The bytes that the table's `columns` take in a row group of the old file.
-    pub(super) fn size(&self, group: usize, columns: &[usize]) -> usize {
+    /// How many chunks one of the table's columns has in the new file.
+    pub(super) fn leaf_count(&self, column: usize) -> usize {
+        leaves_of(&self.new, column).count()
+    }
+
+    /// The bytes that one of the table's columns takes in a row group of the old file.
+    pub(super) fn size(&self, group: usize, column: usize) -> usize {
         let group = self.reader.file.metadata().row_group(group);
-        let roots =
-            columns.iter().filter_map(|column| self.reader.file.root(self.fields[*column].id));
-        let leaves = roots.flat_map(|root| leaves_of(group.schema_descr(), root));
+        let root = self.reader.file.root(self.fields[column].id);
+        let leaves = root.into_iter().flat_map(|root| leaves_of(group.schema_descr(), root));
         leaves.map(|leaf| group.column(leaf).compressed_size() as usize).sum()
     }
 
-    /// Describes an old chunk as one of the new file's column `target`, which may have a new name.
-    pub(super) fn chunk(
+    /// A column's old chunks, described as the new file's. `None` if they cannot be copied.
+    pub(super) fn chunks(
         &self,
         group: usize,
-        leaf: usize,
-        target: ColumnDescPtr,
-    ) -> Result<ColumnCloseResult> {
+        column: usize,
+    ) -> Option<Result<Vec<ColumnCloseResult>>> {
+        let leaves = self.leaves[column].as_ref()?.iter().zip(leaves_of(&self.new, column));
+        Some(leaves.map(|(old, new)| self.chunk(group, *old, self.new.column(new))).collect())
+    }
+
+    /// `target` may have a new name.
+    fn chunk(&self, group: usize, leaf: usize, target: ColumnDescPtr) -> Result<ColumnCloseResult> {
         let footer = self.reader.file.metadata();
         let old = footer.row_group(group).column(leaf);
         let mut new = ColumnChunkMetaData::builder(target)

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StructArray, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{concat_batches, take_record_batch};
-use arrow::datatypes::{DataType, FieldRef, Fields};
+use arrow::datatypes::DataType;
 use iceberg::metadata_columns::is_metadata_field;
 use iceberg::spec::DataContentType;
 
@@ -15,7 +15,6 @@ use crate::error::{Error, Result};
 use crate::partition::{Partition, Partitioner};
 use crate::sort::SortKeys;
 use crate::staging::Staging;
-use crate::types::arrow_schema;
 
 /// Writes data files, or equality delete files, of one partition.
 pub struct DataWriter {
@@ -54,9 +53,9 @@ impl DataWriter {
 
     /// Makes a writer of files for [`RowDelta::delete_keys`](crate::RowDelta::delete_keys).
     ///
-    /// They delete the older rows of `partition` that agree with one of theirs in the fields
-    /// `key_ids`; in [no partition](crate::Transaction::unpartitioned), those of the whole table.
-    /// Rows that are written need only have those fields, under their names.
+    /// They delete the older rows of `partition` that agree with one of theirs in the columns
+    /// `key_ids`; in [no partition](crate::Transaction::ensure_unpartitioned), those of the whole table.
+    /// Rows that are written need only have those columns, under their names.
     pub fn for_keys(staging: &Staging, partition: &Partition, key_ids: &[i32]) -> Result<Self> {
         let options = Arc::new(Options::for_equality_deletes(&staging.table, key_ids)?);
         Ok(Self { options, ..Self::new(staging, partition) })
@@ -65,7 +64,8 @@ impl DataWriter {
     /// Says that rows come in the order of their [`SortKeys`], which the files then record.
     pub fn sorted(self) -> Self {
         let id = self.staging.table.metadata().default_sort_order_id();
-        Self { sort_order_id: i32::try_from(id).ok(), ..self }
+        let is_data = self.options.content == DataContentType::Data;
+        Self { sort_order_id: i32::try_from(id).ok().filter(|_| is_data), ..self }
     }
 
     /// Writes rows of any partitions, in the table's sort order, with all their files open at once.
@@ -113,7 +113,11 @@ impl DataWriter {
     /// The columns that the file takes.
     fn stored(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
         if self.options.content == DataContentType::EqualityDeletes {
-            return by_name(&rows.clone().into(), arrow_schema(&self.options.fields)?.fields());
+            let keys = self.options.fields.iter().map(|key| {
+                let column = rows.column_by_name(&key.name).cloned();
+                column.ok_or_else(|| Error::invalid(format!("the rows lack the key {}", key.name)))
+            });
+            return keys.collect();
         }
         let absent = self.options.fields.iter().skip(rows.num_columns());
         let lineage = absent.take_while(|field| is_metadata_field(field.id));
@@ -162,23 +166,6 @@ impl DataWriter {
         }
         Ok(())
     }
-}
-
-fn by_name(rows: &StructArray, fields: &Fields) -> Result<Vec<ArrayRef>> {
-    let pick = |field: &FieldRef| -> Result<ArrayRef> {
-        let column = rows.column_by_name(field.name());
-        let column = column
-            .ok_or_else(|| Error::invalid(format!("the rows lack the key {}", field.name())))?;
-        Ok(match (field.data_type(), column.as_struct_opt()) {
-            (DataType::Struct(members), Some(parent)) => Arc::new(StructArray::try_new(
-                members.clone(),
-                by_name(parent, members)?,
-                column.nulls().cloned(),
-            )?),
-            _ => Arc::clone(column),
-        })
-    };
-    fields.iter().map(pick).collect()
 }
 
 impl std::fmt::Debug for DataWriter {

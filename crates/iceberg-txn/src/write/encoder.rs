@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, SchemaRef};
+use bytes::Bytes;
 use hashbrown::HashSet;
 use iceberg::spec::NestedFieldRef;
 use parquet::arrow::arrow_writer::{
@@ -14,6 +15,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 
 use super::floats::Floats;
+use super::spliced::EncodedPages;
 use crate::error::{Error, Result};
 use crate::types::{arrow_schema, parquet_schema};
 
@@ -99,6 +101,22 @@ impl Encoder {
             self.start()?;
         }
         self.writers.into_iter().map(|writer| Ok(writer.close()?)).collect()
+    }
+
+    /// For an encoder of one primitive column. `None` if it has no row.
+    pub(super) fn finish_pages(self) -> Result<Option<EncodedPages>> {
+        let (schema, has_rows) = (parquet_schema(&self.fields)?, self.rows > 0);
+        let Some(chunk) = self.finish()?.pop().filter(|_| has_rows) else { return Ok(None) };
+        // A chunk gives up its bytes only to a file.
+        let mut file = SerializedFileWriter::new(Vec::new(), schema, Arc::default())?;
+        let (close, start) = (chunk.close().clone(), file.bytes_written());
+        let mut group = file.next_row_group()?;
+        chunk.append_to_row_group(&mut group)?;
+        group.close()?;
+        file.flush()?;
+        let bytes = Bytes::from(std::mem::take(file.inner_mut()));
+        let bytes = bytes.slice(start..start + close.metadata.compressed_size() as usize);
+        Ok(Some(EncodedPages { close, bytes }))
     }
 
     fn start(&mut self) -> Result<()> {

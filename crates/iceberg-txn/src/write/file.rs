@@ -15,6 +15,7 @@ use super::encoder::Encoder;
 use super::floats::Floats;
 use super::metrics::describe;
 use super::options::Options;
+use super::spliced::Spliced;
 use crate::error::{Context, Result};
 use crate::partition::{Partition, data_location};
 use crate::staging::{StagedFile, Staging};
@@ -24,6 +25,7 @@ pub(super) enum Chunk {
     Encoded(ArrowColumnChunk),
     /// Offsets are those of the file that it is copied from.
     Copied(ColumnCloseResult),
+    Spliced(Spliced),
 }
 
 pub(super) struct FileWriter {
@@ -118,6 +120,10 @@ impl FileWriter {
                 Chunk::Copied(mut close) => {
                     strip(&mut close);
                     group.append_column(copied_from, close)
+                }
+                Chunk::Spliced(Spliced { mut close, pieces }) => {
+                    strip(&mut close);
+                    group.append_column(&pieces, close)
                 }
             }
             .within(&self.location)?;

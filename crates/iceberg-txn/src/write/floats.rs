@@ -69,11 +69,18 @@ impl Floats {
             return true;
         }
         let id = column.self_type().get_basic_info().id();
-        let (Some((Value::Float(min), Value::Float(max))), Some(0)) =
-            (chunk_bounds(chunk), old.nan_value_counts().get(&id))
+        let Some(bounds) =
+            chunk_bounds(chunk).filter(|_| old.nan_value_counts().get(&id) == Some(&0))
         else {
             return false;
         };
+        self.add_bounds(id, bounds, old);
+        true
+    }
+
+    /// Accounts for values that are copied out of `old`, if they are floats. None may be NaN.
+    pub(super) fn add_bounds(&mut self, id: i32, bounds: (Value, Value), old: &DataFile) {
+        let (Value::Float(min), Value::Float(max)) = bounds else { return };
         // A zero has the sign that keeps it a bound, unless the old file's bounds rule that out.
         let zero = |outer: f64, old: Option<&Datum>| match old
             .and_then(|bound| Value::from_literal(bound.literal()))
@@ -84,7 +91,6 @@ impl Floats {
         let metrics = self.0.entry(id).or_default();
         metrics.add(if min == 0.0 { zero(-0.0, old.lower_bounds().get(&id)) } else { min });
         metrics.add(if max == 0.0 { zero(0.0, old.upper_bounds().get(&id)) } else { max });
-        true
     }
 
     fn add_under(&mut self, parent: Option<&NullBuffer>, field: &NestedField, array: &ArrayRef) {

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use iceberg::spec::{DataFileBuilder, NestedFieldRef, PrimitiveType, Type};
 use parquet::basic::ConvertedType;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
+use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::ColumnDescriptor;
 
@@ -112,7 +113,35 @@ pub(crate) fn chunk_bounds(chunk: &ColumnChunkMetaData) -> Option<(Value, Value)
     (!min.is_nan() && !max.is_nan()).then_some((min, max))
 }
 
-pub(crate) fn bytes_value(column: &ColumnDescriptor, bytes: &[u8]) -> Option<Value> {
+pub(crate) fn page_bounds(
+    index: &ColumnIndexMetaData,
+    column: &ColumnDescriptor,
+    page: usize,
+) -> Option<(Value, Value)> {
+    macro_rules! both {
+        ($index:expr, $variant:ident) => {
+            Some((
+                Value::$variant((*$index.min_value(page)?).into()),
+                Value::$variant((*$index.max_value(page)?).into()),
+            ))
+        };
+    }
+    match index {
+        ColumnIndexMetaData::BOOLEAN(index) => both!(index, Int),
+        ColumnIndexMetaData::INT32(index) => both!(index, Int),
+        ColumnIndexMetaData::INT64(index) => both!(index, Int),
+        ColumnIndexMetaData::FLOAT(index) => both!(index, Float),
+        ColumnIndexMetaData::DOUBLE(index) => both!(index, Float),
+        ColumnIndexMetaData::BYTE_ARRAY(index)
+        | ColumnIndexMetaData::FIXED_LEN_BYTE_ARRAY(index) => {
+            bytes_value(column, index.min_value(page)?)
+                .zip(bytes_value(column, index.max_value(page)?))
+        }
+        ColumnIndexMetaData::INT96(_) | ColumnIndexMetaData::NONE => None,
+    }
+}
+
+fn bytes_value(column: &ColumnDescriptor, bytes: &[u8]) -> Option<Value> {
     if column.converted_type() != ConvertedType::DECIMAL {
         return Some(Value::Bytes(bytes.into()));
     }

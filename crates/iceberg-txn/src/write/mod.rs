@@ -8,11 +8,14 @@ mod floats;
 mod metrics;
 mod new_file;
 mod options;
+mod page_header;
+mod pages;
 mod patch;
 mod position_deletes;
+mod spliced;
 
 pub use data::DataWriter;
-pub(crate) use metrics::{bytes_value, chunk_bounds};
+pub(crate) use metrics::{chunk_bounds, page_bounds};
 pub use new_file::NewFile;
 pub(crate) use options::Options;
 pub use patch::{NewValues, Patch};

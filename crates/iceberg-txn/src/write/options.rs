@@ -13,7 +13,7 @@ use parquet::schema::types::SchemaDescriptor;
 use crate::error::{Error, Result};
 use crate::properties::Properties;
 use crate::table::Table;
-use crate::types::{locate, parquet_schema, select};
+use crate::types::parquet_schema;
 
 /// What Parquet footers keep of a text bound, unless a metrics mode needs more.
 const FOOTER_BOUND_BYTES: usize = 64;
@@ -76,11 +76,11 @@ impl Options {
     pub(super) fn for_equality_deletes(table: &Table, ids: &[i32]) -> Result<Self> {
         for id in ids {
             let schema = table.schema();
-            let field = schema.field_by_id(*id).filter(|_| locate(table.fields(), *id).is_some());
-            let of = field.map(|field| field.field_type.as_ref());
+            let of = schema.as_struct().field_by_id(*id).map(|field| field.field_type.as_ref());
+            // Spark takes a member of a struct for NULL in a query that does not select it.
             if of.is_none_or(|of| !of.is_primitive() || of.is_floating_type()) {
                 return Err(Error::invalid(format!(
-                    "{} cannot be an equality key, which is a primitive outside lists and maps, \
+                    "{} cannot be an equality key, which is a whole column of a primitive type, \
                      and no float or double",
                     schema.name_by_field_id(*id).map_or(format!("field {id}"), Into::into)
                 )));
@@ -89,7 +89,8 @@ impl Options {
         if ids.is_empty() {
             return Err(Error::invalid("an equality delete needs a key"));
         }
-        let fields = select(table.fields(), ids, &|field| field);
+        let fields =
+            table.fields().iter().filter(|field| ids.contains(&field.id)).cloned().collect();
         let options = Self::new(table.properties(), fields, DataContentType::EqualityDeletes)?;
         Ok(Self { equality_ids: Some(ids.to_vec()), ..options.with_metrics(table)? })
     }

@@ -1,9 +1,8 @@
 //! Copies a data file with some rows changed, keeping their order.
 //!
-//! A row group that loses a row is encoded again. In any other, only the columns in which a value
-//! changes are, and the rest are copied as bytes.
-//!
-//! An encoded chunk gets a new dictionary and new statistics, so no overwritten value survives.
+//! Of each column chunk, only the pages that lose a row or in which a value changes are encoded
+//! again, or the whole chunk if [its pages cannot be replaced](super::pages). The rest is copied
+//! as bytes. Whatever is encoded gets new statistics, so no overwritten value survives.
 //!
 //! In format version 3 the new file spells out the lineage that its rows inherited from the old.
 
@@ -17,13 +16,16 @@ use iceberg::metadata_columns::{
     RESERVED_FIELD_ID_ROW_ID as ROW_ID,
 };
 use iceberg::spec::NestedFieldRef;
+use parquet::column::writer::ColumnCloseResult;
+use parquet::file::properties::WriterPropertiesBuilder;
 use roaring::RoaringBitmap;
 
-use super::DataWriter;
-use super::copy::{Copier, leaves_of};
+use super::copy::Copier;
 use super::encoder::Encoder;
 use super::file::Chunk;
-
+use super::floats::Floats;
+use super::pages::PagePlan;
+use super::{DataWriter, Options};
 use crate::error::{Error, Result};
 use crate::read::{FileReader, Rows, runs};
 use crate::staging::Staging;
@@ -38,6 +40,14 @@ pub trait NewValues {
     ///
     /// `columns` are indexes into the table's schema. Calls mostly move forward through the file.
     fn load(&mut self, positions: Range<u32>, columns: &[usize]) -> Result<Vec<ArrayRef>>;
+}
+
+/// Where a column of a new row group comes from.
+enum Source {
+    /// The old chunks of its leaves.
+    Copied(Vec<ColumnCloseResult>),
+    Pages(Box<PagePlan>),
+    Encoded,
 }
 
 /// Changes to the rows of one data file.
@@ -123,29 +133,68 @@ impl<'a> Patch<'a> {
             let is_small =
                 reader.file.metadata().row_group(group).compressed_size() < SMALL_GROUP_BYTES;
             let takes_more = self.more_rows && group + 1 == groups.len() && is_small;
-            if self.deleted.range_cardinality(span.clone()) == 0 && !takes_more {
-                let mut encoded = self.differing(&options.fields, self.columns, span.clone())?;
-                let has_updates = self.updated.range_cardinality(span.clone()) > 0;
-                encoded.extend((0..options.fields.len()).filter(|column| {
-                    match options.fields[*column].id {
-                        LAST_UPDATED if has_updates => true,
-                        // A null would inherit from the new file.
-                        ROW_ID | LAST_UPDATED => copier.may_have_nulls(group, *column),
-                        _ => copier.leaves[*column].is_none(),
-                    }
-                }));
-                encoded.sort_unstable();
-                encoded.dedup();
-                if encoded.len() < options.fields.len()
-                    && copier.size(group, &encoded) <= self.max_memory
-                {
-                    self.splice(&mut writer, &copier, group, &encoded)?;
-                    continue;
-                }
+            let plan = match takes_more || self.deleted.contains_range(span.clone()) {
+                true => None,
+                false => self.plan(&options, &copier, group)?,
+            };
+            match plan {
+                Some(plan) => self.splice(&mut writer, &copier, group, plan)?,
+                None => self.rewrite(&mut writer, span.clone())?,
             }
-            self.rewrite(&mut writer, span.clone())?;
         }
         Ok(writer)
+    }
+
+    /// How to make each column of a row group. `None` if it is better written as new rows are.
+    fn plan(
+        &mut self,
+        options: &Options,
+        copier: &Copier,
+        group: usize,
+    ) -> Result<Option<Vec<Source>>> {
+        let (reader, fields) = (self.reader, &options.fields);
+        let span = reader.file.groups[group].clone();
+        let loses_rows = self.deleted.range_cardinality(span.clone()) > 0;
+        let mut updated = self.differing(fields, self.columns, span.clone())?;
+        updated
+            .extend(self.last_updated.filter(|_| self.updated.range_cardinality(span.clone()) > 0));
+        let (changed, properties) =
+            (&self.deleted | &self.updated, options.parquet.clone().build());
+        let (mut sources, mut memory) = (Vec::new(), 0);
+        for (column, field) in fields.iter().enumerate() {
+            // A null would inherit from the new file.
+            let inherits =
+                matches!(field.id, ROW_ID | LAST_UPDATED) && copier.may_have_nulls(group, column);
+            let is_updated = updated.contains(&column);
+            // Only the manifest counts NaNs, and only for a whole file.
+            let may_have_nans = field.field_type.is_floating_type()
+                && reader.task.data().nan_value_counts().get(&field.id) != Some(&0);
+            let source = match copier.chunks(group, column).filter(|_| !inherits).transpose()? {
+                Some(chunks) if !is_updated && !loses_rows => Source::Copied(chunks),
+                Some(mut chunks) if field.field_type.is_primitive() && !may_have_nans => {
+                    let old = chunks.remove(0);
+                    let touched = if is_updated { &changed } else { &self.deleted };
+                    PagePlan::new(
+                        old,
+                        field,
+                        span.clone(),
+                        touched,
+                        &reader.file.input,
+                        &properties,
+                    )?
+                    .map_or(Source::Encoded, |pages| Source::Pages(Box::new(pages)))
+                }
+                _ => Source::Encoded,
+            };
+            memory += match &source {
+                Source::Copied(_) => 0,
+                Source::Pages(pages) => pages.replaced_bytes(),
+                Source::Encoded => copier.size(group, column),
+            };
+            sources.push(source);
+        }
+        let copies = sources.iter().any(|source| !matches!(source, Source::Encoded));
+        Ok((copies && memory <= self.max_memory).then_some(sources))
     }
 
     /// The old file's sort order, unless an update changes a column that it sorts by.
@@ -212,60 +261,74 @@ impl<'a> Patch<'a> {
         Ok(())
     }
 
-    /// Encodes the `encoded` columns of a row group, and copies the others.
     fn splice(
         &mut self,
         writer: &mut DataWriter,
         copier: &Copier,
         group: usize,
-        encoded: &[usize],
+        sources: Vec<Source>,
     ) -> Result<()> {
-        let options = Arc::clone(&writer.options);
+        let (reader, options) = (self.reader, Arc::clone(&writer.options));
+        let (old, span) = (reader.task.data(), reader.file.groups[group].clone());
         let file = writer.file()?;
         file.flush()?;
-        let span = self.reader.file.groups[group].clone();
-        let mut new_chunks = Vec::new().into_iter();
-        if !encoded.is_empty() {
-            let fields = pick(&options.fields, encoded);
-            let mut encoder = Encoder::new(&fields, &options.parquet)?;
-            for rows in self.reader.read(&fields, vec![span.clone()], self.batch_size)? {
-                encoder.write(self.apply(rows?, encoded)?.batch.columns(), &mut file.floats)?;
-            }
-            new_chunks = encoder.finish()?.into_iter();
+        let floats = &mut file.floats;
+        let encoded: Vec<usize> = (0..sources.len())
+            .filter(|column| matches!(sources[*column], Source::Encoded))
+            .collect();
+        let mut encoded = match encoded.is_empty() {
+            true => Vec::new(),
+            false => self
+                .encode(&options.fields, &encoded, span.clone(), &options.parquet, floats)?
+                .finish()?,
         }
+        .into_iter();
 
         let mut chunks = Vec::new();
-        for (column, field) in options.fields.iter().enumerate() {
-            match copier.leaves[column].as_ref().filter(|_| !encoded.contains(&column)) {
-                None => chunks.extend(
-                    new_chunks
-                        .by_ref()
-                        .take(leaves_of(file.schema(), column).count())
-                        .map(Chunk::Encoded),
-                ),
-                Some(leaves) => {
-                    let mut is_measured = true;
-                    for (leaf, target) in
-                        leaves.iter().zip(leaves_of(file.schema(), column).collect::<Vec<_>>())
-                    {
-                        let chunk = copier.chunk(group, *leaf, file.schema().column(target))?;
-                        is_measured &=
-                            file.floats.add_copied(&chunk.metadata, self.reader.task.data());
-                        chunks.push(Chunk::Copied(chunk));
-                    }
-                    if !is_measured {
-                        for rows in self.reader.read(
-                            std::slice::from_ref(field),
-                            vec![span.clone()],
-                            self.batch_size,
-                        )? {
-                            file.floats.add(field, rows?.batch.column(0));
+        for (column, (field, source)) in options.fields.iter().zip(sources).enumerate() {
+            match source {
+                Source::Encoded => chunks
+                    .extend(encoded.by_ref().take(copier.leaf_count(column)).map(Chunk::Encoded)),
+                Source::Pages(pages) => {
+                    pages.kept_bounds().for_each(|bounds| floats.add_bounds(field.id, bounds, old));
+                    let plain = PagePlan::properties(&options.parquet);
+                    chunks.push(Chunk::Spliced(pages.splice(&reader.file.input, |rows| {
+                        self.encode(&options.fields, &[column], rows, &plain, floats)?
+                            .finish_pages()
+                    })?));
+                }
+                Source::Copied(copied) => {
+                    let unmeasured =
+                        copied.iter().filter(|chunk| !floats.add_copied(&chunk.metadata, old));
+                    if unmeasured.count() > 0 {
+                        let fields = std::slice::from_ref(field);
+                        for rows in reader.read(fields, vec![span.clone()], self.batch_size)? {
+                            floats.add(field, rows?.batch.column(0));
                         }
                     }
+                    chunks.extend(copied.into_iter().map(Chunk::Copied));
                 }
             }
         }
-        file.append(chunks, &self.reader.file.input.for_copying())
+        file.append(chunks, &reader.file.input.for_copying())
+    }
+
+    /// Encodes `columns` of the rows that are left of `span`.
+    fn encode(
+        &mut self,
+        fields: &[NestedFieldRef],
+        columns: &[usize],
+        span: Range<u32>,
+        properties: &WriterPropertiesBuilder,
+        floats: &mut Floats,
+    ) -> Result<Encoder> {
+        let fields = pick(fields, columns);
+        let mut encoder = Encoder::new(&fields, properties)?;
+        for rows in self.reader.read(&fields, vec![span], self.batch_size)? {
+            let rows = self.apply(rows?, columns)?.without(&self.deleted)?;
+            encoder.write(rows.batch.columns(), floats)?;
+        }
+        Ok(encoder)
     }
 
     /// Puts the new values in `rows`, which hold the table's `columns`.

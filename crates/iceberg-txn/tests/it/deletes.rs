@@ -16,7 +16,7 @@ const V3: [(&str, &str); 1] = [("format-version", "3")];
 /// Deletes `ids` from the whole table, and adds them again with another note.
 async fn blind_upsert(fixture: &Fixture, ids: &[i64]) -> Transaction {
     let mut transaction = fixture.begin().await;
-    let everywhere = transaction.unpartitioned().unwrap();
+    let everywhere = transaction.ensure_unpartitioned().unwrap();
     let mut writer = DataWriter::for_keys(transaction.staging(), &everywhere, &[ID]).unwrap();
     let keys: ArrayRef = Arc::new(Int64Array::from(ids.to_vec()));
     writer.write(&RecordBatch::try_from_iter([("id", keys)]).unwrap()).unwrap();

@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, StringArray};
 use bytes::Bytes;
-use iceberg_txn::{Append, FileReader, Filter, NewValues, Overwrite, Patch, Result};
-use parquet::file::metadata::ParquetMetaDataReader;
+use iceberg_txn::{
+    Append, FileReader, Filter, NewValues, Overwrite, Patch, Result, Storage, Table, Transaction,
+};
+use parquet::basic::Encoding;
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
+use parquet::file::serialized_reader::SerializedPageReader;
 use roaring::RoaringBitmap;
 
 use crate::fixture::*;
@@ -47,6 +51,54 @@ fn groups(file: &Bytes) -> Vec<(u32, Vec<Bytes>)> {
     footer.row_groups().iter().map(group).collect()
 }
 
+/// A transaction on the table as if it had another property.
+async fn begin_with(fixture: &Fixture, key: &str, value: &str) -> Transaction {
+    let table = fixture.table().await;
+    let builder = table.metadata().clone().into_builder(None);
+    let metadata = builder.set_properties([(key.into(), value.into())].into()).unwrap().build();
+    let location = table.metadata_location().map(String::from);
+    let table =
+        Table::new(fixture.ident.clone(), metadata.unwrap().metadata, location, Storage::local());
+    Transaction::new(Arc::clone(&fixture.catalog) as _, table).unwrap()
+}
+
+#[tokio::test]
+async fn only_the_pages_of_changed_rows_are_encoded_again() {
+    let fixture = Fixture::with(1_000_000, &[("write.parquet.page-row-limit", "100")]).await;
+    fixture.append(0..1000).await;
+    // Smaller pages mark those that are encoded rather than copied.
+    let mut transaction = begin_with(&fixture, "write.parquet.page-row-limit", "50").await;
+    let task = file_of(&transaction, 0).await;
+    let reader = FileReader::open(transaction.table(), &task).unwrap();
+    let (deleted, mut values) = ((700..800).chain([999]).collect(), Erase([0, 250].into()));
+    let patch = Patch::new(&reader).delete(&deleted).update([0, 250].into(), &[1], &mut values);
+    let files = patch.write(transaction.staging()).unwrap().close().unwrap();
+
+    let bytes = contents(files[0].file().file_path());
+    let footer = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Required);
+    let footer = footer.parse_and_finish(&bytes).unwrap();
+    let starts = |column: usize| -> Vec<i64> {
+        let pages = footer.offset_index().unwrap()[0][column].page_locations();
+        pages.iter().map(|page| page.first_row_index).collect()
+    };
+    assert_eq!(starts(0), [0, 100, 200, 300, 400, 500, 600, 700, 800, 850]);
+    assert_eq!(starts(1), [0, 50, 100, 200, 250, 300, 400, 500, 600, 700, 800, 850]);
+    // The footer's sizes and counts are those of the pages that are really there.
+    for chunk in footer.row_group(0).columns() {
+        let pages = SerializedPageReader::new(Arc::new(bytes.clone()), chunk, 899, None).unwrap();
+        let sizes: Vec<i64> = pages.map(|page| page.unwrap().buffer().len() as i64).collect();
+        let headers = chunk.uncompressed_size() - sizes.iter().sum::<i64>();
+        assert!((17..=22).contains(&(headers / sizes.len() as i64)), "{headers}");
+        let counted = chunk.page_encoding_stats_mask().unwrap().encodings().collect::<Vec<_>>();
+        assert_eq!((counted, chunk.num_values()), (vec![Encoding::PLAIN], 899));
+    }
+
+    transaction.push(Overwrite::files(vec![task], files)).await.unwrap();
+    let note = |id| if id == 0 || id == 250 { "erased".into() } else { format!("note {id}") };
+    let expected: Vec<_> = (0..700).chain(800..999).map(|id| (id, Some(note(id)))).collect();
+    assert_eq!(rows(&transaction.commit().await.unwrap(), &Filter::ALL).await, expected);
+}
+
 #[tokio::test]
 async fn only_changed_chunks_are_encoded_again() {
     let properties = [
@@ -63,21 +115,7 @@ async fn only_changed_chunks_are_encoded_again() {
         .unwrap();
 
     // Another codec marks each chunk that is encoded rather than copied.
-    let table = fixture.table().await;
-    let builder = table
-        .metadata()
-        .clone()
-        .into_builder(None)
-        .set_properties([("write.parquet.compression-codec".into(), "snappy".into())].into());
-    let location = table.metadata_location().map(String::from);
-    let snappy = iceberg_txn::Table::new(
-        fixture.ident.clone(),
-        builder.unwrap().build().unwrap().metadata,
-        location,
-        iceberg_txn::Storage::local(),
-    );
-    let mut transaction =
-        iceberg_txn::Transaction::new(Arc::clone(&fixture.catalog) as _, snappy).unwrap();
+    let mut transaction = begin_with(&fixture, "write.parquet.compression-codec", "snappy").await;
     let task = file_of(&transaction, 0).await;
     let old = groups(&contents(task.data().file_path()));
     assert!(old.len() >= 4, "{} row groups", old.len());

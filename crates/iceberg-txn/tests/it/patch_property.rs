@@ -4,15 +4,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, Float64Array, Int64Array, ListArray, RecordBatch, StringArray, StructArray,
-    UInt32Array,
+    ArrayRef, BooleanArray, Decimal128Array, Float32Array, Float64Array, Int64Array, ListArray,
+    RecordBatch, StringArray, StructArray, UInt32Array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{concat_batches, interleave, take};
 use arrow::datatypes::{DataType, Fields};
 use iceberg::TableCreation;
-use iceberg::spec::{DataFile, ListType, NestedField, PrimitiveType, Schema, StructType, Type};
-use iceberg_txn::{Append, DataWriter, FileReader, Filter, NewValues, Overwrite, Patch, Result};
+use iceberg::spec::{
+    DataFile, ListType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type,
+};
+use iceberg_txn::{
+    Append, DataWriter, FileReader, Filter, NewValues, Overwrite, Patch, Result, Value,
+};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -21,7 +25,7 @@ use roaring::RoaringBitmap;
 use crate::fixture::*;
 
 const ROWS: usize = 450;
-const LAST_FIELD_ID: i32 = 8;
+const LAST_FIELD_ID: i32 = 11;
 
 async fn fixture(version: u64) -> Fixture {
     let field = |id, of: Type| Arc::new(NestedField::optional(id, format!("f{id}"), of));
@@ -32,7 +36,10 @@ async fn fixture(version: u64) -> Fixture {
         field(2, PrimitiveType::Double.into()),
         field(3, PrimitiveType::String.into()),
         field(4, StructType::new(members).into()),
-        field(5, ListType::new(field(LAST_FIELD_ID, PrimitiveType::Long.into())).into()),
+        field(5, ListType::new(field(8, PrimitiveType::Long.into())).into()),
+        field(9, PrimitiveType::Float.into()),
+        field(10, PrimitiveType::Boolean.into()),
+        field(LAST_FIELD_ID, PrimitiveType::Decimal { precision: 30, scale: 2 }.into()),
     ];
     let properties = [
         ("format-version", version.to_string()),
@@ -56,6 +63,18 @@ fn random_array(random: &mut StdRng, of: &DataType, rows: usize) -> ArrayRef {
         DataType::Float64 => {
             let mut float = || *[f64::NAN, -0.0, 0.0, random.random()].choose(random).unwrap();
             Arc::new(present.map(|row| row.map(|()| float())).collect::<Float64Array>())
+        }
+        DataType::Float32 => Arc::new(
+            present
+                .map(|row| row.map(|()| random.random_range(-1.0..1.0)))
+                .collect::<Float32Array>(),
+        ),
+        DataType::Boolean => {
+            Arc::new(present.map(|row| row.map(|()| random.random())).collect::<BooleanArray>())
+        }
+        DataType::Decimal128(..) => {
+            let values = present.map(|row| row.map(|()| i128::from(random.random::<i64>())));
+            Arc::new(values.collect::<Decimal128Array>().with_data_type(of.clone()))
         }
         DataType::Struct(members) => {
             let members_of = random_columns(random, members, rows);
@@ -165,6 +184,23 @@ async fn a_patched_file_equals_a_rewritten_one() {
             let found = reader.scan(fields, &Filter::ALL, 100).unwrap();
             let found: Vec<RecordBatch> = found.map(|rows| rows.unwrap().batch).collect();
             assert!(concat_batches(&schema, &found).unwrap() == expected, "{seed} {round}");
+            assert_pages_are_found(&reader, fields, &expected);
+        }
+    }
+}
+
+/// A page index that is stale or shifted would have a filter skip the row.
+fn assert_pages_are_found(reader: &FileReader, fields: &[NestedFieldRef], rows: &RecordBatch) {
+    for (field, column) in fields.iter().zip(rows.columns()) {
+        for row in (0..rows.num_rows()).step_by(23).filter(|_| field.field_type.is_primitive()) {
+            let filter = match Value::from_array(column, row) {
+                Some(value) => Filter::one_of(field.id, [value]),
+                None => Filter::is_null(field.id),
+            };
+            let mut found = reader.scan(std::slice::from_ref(field), &filter, 1000).unwrap();
+            let found = found.next().unwrap().unwrap();
+            let index = found.positions.values().binary_search(&(row as u32)).unwrap();
+            assert!(found.batch.column(0).slice(index, 1) == column.slice(row, 1), "{field} {row}");
         }
     }
 }

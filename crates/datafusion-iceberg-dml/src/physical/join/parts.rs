@@ -70,7 +70,7 @@ impl ByPartition {
             .external()?
         {
             let next = self.parts.len() % PARTS;
-            let part = *self.parts.entry(partition).or_insert(next);
+            let part = *self.parts.entry(self.partitioner.project(&partition)).or_insert(next);
             rows.values().iter().for_each(|row| parts[*row as usize] = part);
         }
         Ok(parts)

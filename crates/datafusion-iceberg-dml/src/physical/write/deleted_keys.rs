@@ -1,7 +1,8 @@
 //! The equality deletes of a blind upsert.
 
 use datafusion::common::Result;
-use iceberg_txn::Transaction;
+use iceberg::spec::Transform;
+use iceberg_txn::{Filter, Table, Transaction, Value};
 
 use crate::error::External;
 
@@ -14,18 +15,30 @@ pub(in crate::physical) struct DeletedKeys {
 
 impl DeletedKeys {
     /// A delete keeps to its row's partition only if no older row of that key can be elsewhere.
-    pub(in crate::physical) fn new(
+    pub(in crate::physical) async fn new(
         transaction: &mut Transaction,
         field_ids: &[i32],
     ) -> Result<Self> {
         let metadata = transaction.table().metadata();
         let spec = metadata.default_partition_spec();
         let is_scoped = metadata.partition_specs_iter().len() == 1
-            && spec.fields().iter().all(|field| field_ids.contains(&field.source_id));
+            && spec.fields().iter().all(|field| field_ids.contains(&field.source_id))
+            && !has_early_times(transaction.table()).await?;
         let spec_id = match is_scoped {
             true => spec.spec_id(),
-            false => transaction.unpartitioned().external()?.spec_id(),
+            false => transaction.ensure_unpartitioned().external()?.spec_id(),
         };
         Ok(Self { field_ids: field_ids.to_vec(), spec_id })
     }
+}
+
+/// Before 1970, some writers put a row in the partition next to its own.
+async fn has_early_times(table: &Table) -> Result<bool> {
+    use Transform::{Day, Hour, Month, Year};
+    let fields = table.metadata().default_partition_spec().fields().iter();
+    let early: Vec<Filter> = fields
+        .filter(|field| matches!(field.transform, Year | Month | Day | Hour))
+        .map(|field| Filter::range(field.source_id, ..Value::Int(0)))
+        .collect();
+    Ok(!early.is_empty() && !table.plan(&Filter::any(early)).await.external()?.is_empty())
 }

@@ -64,7 +64,7 @@ impl Inserts {
         Ok(Self { sorter, ..Self::new(job, content, &fields, spec_id, context, metrics)? })
     }
 
-    /// Takes `fields`, the columns that hold the keys.
+    /// Takes `fields`, the key columns.
     pub(super) fn of_keys(
         job: &WriteJob,
         keys: &DeletedKeys,

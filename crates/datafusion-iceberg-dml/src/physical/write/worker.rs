@@ -10,7 +10,7 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::{
     ExecutionPlanMetricsSet, MetricBuilder, SpillMetrics, Time,
 };
-use iceberg::spec::{NestedFieldRef, Type};
+use iceberg::spec::NestedFieldRef;
 use iceberg_txn::{FileTask, Partition, Partitioner};
 
 use super::changes::{Changes, Fate};
@@ -46,7 +46,7 @@ impl Shared {
         let fields = job.target.table().metadata().current_schema().as_struct().fields();
         let ids = job.deleted_keys.as_ref().map_or(&[][..], |keys| &keys.field_ids);
         let (key_columns, key_fields): (Vec<_>, Vec<_>) =
-            fields.iter().cloned().enumerate().filter(|(_, field)| holds_any(field, ids)).unzip();
+            fields.iter().cloned().enumerate().filter(|(_, field)| ids.contains(&field.id)).unzip();
         let keys = job.deleted_keys.as_ref();
         let keys = keys.map(|keys| Inserts::of_keys(&job, keys, &key_fields, context, spills()));
         Ok(Self {
@@ -76,13 +76,6 @@ impl Shared {
 
     fn all_fields(&self) -> &[NestedFieldRef] {
         self.job.target.table().metadata().current_schema().as_struct().fields()
-    }
-}
-
-fn holds_any(field: &NestedFieldRef, ids: &[i32]) -> bool {
-    match field.field_type.as_ref() {
-        Type::Struct(of) => of.fields().iter().any(|member| holds_any(member, ids)),
-        _ => ids.contains(&field.id),
     }
 }
 

@@ -25,9 +25,9 @@ use crate::upsert::{differs, is_only_row};
 
 const SOURCE: &str = "source";
 const TARGET: &str = "target";
-const ARRIVAL: &str = "__arrival";
-const ORDER: &str = "__order";
-const RANK: &str = "__rank";
+const ARRIVAL: &str = "__upsert_arrival";
+const ORDER: &str = "__upsert_order";
+const RANK: &str = "__upsert_rank";
 
 pub(in crate::sql) fn upsert(
     state: &SessionState,
@@ -49,6 +49,9 @@ pub(in crate::sql) fn upsert(
         }
         if table.table.metadata().format_version() == FormatVersion::V1 {
             return unsupported("a blind upsert on format version 1");
+        }
+        if key_ids.iter().any(|id| schema.as_struct().field_by_id(*id).is_none()) {
+            return unsupported("a blind upsert whose key is a member of a struct");
         }
         let write = Write { replaced_keys: key_ids, ..Write::insert(table.clone()) };
         return WriteNode::plan(write, Some(source));

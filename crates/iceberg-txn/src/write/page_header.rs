@@ -1,0 +1,30 @@
+//! The start of a page's header, which the `parquet` crate reads but does not show.
+//!
+//! It is Thrift's compact protocol: each field is a byte for its id and type, then a zigzag varint.
+
+/// More than the fields below can take.
+pub(super) const PREFIX_BYTES: usize = 48;
+
+const NEXT_INT: u8 = 0x15;
+const NEXT_STRUCT: u8 = 0x1c;
+const SECOND_NEXT_STRUCT: u8 = 0x2c;
+const DATA_PAGE: i64 = 0;
+const PLAIN: i64 = 0;
+
+/// By how many bytes a page grows when it is decompressed, if it is a plain version 1 data page.
+pub(super) fn plain_page_growth(mut header: &[u8]) -> Option<i64> {
+    let bytes = &mut header;
+    let (kind, uncompressed, compressed) = (int(bytes)?, int(bytes)?, int(bytes)?);
+    let has_checksum = int(bytes).is_some();
+    *bytes = bytes.strip_prefix(&[if has_checksum { NEXT_STRUCT } else { SECOND_NEXT_STRUCT }])?;
+    let (_values, encoding) = (int(bytes)?, int(bytes)?);
+    (kind == DATA_PAGE && encoding == PLAIN).then_some(uncompressed - compressed)
+}
+
+fn int(bytes: &mut &[u8]) -> Option<i64> {
+    let rest = bytes.strip_prefix(&[NEXT_INT])?;
+    let length = 1 + rest.iter().take(5).position(|byte| *byte < 0x80)?;
+    let zigzag = rest[..length].iter().rev().fold(0, |sum, byte| sum << 7 | i64::from(byte & 0x7f));
+    *bytes = &rest[length..];
+    Some((zigzag >> 1) ^ -(zigzag & 1))
+}
