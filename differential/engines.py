@@ -22,8 +22,6 @@ from differential.shell import Shell
 from lake import Lake
 from peers.icesql import IcesqlError, Row
 
-_PARSE_UUID = """arrow_cast(decode(replace({}, '-', ''), 'hex'), 'FixedSizeBinary(16)') AS "{}\""""
-
 
 class EngineError(Exception):
     """An engine refused a statement, or failed in it."""
@@ -40,7 +38,7 @@ class Source(NamedTuple):
                 f" USING parquet OPTIONS (path '{self.path}')"
             )
         items = (
-            _PARSE_UUID.format(f.sql_name, f.name) if f.type == schema.UUID else f.sql_name
+            f'CAST({f.sql_name} AS UUID) AS "{f.name}"' if f.type == schema.UUID else f.sql_name
             for f in self.struct.fields
         )
         return f"CREATE OR REPLACE VIEW {SOURCE} AS SELECT {', '.join(items)} FROM '{self.path}'"

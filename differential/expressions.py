@@ -107,13 +107,6 @@ def reference(alias: str, column: Column) -> Expression:
     return Expression(f"{alias}.{column.sql}", lambda bindings: column.get(bindings[alias]))
 
 
-def outer_reference(alias: str, column: Column) -> Expression:
-    """In a subquery, icesql reaches a field of the outer row only by subscript."""
-    top, *inner = column.names
-    sql = f"{alias}.{schema.quote(top)}" + "".join(f"['{name}']" for name in inner)
-    return replace(reference(alias, column), sql=sql)
-
-
 def compare(left: Expression, op: str, right: Expression) -> Expression:
     sql = f"{left.sql} {op} {right.sql}"
     return Expression(

@@ -18,8 +18,6 @@ def has_literals(kind: Type) -> bool:
 
 
 def literal(value: Value, kind: Type) -> str:
-    if kind in (schema.UUID, schema.FIXED):
-        return _fixed_size(value, kind)
     if value is None:
         return f"CAST(NULL AS {kind.sql})" if isinstance(kind, Primitive) else "NULL"
     match kind:
@@ -44,24 +42,11 @@ def literal(value: Value, kind: Type) -> str:
             return "'" + text.replace("'", either(icesql="''", spark="\\'")) + "'"
         case schema.BINARY:
             return f"X'{value.hex()}'"
+        case schema.FIXED:
+            return f"CAST(X'{value.hex()}' AS {kind.sql})"
         case schema.DATE:
             return f"DATE '{value}'"
     if isinstance(value, float) and not math.isfinite(value):
         value = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}[str(value)]
     text = f"{value:f}" if schema.is_decimal(kind) else str(value)
     return f"CAST('{text}' AS {kind.sql})"
-
-
-def _fixed_size(value: Value, kind: Type) -> str:
-    """icesql's queries see both types as bytes of a fixed size."""
-    if value is None:
-        ours = theirs = "NULL"
-    elif kind == schema.UUID:
-        ours, theirs = f"X'{value.replace('-', '')}'", f"'{value}'"
-    else:
-        ours = theirs = f"X'{value.hex()}'"
-    size = 16 if kind == schema.UUID else kind.arrow.byte_width
-    return either(
-        icesql=f"arrow_cast({ours}, 'FixedSizeBinary({size})')",
-        spark=f"CAST({theirs} AS {'STRING' if kind == schema.UUID else 'BINARY'})",
-    )

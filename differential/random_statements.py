@@ -132,8 +132,7 @@ class Author:
             filters.append(self._scope(s=rows).condition(1))
         negated = random.random() < 0.35
         if random.random() < 0.5:
-            term = ex.compare(ex.outer_reference("t", column), "=", ex.reference("s", column))
-            found = ex.exists(relation, rows, ex.all_of(term, *filters))
+            found = ex.exists(relation, rows, ex.all_of(self._join_term(column, "="), *filters))
             return replace(ex.negate(found), terms=found.terms) if negated else found
         sql = f"SELECT s.{column.sql} FROM {relation} AS s"
         sql += "".join(f" WHERE {each.sql}" for each in filters)
