@@ -168,3 +168,22 @@ def test_older_encodings_of_timestamps_are_read_over_their_whole_range(
     lake.assert_holds("t", model, READERS)
     for file in new_files(lake):
         assert file.schema_arrow.field("ts").type == pa.timestamp("us", "UTC")
+
+
+def test_a_partition_value_counts_for_more_than_the_files_own_column(lake, tmp_path):
+    lake.spark.sql(
+        "CREATE TABLE t (id INT, note STRING, p STRING) USING iceberg PARTITIONED BY (p)"
+    )
+    directory = tmp_path / "hive" / "p=a"
+    directory.mkdir(parents=True)
+    # A column of nothing but None has no type.
+    rows = pa.table({"id": pa.array([0, 1], pa.int32()), "note": [None, None], "p": ["b", None]})
+    pq.write_table(rows, directory / "rows.parquet")
+    add_files(lake, directory.parent)
+    assert lake.assert_answers_as_spark("SELECT DISTINCT p FROM t") == [{"p": "a"}]
+
+    lake.icesql.sql("UPDATE t SET note = 'new' WHERE id = 0")
+
+    expected = [{"id": 0, "note": "new", "p": "a"}, {"id": 1, "note": None, "p": "a"}]
+    lake.assert_holds("t", expected)
+    assert new_files(lake)[0].read().to_pylist() == expected

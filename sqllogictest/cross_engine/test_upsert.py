@@ -2,6 +2,7 @@
 
 import subprocess
 from contextlib import contextmanager
+from datetime import datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -238,3 +239,26 @@ def test_a_blind_upsert_reaches_the_files_of_older_specs(lake):
 
     model.upsert(rows)
     lake.assert_holds("t", model, READERS)
+
+
+@pytest.mark.parametrize("how", ["blind", "spilled"])
+def test_a_row_that_java_put_a_day_early_is_replaced(lake, how):
+    lake.spark.sql("CREATE TABLE t (ts TIMESTAMP, qty INT) USING iceberg PARTITIONED BY (days(ts))")
+    instant = datetime(1969, 6, 1, 0, 0, 0, 999999)
+    java.append(lake.spark, "t", [{"ts": instant, "qty": 0}])
+    (file,) = data_files(lake.table("t"))
+    assert file.partition[0] == (instant - datetime(1970, 1, 1)).days - 1
+
+    if how == "blind":
+        upsert(lake, [{"ts": instant, "qty": 1}], "--key", "ts", "--blind")
+    else:
+        times = f"""SELECT TIMESTAMP '{instant}' AS ts UNION ALL
+            SELECT to_timestamp_micros(value % 8 * 86400000000 + value) FROM range(20000)"""
+        plan = lake.icesql.run(
+            *("--conf", "iceberg.buffer_size=500000", "-c"),
+            f"EXPLAIN ANALYZE MERGE INTO t USING ({times}) AS s ON t.ts = s.ts"
+            " WHEN MATCHED THEN UPDATE SET qty = 1",
+        )
+        assert "parts_by_partition" in plan
+
+    lake.assert_holds("t", [{"ts": instant, "qty": 1}], READERS)
