@@ -128,8 +128,9 @@ def lineage(
     fresh_ids = range(before.next_row_id, after.next_row_id)
     commit = after.snapshot["sequence-number"]
     for uid, now in new.items():
-        # Besides a new row, one from before an upgrade to v3 has no lineage yet.
-        was = old.get(effect.updated.get(uid, uid), Lineage(None, None))
+        # A row from before an upgrade to v3 has no lineage yet, and neither has a new one, though
+        # it may have the uid of one that the statement deleted.
+        was = Lineage(None, None) if uid in effect.inserted else old[effect.updated.get(uid, uid)]
         ids = fresh_ids if was.row_id is None else [was.row_id]
         numbers: Sequence[int]
         if uid in effect.inserted or uid in effect.updated:
