@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from differential import schema
-from differential.checks import Check
+from differential.checks import Check, Complaint
 from differential.expressions import Term, is_nan
 from differential.statements import Delete, Effect, Merge, Statement, When
 from differential.table import Table
@@ -20,6 +20,12 @@ from peers.icesql import Row
 class Fault:
     name: str
     excuses: frozenset[Check]
+    # Words that one of the complaints must have.
+    symptom: str = ""
+
+    def explains(self, complaints: Sequence[Complaint]) -> bool:
+        is_shown = any(self.symptom in complaint.text for complaint in complaints)
+        return is_shown and {complaint.check for complaint in complaints} <= self.excuses
 
 
 _WRONG_ROWS = frozenset({Check.ROWS, Check.COUNTERS, Check.LINEAGE})
@@ -35,6 +41,12 @@ FLOAT_PRUNING = Fault("pruning misses NaN and signed zeros", frozenset(Check))
 NULL_PREFIX = Fault("LIKE fails on a NULL partition", frozenset(Check))
 # Iceberg's writer orders UUIDs as unsigned bytes, and its planner as two signed longs.
 UUID_PRUNING = Fault("pruning compares UUIDs as signed", frozenset(Check))
+# The same for a term of ON that Iceberg takes over, since it selects whole partitions.
+NULL_MATCHED = Fault("ON matches a NULL partition", frozenset(Check))
+# Spark sorts -0.0 and 0.0 as equals, and Iceberg's writer takes them for two partitions.
+ZEROS_INTERLEAVED = Fault(
+    "writing fails on partitions of both zeros", frozenset(Check), "records are clustered"
+)
 PAIRS_COUNTED = Fault("a lone DELETE clause counts matches, not rows", _WRONG_COUNTERS)
 NO_COUNTERS = Fault("an insert-only MERGE has no counters", _WRONG_COUNTERS)
 
@@ -54,6 +66,13 @@ def possible_faults(statement: Statement, table: Table, effect: Effect) -> Itera
             and not statement.group(When.MATCHED)
         ):
             yield REPEATED_ROWS
+        if any(
+            t.column.field.id in table.pinned and _takes_null_for_a_match(t, table) for t in terms
+        ):
+            yield NULL_MATCHED
+    partitioned = (c for c in schema.leaves(table.schema) if c.field.id in table.pinned)
+    if any(column.type in (schema.FLOAT, schema.DOUBLE) for column in partitioned):
+        yield ZEROS_INTERLEAVED
     if isinstance(statement, Delete) and any(_takes_null_for_a_match(t, table) for t in terms):
         yield NULL_DROPPED
     yield from pruning_faults(terms, table)

@@ -143,7 +143,7 @@ class Runner:
         if attempt.engine is not Engine.SPARK:
             return False
         failed = {complaint.check for complaint in attempt.complaints}
-        fault = next((each for each in write.faults if failed and failed <= each.excuses), None)
+        fault = next((each for each in write.faults if each.explains(attempt.complaints)), None)
         if not fault:
             return False
         self.spark_faults[fault.name] += 1

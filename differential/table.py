@@ -102,7 +102,10 @@ def define(random: Random, table: Table) -> str:
             properties[f"write.parquet.bloom-filter-enabled.column.{name}"] = "true"
             properties["write.parquet.bloom-filter-max-bytes"] = "1024"
         if random.random() < 0.1:
-            properties[f"write.metadata.metrics.column.{name}"] = random.choice(["none", "full"])
+            mode = random.choice(["none", "full"])
+            # Java keeps a member's property when its struct is renamed, and then rejects it.
+            if len(column.names) == 1:
+                properties[f"write.metadata.metrics.column.{name}"] = mode
     return (
         f"CREATE TABLE {TABLE} ({table.schema.declarations()}) USING iceberg"
         + (f" PARTITIONED BY ({transforms})" if transforms else "")
