@@ -65,10 +65,12 @@ def add_java_column(random: Random, table: Table) -> Change:
 
 def equality_delete(random: Random, table: Table) -> Change | None:
     """The table's first spec must be unpartitioned, so that the delete applies everywhere."""
+    # Of the fixed keys in a file, Spark applies only the last.
+    unfit = (schema.FLOAT, schema.DOUBLE, schema.UUID, schema.FIXED)
     candidates = [
         column
         for column in schema.leaves(table.schema)
-        if len(column.names) == 1 and column.type not in (schema.FLOAT, schema.DOUBLE, schema.UUID)
+        if len(column.names) == 1 and column.type not in unfit
     ]
     key = random.sample(candidates, min(len(candidates), random.randint(1, 2)))
     if len(table.rows) < 4:

@@ -41,8 +41,8 @@ FLOAT_PRUNING = Fault("pruning misses NaN and signed zeros", frozenset(Check))
 NULL_PREFIX = Fault("LIKE fails on a NULL partition", frozenset(Check))
 # Iceberg's writer orders UUIDs as unsigned bytes, and its planner as two signed longs.
 UUID_PRUNING = Fault("pruning compares UUIDs as signed", frozenset(Check))
-# The same for a term of ON that Iceberg takes over, since it selects whole partitions.
-NULL_MATCHED = Fault("ON matches a NULL partition", frozenset(Check))
+# The same for a condition that Iceberg takes over, since it selects whole partitions.
+NULL_MATCHED = Fault("a condition matches a NULL partition", frozenset(Check))
 # Spark sorts -0.0 and 0.0 as equals, and Iceberg's writer takes them for two partitions.
 ZEROS_INTERLEAVED = Fault(
     "writing fails on partitions of both zeros", frozenset(Check), "records are clustered"
@@ -66,10 +66,6 @@ def possible_faults(statement: Statement, table: Table, effect: Effect) -> Itera
             and not statement.group(When.MATCHED)
         ):
             yield REPEATED_ROWS
-        if any(
-            t.column.field.id in table.pinned and _takes_null_for_a_match(t, table) for t in terms
-        ):
-            yield NULL_MATCHED
     partitioned = (c for c in schema.leaves(table.schema) if c.field.id in table.pinned)
     if any(column.type in (schema.FLOAT, schema.DOUBLE) for column in partitioned):
         yield ZEROS_INTERLEAVED
@@ -86,6 +82,8 @@ def pruning_faults(terms: Sequence[Term], table: Table) -> Iterator[Fault]:
         yield NULL_PREFIX
     if any(term.column.type == schema.UUID for term in terms):
         yield UUID_PRUNING
+    if any(t.column.field.id in table.pinned and _takes_null_for_a_match(t, table) for t in terms):
+        yield NULL_MATCHED
 
 
 def _takes_null_for_a_match(term: Term, table: Table) -> bool:

@@ -7,6 +7,8 @@ from peers.spark import SMALL_TABLES, open_spark
 
 SESSION = {
     "spark.sql.adaptive.enabled": "false",
+    # It would keep the keys of an equality delete in the type that they had before a promotion.
+    "spark.sql.iceberg.executor-cache.enabled": "false",
     "spark.sql.leafNodeDefaultParallelism": "1",
     "spark.sql.optimizer.runtime.rowLevelOperationGroupFilter.enabled": "false",
     "spark.sql.shuffle.partitions": "1",

@@ -67,6 +67,15 @@ async fn a_key_may_be_null_or_a_member_of_a_struct() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_blind_upsert_refuses_a_fixed_key_which_spark_would_misread() {
+    let lake = Lake::new(MODES[1]).await;
+    lake.sql("CREATE TABLE t (id FIXED(2))").await;
+    let error = upsert(&lake, "SELECT X'0102' AS id", by_id().with_blind(true)).await.unwrap_err();
+    assert!(error.to_string().contains("key of type fixed"), "{error}");
+    assert_eq!(upsert(&lake, "SELECT X'0102' AS id", by_id()).await.unwrap(), (1, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_change_at_any_depth_is_not_skipped() {
     let lake = Lake::new(MODES[0]).await;
     lake.sql("CREATE TABLE t (id INT, x DOUBLE, tags MAP<STRING, ARRAY<INT>>)").await;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use iceberg::metadata_columns::{delete_file_path_field, delete_file_pos_field};
-use iceberg::spec::{DataContentType, NestedFieldRef, Type};
+use iceberg::spec::{DataContentType, NestedFieldRef, PrimitiveType, Type};
 use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::SchemaDescriptor;
@@ -84,6 +84,10 @@ impl Options {
                      and no float or double",
                     schema.name_by_field_id(*id).map_or(format!("field {id}"), Into::into)
                 )));
+            }
+            // Of a file's keys of this type, Spark applies only the last.
+            if let Some(Type::Primitive(PrimitiveType::Fixed(_))) = of {
+                return Err(Error::unsupported("an equality key of type fixed"));
             }
         }
         if ids.is_empty() {
