@@ -1,1 +1,1 @@
-"""Benchmarks of icesql. docs/benchmarks.md gives the method."""
+"""Benchmarks of icesql beside other engines. docs/benchmarks.md gives the method."""

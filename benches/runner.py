@@ -1,98 +1,152 @@
-"""Times a workload in one engine, and has DuckDB check the table after every run."""
+"""Runs a case in one engine, from the same files each time, and checks every run."""
 
-import json
 import os
-import subprocess
+import re
 import sys
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Self
 
-from benches import measure
-from benches.dataset import Dataset
-from benches.orders import COLUMNS
-from benches.workloads import Workload
-from peers.duckdb import iceberg_scan, open_duckdb
-from peers.icesql import Icesql
-from peers.spark import LARGE_TABLES, open_spark
+import duckdb
 
+from benches.cache import cache_directory, starting_table
+from benches.cases import TIGHT_LIMIT, Case
+from benches.check import WrongResultError, check, check_untouched, count_manifests
+from benches.engines import icesql
+from benches.job import Job, Receipt
+from benches.results import Cost, Outcome, Unfinished, best
+from benches.roster import Peer
+from benches.warehouse import check_out
+from benches.watch import Caps, StoppedError
+from benches.worker import Worker, WorkerError
+from peers.icesql import IcesqlError
 
-class RunError(Exception):
-    """The statement failed, or left the wrong table."""
+_WARM_UP_ROWS = 20_000
+# The time cap saves waiting for a slow peer. For icesql it has only to catch a hang.
+_ICESQL_PATIENCE = 10
+_NAMES_THE_LIMIT = re.compile(r"memory[-_]limit|(?<![\w-])-m\b")
+_FAILURES = (WrongResultError, WorkerError, IcesqlError, duckdb.Error)
 
 
 @dataclass(frozen=True)
-class Cost:
-    """Spark's runs share a JVM, so they have no peak of their own."""
+class Method:
+    """How cases are run. With `check_only`, a peer is not warmed and serves every case."""
 
-    seconds: float
-    peak_bytes: int | None = None
+    runs: int
+    caps: Caps
+    check_only: bool
+
+    def warm_up(self, case: Case) -> Case | None:
+        """Returns what a peer runs untimed before `case`."""
+        return None if self.check_only else case.resized(min(case.shape.rows, _WARM_UP_ROWS))
 
 
-Engine = Callable[[Workload, Path, Path], Cost]
+class _RefusedError(Exception):
+    """icesql gave up cleanly at a limit that allows it."""
 
 
-def run_icesql(workload: Workload, source: Path, warehouse: Path) -> Cost:
-    """Times a whole icesql process."""
-    limit = ["-m", workload.memory_limit] if workload.memory_limit else []
-    statement = workload.statement.format(source=f"'{source}'")
-    command = Icesql(warehouse).command(*limit, "-c", statement)
-    done = subprocess.run(
-        [sys.executable, "-I", "-S", measure.__file__, *command],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        check=False,
+class Runner:
+    """Owns the peers' processes."""
+
+    def __init__(self, method: Method) -> None:
+        self._method = method
+        self._workers: dict[Peer, Worker] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._workers.values():
+            worker.close()
+
+    def run_icesql(self, case: Case) -> Outcome:
+        """Measures icesql."""
+        caps = replace(self._method.caps, seconds=self._method.caps.seconds * _ICESQL_PATIENCE)
+        try:
+            return self._best_of_runs(case, lambda job: _run_icesql(job, caps))
+        except _RefusedError:
+            return Unfinished("refused, naming the limit", failed=False)
+        except StoppedError as error:
+            return Unfinished(str(error), failed=True)
+        except _FAILURES as error:
+            return _failure(error)
+
+    def run_peer(self, case: Case, peer: Peer) -> Outcome:
+        """Measures a peer, in a new process so that its peak is this case's."""
+        worker = self._workers.pop(peer, None) or Worker(peer.module, cache_directory())
+
+        def run(job: Job) -> tuple[Receipt, int]:
+            return worker.call("run", job, caps=self._method.caps), worker.peak_bytes()
+
+        try:
+            if small := self._method.warm_up(case):
+                with starting_table(small).lent_to_peer(), _job(small) as job:
+                    run(job)
+            with starting_table(case).lent_to_peer():
+                cost = self._best_of_runs(case, run)
+            if self._method.check_only:
+                self._workers[peer] = worker
+            return cost
+        except StoppedError as error:
+            return Unfinished(str(error), failed=self._method.check_only)
+        except _FAILURES as error:
+            return _failure(error)
+        finally:
+            if peer not in self._workers:
+                worker.close()
+
+    def _best_of_runs(self, case: Case, run: Callable[[Job], tuple[Receipt, int]]) -> Cost:
+        costs = []
+        for _ in range(self._method.runs):
+            with _job(case) as job:
+                if not self._method.check_only:
+                    # An engine that syncs its files must not pay for earlier writes.
+                    os.sync()
+                receipt, peak_bytes = run(job)
+                check(job, receipt)
+                costs.append(_cost(job, receipt, peak_bytes))
+        return best(costs)
+
+
+@contextmanager
+def _job(case: Case) -> Iterator[Job]:
+    # Beside the data, since the system's temporary directory may be memory.
+    with TemporaryDirectory(prefix="run-", dir=cache_directory()) as directory:
+        yield check_out(case, Path(directory))
+
+
+def _run_icesql(job: Job, caps: Caps) -> tuple[Receipt, int]:
+    receipt, ended = icesql.run(job, caps)
+    if ended.code == 1 and job.case.limit == TIGHT_LIMIT:
+        if not _NAMES_THE_LIMIT.search(ended.stderr):
+            raise WrongResultError(f"the message does not name the limit: {ended.stderr}")
+    elif ended.code != 0:
+        raise WrongResultError(f"icesql ended with {ended.code}: {ended.stderr}")
+    if ended.spill_files:
+        raise WrongResultError(f"spill files are left: {ended.spill_files}")
+    if ended.code != 0:
+        check_untouched(receipt)
+        raise _RefusedError
+    return receipt, ended.peak_bytes
+
+
+def _cost(job: Job, receipt: Receipt, peak_bytes: int) -> Cost:
+    sizes = [
+        size for file, size in receipt.written.items() if file.suffix in (".parquet", ".puffin")
+    ]
+    return Cost(
+        seconds=receipt.seconds,
+        peak_bytes=peak_bytes,
+        file_bytes=sum(sizes),
+        files=len(sizes),
+        metadata_bytes=sum(receipt.written.values()) - sum(sizes),
+        manifests=count_manifests(job, receipt),
     )
-    if done.returncode != 0:
-        raise RunError(done.stderr.strip())
-    return Cost(**json.loads(done.stdout))
 
 
-def run_spark(workload: Workload, source: Path, warehouse: Path) -> Cost:
-    """Times the statement alone, in a JVM that is already up."""
-    spark = open_spark(warehouse, tuning=LARGE_TABLES)
-    start = time.perf_counter()
-    spark.sql(workload.statement.format(source=f"parquet.`{source}`"))
-    return Cost(time.perf_counter() - start)
-
-
-def best_of(runs: int, engine: Engine, dataset: Dataset, workload: Workload, mode: str) -> Cost:
-    """Returns the shortest time and the highest peak of `runs` runs."""
-    costs = [_checked_run(engine, dataset, workload, mode) for _ in range(runs)]
-    peaks = [cost.peak_bytes for cost in costs if cost.peak_bytes is not None]
-    return Cost(min(cost.seconds for cost in costs), max(peaks, default=None))
-
-
-def _checked_run(engine: Engine, dataset: Dataset, workload: Workload, mode: str) -> Cost:
-    expected = _expected_digest(dataset, workload)
-    # Beside the dataset, since the system's temporary directory may be memory.
-    with TemporaryDirectory(prefix="run-", dir=dataset.home.parent) as directory:
-        warehouse = Path(directory)
-        dataset.check_out(warehouse, mode, empty=workload.starts_empty)
-        # An engine that syncs its files must not pay for the writes of the one before it.
-        os.sync()
-        cost = engine(workload, dataset.parquet(workload.source), warehouse)
-        found = _digest(iceberg_scan(warehouse, "orders"))
-    if found != expected:
-        raise RunError(f"wrong table: (rows, sum of row hashes) is {found}, not {expected}")
-    return cost
-
-
-@cache
-def _expected_digest(dataset: Dataset, workload: Workload) -> tuple[int, ...]:
-    query = workload.expected.format(
-        orders=f"'{dataset.parquet('orders')}' AS orders",
-        source=f"'{dataset.parquet(workload.source)}' AS source",
-    )
-    return _digest(f"({query})")
-
-
-def _digest(relation: str) -> tuple[int, ...]:
-    with open_duckdb() as duckdb:
-        query = f"SELECT count(*), sum(hash({', '.join(COLUMNS)})) FROM {relation}"
-        (digest,) = duckdb.execute(query).fetchall()
-    return digest
+def _failure(error: Exception) -> Unfinished:
+    print(error, file=sys.stderr)
+    return Unfinished("failed", failed=True)

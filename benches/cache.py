@@ -1,0 +1,127 @@
+"""Builds input files and starting tables once, under names that follow from their recipes."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from benches.cases import Case
+from benches.inputs import BASE, input_query
+from benches.shapes import Shape
+from benches.worker import Worker
+from peers.duckdb import open_duckdb
+
+
+@dataclass(frozen=True)
+class StartingTable:
+    """The table that Spark leaves in `home` after `statements`."""
+
+    home: Path
+    statements: tuple[str, ...]
+
+    @property
+    def metadata(self) -> Path:
+        """The table's last metadata file, which exists only once the table is whole."""
+        return self.home / "start.metadata.json"
+
+    @contextmanager
+    def lent_to_peer(self) -> Iterator[None]:
+        """Locks the table, and keeps it free of the delete files that DuckDB writes into it."""
+        with self.metadata.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            # An earlier run may have been killed.
+            self._remove_delete_files()
+            try:
+                yield
+            finally:
+                self._remove_delete_files()
+
+    def _remove_delete_files(self) -> None:
+        for file in self.home.rglob("*-deletes.*"):
+            file.unlink()
+
+
+def cache_directory() -> Path:
+    """Returns where the data is kept and the runs write."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    default = caches / "datafusion-iceberg-dml" / "benches"
+    return Path(os.environ.get("ICEBERG_DML_BENCHES") or default).resolve()
+
+
+def input_file(shape: Shape, name: str) -> Path:
+    """Returns the Parquet file of one input. Shapes with the same rows share it."""
+    recipe = _fingerprint(input_query(shape, name))
+    return cache_directory() / "inputs" / f"{name}-{shape.rows}-{recipe}.parquet"
+
+
+def starting_table(case: Case) -> StartingTable:
+    """Returns the table that every run of `case` starts from."""
+    shape, layout = case.shape, case.workload.layout
+    columns = ", ".join(f"{column.name} {column.kind}" for column in shape.columns)
+    partitioning = f"PARTITIONED BY ({layout.partitioning})" if layout.partitioning else ""
+    properties = [("format-version", str(case.mode.format_version)), *layout.properties]
+    statements = [
+        f"CREATE TABLE orders ({columns}) USING iceberg {partitioning}"
+        f" TBLPROPERTIES ({', '.join(f'{key!r} = {value!r}' for key, value in properties)})"
+    ]
+    if layout.sorted_by:
+        statements.append(f"ALTER TABLE orders WRITE ORDERED BY {layout.sorted_by}")
+    # Manifests hold absolute paths. This one in the recipe has a moved cache built again.
+    insert = f"INSERT INTO orders SELECT * FROM parquet.`{input_file(shape, BASE)}`"
+    for turn in range(layout.appends):
+        start, end = (shape.rows * edge // layout.appends for edge in (turn, turn + 1))
+        part = f" WHERE id >= {start} AND id < {end}" if layout.appends > 1 else ""
+        statements.append(insert + part)
+    label = f"{shape.name}-{shape.rows}" if layout.appends else "empty"
+    home = cache_directory() / "tables" / f"{label}-{_fingerprint(';'.join(statements))}"
+    return StartingTable(home, tuple(statements))
+
+
+def build(cases: Iterable[Case]) -> None:
+    """Builds what `cases` need and the cache lacks. Spark starts only if a table is missing."""
+    cases = list(cases)
+    inputs = {
+        input_file(case.shape, name): input_query(case.shape, name)
+        for case in cases
+        for name in case.workload.inputs
+    }
+    (cache_directory() / "inputs").mkdir(parents=True, exist_ok=True)
+    with (cache_directory() / "build.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        _write_inputs({file: query for file, query in inputs.items() if not file.exists()})
+        tables = dict.fromkeys(map(starting_table, cases))
+        if missing := [table for table in tables if not table.metadata.exists()]:
+            _write_tables(missing, max(case.shape.rows for case in cases))
+
+
+def _fingerprint(recipe: str) -> str:
+    return hashlib.sha256(recipe.encode()).hexdigest()[:12]
+
+
+def _write_inputs(queries: Mapping[Path, str]) -> None:
+    with open_duckdb() as duckdb:
+        duckdb.execute(f"SET temp_directory = '{cache_directory() / 'spill'}'")
+        for file, query in queries.items():
+            print(f"building {file}", file=sys.stderr)
+            partial = file.with_suffix(".partial")
+            duckdb.execute(f"COPY ({query}) TO '{partial}' (FORMAT parquet, COMPRESSION zstd)")
+            partial.rename(file)
+
+
+def _write_tables(tables: list[StartingTable], rows: int) -> None:
+    # In a worker, so that the JVM is gone before anything is measured.
+    with Worker("benches.engines.spark", cache_directory()) as spark:
+        for table in tables:
+            print(f"building {table.home}", file=sys.stderr)
+            if table.home.exists():
+                shutil.rmtree(table.home)
+            spark.call("execute", table.home, table.statements, rows)
+            *earlier, last = sorted(table.home.glob("default/orders/metadata/*.metadata.json"))
+            for file in earlier:
+                file.unlink()
+            last.rename(table.metadata)

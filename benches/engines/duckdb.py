@@ -1,0 +1,15 @@
+"""DuckDB, which writes only through a REST catalog."""
+
+from benches.job import Job, Receipt, metered
+from benches.workloads import Kind
+from peers.rest import attached_duckdb
+
+
+def run(job: Job) -> Receipt:
+    """Times the statement in a new database, which has cached nothing of an earlier run."""
+    # It puts a delete file beside its data file, in the cached table.
+    with attached_duckdb(job.warehouse) as duckdb, metered(job.location, job.start) as receipt:
+        rows = duckdb.execute(job.statement()).fetchall()
+    if job.case.workload.kind is Kind.READ:
+        (receipt.answer,) = rows
+    return receipt
