@@ -141,6 +141,9 @@ pub(crate) fn report(error: &(dyn Error + 'static)) {
         Some(root @ (DataFusionError::Execution(_) | DataFusionError::Plan(_))) => {
             root.message().into_owned()
         }
+        Some(DataFusionError::ResourcesExhausted(message)) if message.contains("allocate") => {
+            format!("out of memory: raise --memory-limit (-m). {message}")
+        }
         _ => error.to_string(),
     };
     // With standard error closed there is nowhere left to complain.

@@ -113,3 +113,12 @@ fn a_refused_setting_does_not_show_its_value() {
         "{errors}"
     );
 }
+
+#[test]
+fn running_out_of_memory_names_the_flag() {
+    let directory = tempfile::tempdir().unwrap();
+    let query = "SELECT array_agg(value) FROM range(200000)";
+    let (status, _, errors) = icesql(directory.path(), &["-m", "100k", "-c", query], "");
+    assert_eq!(status, 1);
+    assert!(errors.contains("raise --memory-limit"), "{errors}");
+}
