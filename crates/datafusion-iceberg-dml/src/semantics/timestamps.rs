@@ -58,7 +58,6 @@ pub(super) fn align(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         **operand = match narrowing(&value, &wanted, schema) {
             Some((unit, zone)) => floor(value, unit, zone),
             None if *of == wanted => value,
-
             None => cast(value, wanted.clone()),
         };
         *of = wanted;

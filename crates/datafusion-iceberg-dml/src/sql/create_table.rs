@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use iceberg::spec::{NestedFieldRef, PartitionSpec, Schema, Transform, UnboundPartitionSpec};
 
+use super::names::field_named;
 use super::types::SchemaBuilder;
 use super::{names, tokens};
 use crate::error::{External, unsupported};
@@ -171,8 +172,7 @@ pub(super) fn partition_spec(
 ) -> Result<UnboundPartitionSpec> {
     let mut spec = PartitionSpec::builder(schema.clone());
     for (transform, source) in partitioning {
-        let field =
-            schema.field_by_name(source).or_else(|| schema.field_by_name_case_insensitive(source));
+        let field = field_named(schema, source);
         let field =
             field.ok_or_else(|| plan_datafusion_err!("partition column {source} not found"))?;
         if transform.result_type(&field.field_type).is_err() {

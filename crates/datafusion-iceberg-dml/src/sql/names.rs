@@ -14,6 +14,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{self, AccessExpr, Ident, ObjectName, Subscript, VisitorMut};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use iceberg::spec::{NestedFieldRef, Schema as TableSchema};
 
 pub(super) fn resolve(state: &SessionState, table: TableReference) -> ResolvedTableReference {
     let defaults = &state.config_options().catalog;
@@ -34,6 +35,11 @@ pub(super) fn normalize(state: &SessionState, ident: &Ident) -> String {
         true => ident.value.to_ascii_lowercase(),
         false => ident.value.clone(),
     }
+}
+
+/// The field that is spelled `name`, or else one that differs only in case.
+pub(super) fn field_named<'a>(schema: &'a TableSchema, name: &str) -> Option<&'a NestedFieldRef> {
+    schema.field_by_name(name).or_else(|| schema.field_by_name_case_insensitive(name))
 }
 
 /// The column names of a statement's tables.

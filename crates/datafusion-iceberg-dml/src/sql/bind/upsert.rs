@@ -21,6 +21,7 @@ use crate::Upsert;
 use crate::error::unsupported;
 use crate::logical::{Action, Clause, Command, Side, Write, WriteNode};
 use crate::provider::IcebergTable;
+use crate::sql::names::field_named;
 use crate::upsert::{differs, is_only_row};
 
 const SOURCE: &str = "source";
@@ -38,8 +39,7 @@ pub(in crate::sql) fn upsert(
     let key_ids = key_ids(table, &options.keys)?;
     let schema = table.table.metadata().current_schema();
     let ordering = options.latest_by.as_deref().and_then(|name| {
-        let field =
-            schema.field_by_name(name).or_else(|| schema.field_by_name_case_insensitive(name));
+        let field = field_named(schema, name);
         field.map(|field| field.id)
     });
     let source = one_row_per_key(table, rows, &key_ids, options.latest_by.as_deref(), ordering)?;
@@ -97,7 +97,7 @@ fn key_ids(table: &IcebergTable, names: &[String]) -> Result<Vec<i32>> {
     let (schema, ident) = (table.table.metadata().current_schema(), table.table.ident());
     let mut ids: Vec<i32> = Vec::new();
     for name in names {
-        match schema.field_by_name(name).or_else(|| schema.field_by_name_case_insensitive(name)) {
+        match field_named(schema, name) {
             Some(field) if field.field_type.is_primitive() => ids.push(field.id),
             Some(_) => return plan_err!("the key {name} is a struct, a list or a map"),
             None => return plan_err!("the key {name} is not a column of {ident}"),
