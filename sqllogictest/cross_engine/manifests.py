@@ -17,6 +17,12 @@ def data_files(table: Table) -> list[DataFile]:
     return _current(table, DataFileContent.DATA)
 
 
+def only_file(table: Table) -> Path:
+    """Returns the path of the table's data file, and fails unless there is exactly one."""
+    (file,) = data_files(table)
+    return local_path(file.file_path)
+
+
 def position_delete_files(table: Table) -> list[DataFile]:
     return _current(table, DataFileContent.POSITION_DELETES)
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from manifests import data_files, local_path
+from manifests import data_files, only_file
 from metrics import assert_metrics_match_data
 from modes import COPY_ON_WRITE
 from rows import Model, assert_same_rows
@@ -47,14 +47,9 @@ def write_one_file(lake, writer, rows, codec):
     else:
         lake.seed("first", rows, like="t")
         getattr(lake, writer).sql("INSERT INTO t SELECT * FROM first")
-    path = only_file(lake)
+    path = only_file(lake.table("t"))
     assert pq.read_metadata(path).num_row_groups > 2
     return path
-
-
-def only_file(lake):
-    (file,) = data_files(lake.table("t"))
-    return local_path(file.file_path)
 
 
 def ids_in(path):
@@ -76,7 +71,7 @@ def test_plain_parquet_readers_read_a_patched_file(lake, writer):
     lake.icesql.sql("DELETE FROM t WHERE id BETWEEN 6000 AND 6400")
     model.delete(*range(6000, 6401))
 
-    path = only_file(lake)
+    path = only_file(lake.table("t"))
     assert ids_in(path) == [key for key in order if not 6000 <= key <= 6400]
     assert_same_rows(pq.read_table(path).to_pylist(), model, "pyarrow")
     plain = lake.spark.read.parquet(str(path))
@@ -127,7 +122,7 @@ def test_an_erased_value_survives_nowhere_in_the_new_file(lake, writer, statemen
 
     lake.icesql.sql(statement)
 
-    after = only_file(lake).read_bytes()
+    after = only_file(lake.table("t")).read_bytes()
     assert make_row(9002)["email"].encode() in after, "compression would hide the values"
     assert [needle for needle in needles if needle in after] == []
     (file,) = data_files(lake.table("t"))
@@ -147,6 +142,6 @@ def test_an_upsert_adds_its_inserts_to_the_patched_file(lake):
     )
     model.upsert(changes)
 
-    plain = lake.spark.read.parquet(str(only_file(lake)))
+    plain = lake.spark.read.parquet(str(only_file(lake.table("t"))))
     assert_same_rows(plain.toArrow().to_pylist(), model, "spark.read.parquet")
     assert_metrics_match_data(lake.table("t"))

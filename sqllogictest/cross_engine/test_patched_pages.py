@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from manifests import data_files, local_path
+from manifests import data_files, only_file
 from metrics import assert_metrics_match_data
 from modes import COPY_ON_WRITE, COPY_ON_WRITE_V3
 from rows import Model, assert_same_rows
@@ -55,12 +55,7 @@ def write_one_file(lake, writer, rows, codec, mode=COPY_ON_WRITE):
     else:
         lake.seed("first", rows, like="t")
         getattr(lake, writer).sql("INSERT INTO t SELECT * FROM first ORDER BY id")
-    return only_file(lake)
-
-
-def only_file(lake):
-    (file,) = data_files(lake.table("t"))
-    return local_path(file.file_path)
+    return only_file(lake.table("t"))
 
 
 def chunk_of(path, column):
@@ -92,7 +87,7 @@ def test_every_reader_finds_old_rows_and_new(lake, writer, mode):
     lake.icesql.sql("UPDATE t SET city = NULL WHERE id = 5000")
     model.update(5000, city=None)
 
-    path = only_file(lake)
+    path = only_file(lake.table("t"))
     after = chunk_of(path, 3)
     assert after != before
     assert after[-5000:] == before[-5000:], "the last pages were not copied"
@@ -133,7 +128,7 @@ def test_an_erased_value_is_in_no_page_and_no_index(lake, writer):
     lake.icesql.sql("UPDATE t SET city = NULL, ratio = 2 WHERE id = 3000")
     lake.icesql.sql("DELETE FROM t WHERE id = 4000")
 
-    after = only_file(lake).read_bytes()
+    after = only_file(lake.table("t")).read_bytes()
     assert make_row(4001)["digest"].encode() in after, "compression would hide the values"
     assert [needle for needle in needles if needle in after] == []
     (file,) = data_files(lake.table("t"))
