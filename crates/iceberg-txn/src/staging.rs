@@ -25,6 +25,8 @@ pub struct Staging {
     pub(crate) files: Arc<Uncommitted>,
     /// For data files without the lineage columns.
     pub(crate) options: Arc<Options>,
+    /// For those with them.
+    pub(crate) with_lineage: Arc<Options>,
 }
 
 #[derive(Debug)]
@@ -72,7 +74,7 @@ impl Uncommitted {
     pub(crate) fn put(self: &Arc<Self>, location: &str, bytes: &[u8]) -> Result<()> {
         let mut file = self.create(location)?;
         file.write_all(bytes).within(location)?;
-        file.finish()
+        file.persist()
     }
 
     /// Returns once the finished files, and the directory entries that lead to them, are on disk.
@@ -174,8 +176,8 @@ pub(crate) struct StagedFile {
 }
 
 impl StagedFile {
-    /// Ends the file. It reaches the disk in the background, while the next one is encoded.
-    pub(crate) fn finish(&mut self) -> Result<()> {
+    /// What is written so far reaches the disk in the background. The file must end with a call.
+    pub(crate) fn persist(&mut self) -> Result<()> {
         self.file.flush().within(self.path.display())?;
         let mut state = self.owner.state.lock();
         self.owner.check_open()?;

@@ -72,6 +72,7 @@ impl Transaction {
             staging: Staging {
                 files: Uncommitted::new(table.storage.clone()),
                 table: table.clone(),
+                with_lineage: Arc::new(options.with_lineage(&table)),
                 options,
             },
             base: table,

@@ -1,13 +1,13 @@
 //! Which partition a row belongs in.
 
+mod bucket;
+mod groups;
 mod path;
 mod transform;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::distinct;
-use arrow::row::{RowConverter, SortField};
-use hashbrown::HashMap;
 use iceberg::spec::{Literal, NestedFieldRef, PrimitiveLiteral, PrimitiveType, Struct, Transform};
 pub(crate) use path::{data_location, escape};
 use std::hash::{Hash, Hasher};
@@ -127,21 +127,7 @@ impl Partitioner {
             .map(|field| field.as_ref().map(|field| field.evaluate(columns)).transpose());
         let values: Vec<Option<ArrayRef>> = values.collect::<Result<_>>()?;
         let known: Vec<ArrayRef> = values.iter().flatten().cloned().collect();
-        let mut groups: Vec<Vec<u32>> = Vec::new();
-        if known.is_empty() {
-            groups.extend((rows > 0).then(|| (0..rows as u32).collect()));
-        } else {
-            let types = known.iter().map(|array| SortField::new(array.data_type().clone()));
-            let keys = RowConverter::new(types.collect())?.convert_columns(&known)?;
-            let mut seen: HashMap<&[u8], usize> = HashMap::new();
-            for (row, key) in keys.iter().enumerate() {
-                let group = *seen.entry(key.data()).or_insert_with(|| {
-                    groups.push(Vec::new());
-                    groups.len() - 1
-                });
-                groups[group].push(row as u32);
-            }
-        }
+        let groups = groups::by_value(&known, rows)?;
         let partition = |row: u32| {
             let values = self.fields.iter().zip(&values).map(|(field, array)| {
                 Value::from_array(array.as_ref()?, row as usize)?

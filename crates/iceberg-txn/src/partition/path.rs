@@ -46,7 +46,7 @@ pub(crate) fn data_location(table: &Table, partition: &Partition, name: &str) ->
     }
     let has_directories = properties.or("write.object-storage.partitioned-paths", true)?;
     let path = if has_directories { format!("{directory}{name}") } else { name.to_owned() };
-    let bits = format!("{:020b}", murmur3::murmur3_32(&mut path.as_bytes(), 0)? & 0xf_ffff);
+    let bits = format!("{:020b}", super::bucket::murmur3(path.as_bytes()) & 0xf_ffff);
     let hash = [&bits[..4], &bits[4..8], &bits[8..12], &bits[12..]].join("/");
     let home = table.metadata().location();
     Ok(if !root.starts_with(home) {

@@ -19,6 +19,7 @@ use chrono::{Datelike, NaiveDate};
 use iceberg::spec::{PrimitiveType, Transform};
 use iceberg::transform::create_transform_function;
 
+use super::bucket::buckets;
 use crate::error::{Error, Result};
 use crate::types::{arrow_type, constant, ticks_per_day};
 use crate::value::Value;
@@ -54,9 +55,10 @@ pub fn apply_transform(transform: Transform, source: &ArrayRef) -> Result<ArrayR
     Ok(match transform {
         Transform::Identity => Arc::clone(source),
         Transform::Void => new_null_array(source.data_type(), source.len()),
-        Transform::Bucket(1..) => {
-            create_transform_function(&transform)?.transform(Arc::clone(source))?
-        }
+        Transform::Bucket(count @ 1..) => match buckets(source, count) {
+            Some(buckets) => Arc::new(buckets),
+            None => create_transform_function(&transform)?.transform(Arc::clone(source))?,
+        },
         Transform::Truncate(width @ 1..) => truncate(source, width)?.ok_or_else(unsupported)?,
         Transform::Hour => {
             Arc::new(micros.ok_or_else(unsupported)?.try_unary::<_, Int32Type, _>(|time| {

@@ -17,7 +17,7 @@ pub(crate) use deletes::deleted_by_position;
 pub(crate) use equality::DeletedKeys;
 use equality::Matcher;
 use iceberg::spec::NestedFieldRef;
-pub(crate) use parquet_file::ParquetFile;
+pub(crate) use parquet_file::{ParquetFile, guarded};
 use roaring::RoaringBitmap;
 use shape::Shape;
 
@@ -111,7 +111,20 @@ impl FileReader {
         filter: &Filter,
         batch_size: usize,
     ) -> Result<impl Iterator<Item = Result<Rows>> + Send + use<>> {
-        let ranges = prune::ranges(&self.table, &self.file, self.task.data(), filter);
+        self.scan_within(0..u32::MAX, fields, filter, batch_size)
+    }
+
+    /// Like [`scan`](Self::scan), but only at `positions`, so that threads can share a file.
+    pub fn scan_within(
+        &self,
+        positions: Range<u32>,
+        fields: &[NestedFieldRef],
+        filter: &Filter,
+        batch_size: usize,
+    ) -> Result<impl Iterator<Item = Result<Rows>> + Send + use<>> {
+        let ranges = prune::ranges(&self.table, &self.file, self.task.data(), filter).into_iter();
+        let ranges = ranges.map(|all| all.start.max(positions.start)..all.end.min(positions.end));
+        let ranges: Vec<_> = ranges.filter(|range| !range.is_empty()).collect();
         let deleted = self.deleted_within(&ranges)?;
         Ok(self.read(fields, ranges, batch_size)?.map(move |rows| rows?.without(&deleted)))
     }

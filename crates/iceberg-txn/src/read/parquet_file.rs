@@ -168,7 +168,7 @@ impl ParquetFile {
 }
 
 /// The `parquet` crate panics on some damaged files.
-fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(read))
         .unwrap_or_else(|_| Err(Error::invalid("the file is damaged")))
 }

@@ -44,11 +44,7 @@ impl DataWriter {
     /// A null in [those columns](crate::Table::lineage_columns), or rows without them, get this
     /// commit's. So an updated row has its old id and no sequence number.
     pub fn with_lineage(staging: &Staging, partition: &Partition) -> Self {
-        let mut writer = Self::new(staging, partition);
-        if staging.table.is_v3() {
-            Arc::make_mut(&mut writer.options).fields.extend(staging.table.lineage_columns());
-        }
-        writer
+        Self { options: Arc::clone(&staging.with_lineage), ..Self::new(staging, partition) }
     }
 
     /// Makes a writer of files for [`RowDelta::delete_keys`](crate::RowDelta::delete_keys).

@@ -3,167 +3,203 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, SchemaRef};
-use bytes::Bytes;
+use arrow::datatypes::{DataType, FieldRef, Schema};
 use hashbrown::HashSet;
 use iceberg::spec::NestedFieldRef;
-use parquet::arrow::arrow_writer::{
-    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves,
-};
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::file::properties::WriterPropertiesBuilder;
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::ColumnPath;
+use parquet::schema::types::{ColumnPath, SchemaDescriptor};
 
+use super::column::{ColumnFormat, ColumnWriter};
+use super::file::Chunk;
 use super::floats::Floats;
-use super::spliced::EncodedPages;
+use super::parallel::map_columns;
 use crate::error::{Error, Result};
-use crate::types::{arrow_schema, parquet_schema};
+use crate::types::{arrow_field, parquet_schema};
 
 /// Rows are held back until there are enough to tell where a dictionary pays.
 const SAMPLE_ROWS: usize = 4096;
 
+/// A column of the files that are being written.
+#[derive(Clone, Debug)]
+pub(super) struct Column {
+    pub(super) field: NestedFieldRef,
+    /// `None` if the `parquet` crate writes it.
+    pub(super) format: Option<ColumnFormat>,
+    arrow: FieldRef,
+    properties: Arc<WriterPropertiesBuilder>,
+}
+
+impl Column {
+    pub(super) fn all(
+        fields: &[NestedFieldRef],
+        builder: &WriterPropertiesBuilder,
+    ) -> Result<Vec<Self>> {
+        let (properties, builder) = (builder.clone().build(), Arc::new(builder.clone()));
+        let column = |field: &NestedFieldRef| {
+            let leaves = SchemaDescriptor::new(parquet_schema(std::slice::from_ref(field))?);
+            Ok(Self {
+                field: Arc::clone(field),
+                format: ColumnFormat::new(field, leaves.column(0), &properties),
+                arrow: Arc::new(arrow_field(field)?),
+                properties: Arc::clone(&builder),
+            })
+        };
+        fields.iter().map(column).collect()
+    }
+
+    pub(super) fn check(&self, values: &dyn Array) -> Result<()> {
+        let (name, wanted, found) = (&self.field.name, self.arrow.data_type(), values.data_type());
+        if !found.equals_datatype(wanted) {
+            return Err(Error::invalid(format!("column {name} takes {wanted}, not {found}")));
+        }
+        if self.field.required && values.null_count() > 0 {
+            return Err(Error::invalid(format!("column {name} is NOT NULL, but a value is NULL")));
+        }
+        Ok(())
+    }
+
+    fn writer(&self, has_dictionary: bool) -> Result<Writer> {
+        if let Some(format) = &self.format {
+            return Ok(Writer::Own(Box::new(ColumnWriter::new(format, has_dictionary))));
+        }
+        let path = ColumnPath::from(self.field.name.as_str());
+        let properties = self.properties.as_ref().clone();
+        // The only way to column writers leads through a file writer.
+        let unused = SerializedFileWriter::new(
+            std::io::sink(),
+            parquet_schema(std::slice::from_ref(&self.field))?,
+            Arc::new(properties.set_column_dictionary_enabled(path, has_dictionary).build()),
+        )?;
+        let schema = Arc::new(Schema::new([Arc::clone(&self.arrow)]));
+        let leaves = ArrowRowGroupWriterFactory::new(&unused, schema).create_column_writers(0)?;
+        Ok(Writer::Library(Arc::clone(&self.arrow), leaves))
+    }
+}
+
+enum Writer {
+    Own(Box<ColumnWriter>),
+    Library(FieldRef, Vec<ArrowColumnWriter>),
+}
+
+impl Writer {
+    fn write(&mut self, values: &ArrayRef) -> Result<()> {
+        match self {
+            Self::Own(writer) => writer.write(values),
+            Self::Library(field, writers) => {
+                let leaves = compute_leaves(field, values)?;
+                leaves.iter().zip(writers).try_for_each(|(leaf, writer)| Ok(writer.write(leaf)?))
+            }
+        }
+    }
+
+    fn finish(self) -> Result<Vec<Chunk>> {
+        match self {
+            Self::Own(writer) => Ok(vec![Chunk::Built(writer.finish()?)]),
+            Self::Library(_, writers) => {
+                writers.into_iter().map(|writer| Ok(Chunk::Encoded(writer.close()?))).collect()
+            }
+        }
+    }
+}
+
 pub(super) struct Encoder {
-    fields: Vec<NestedFieldRef>,
-    schema: SchemaRef,
-    properties: WriterPropertiesBuilder,
+    columns: Arc<[Column]>,
     sample: Vec<Vec<ArrayRef>>,
     sample_bytes: usize,
-    /// One for each leaf; empty while sampling.
-    writers: Vec<ArrowColumnWriter>,
+    /// One for each column; empty while sampling.
+    writers: Vec<Writer>,
     rows: usize,
 }
 
 impl Encoder {
-    pub(super) fn new(
-        fields: &[NestedFieldRef],
-        properties: &WriterPropertiesBuilder,
-    ) -> Result<Self> {
-        Ok(Self {
-            fields: fields.to_vec(),
-            schema: arrow_schema(fields)?,
-            properties: properties.clone(),
-            sample: Vec::new(),
-            sample_bytes: 0,
-            writers: Vec::new(),
-            rows: 0,
-        })
+    pub(super) fn new(columns: Arc<[Column]>) -> Self {
+        Self { columns, sample: Vec::new(), sample_bytes: 0, writers: Vec::new(), rows: 0 }
     }
 
-    pub(super) fn write(&mut self, columns: &[ArrayRef], floats: &mut Floats) -> Result<()> {
-        if columns.len() != self.fields.len() {
+    /// `floats` gets the metrics that the finished chunks will lack.
+    pub(super) fn write(&mut self, arrays: &[ArrayRef], floats: &mut Floats) -> Result<()> {
+        if arrays.len() != self.columns.len() {
             return Err(Error::invalid(format!(
                 "rows of {} columns do not fit a table of {}",
-                columns.len(),
-                self.fields.len()
+                arrays.len(),
+                self.columns.len()
             )));
         }
-        for ((field, wanted), column) in self.fields.iter().zip(self.schema.fields()).zip(columns) {
-            if !column.data_type().equals_datatype(wanted.data_type()) {
-                return Err(Error::invalid(format!(
-                    "column {} takes {}, not {}",
-                    field.name,
-                    wanted.data_type(),
-                    column.data_type()
-                )));
+        for (column, values) in self.columns.iter().zip(arrays) {
+            column.check(values)?;
+            if column.format.is_none() {
+                floats.add(&column.field, values);
             }
-            if field.required && column.null_count() > 0 {
-                return Err(Error::invalid(format!(
-                    "column {} is NOT NULL, but a value is NULL",
-                    field.name
-                )));
-            }
-            floats.add(field, column);
         }
-        self.rows += columns.first().map_or(0, |column| column.len());
+        let rows = arrays.first().map_or(0, |values| values.len());
+        self.rows += rows;
         if !self.writers.is_empty() {
-            return self.encode(columns);
+            let columns = self.writers.iter_mut().zip(arrays).collect();
+            return map_columns(columns, rows, |(writer, values)| writer.write(values)).map(drop);
         }
-        for column in columns {
-            self.sample_bytes += column.to_data().get_slice_memory_size()?;
+        for values in arrays {
+            self.sample_bytes += values.to_data().get_slice_memory_size()?;
         }
-        self.sample.push(columns.to_vec());
+        self.sample.push(arrays.to_vec());
         if self.rows >= SAMPLE_ROWS { self.start() } else { Ok(()) }
     }
 
     /// About how large the chunks would be now.
     pub(super) fn encoded_size(&self) -> usize {
-        self.sample_bytes
-            + self.writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum::<usize>()
+        self.sum(ColumnWriter::encoded_size, ArrowColumnWriter::get_estimated_total_bytes)
     }
 
     pub(super) fn memory_size(&self) -> usize {
-        self.sample_bytes + self.writers.iter().map(ArrowColumnWriter::memory_size).sum::<usize>()
+        self.sum(ColumnWriter::memory_size, ArrowColumnWriter::memory_size)
     }
 
-    /// A chunk for each leaf.
-    pub(super) fn finish(mut self) -> Result<Vec<ArrowColumnChunk>> {
+    fn sum(&self, own: fn(&ColumnWriter) -> usize, leaf: fn(&ArrowColumnWriter) -> usize) -> usize {
+        let sizes = self.writers.iter().map(|writer| match writer {
+            Writer::Own(writer) => own(writer),
+            Writer::Library(_, writers) => writers.iter().map(leaf).sum(),
+        });
+        self.sample_bytes + sizes.sum::<usize>()
+    }
+
+    /// For each column, a chunk for each of its leaves.
+    pub(super) fn finish(mut self) -> Result<Vec<Vec<Chunk>>> {
         if self.writers.is_empty() {
             self.start()?;
         }
-        self.writers.into_iter().map(|writer| Ok(writer.close()?)).collect()
-    }
-
-    /// For an encoder of one primitive column. `None` if it has no row.
-    pub(super) fn finish_pages(self) -> Result<Option<EncodedPages>> {
-        let (schema, has_rows) = (parquet_schema(&self.fields)?, self.rows > 0);
-        let Some(chunk) = self.finish()?.pop().filter(|_| has_rows) else { return Ok(None) };
-        // A chunk gives up its bytes only to a file.
-        let mut file = SerializedFileWriter::new(Vec::new(), schema, Arc::default())?;
-        let (close, start) = (chunk.close().clone(), file.bytes_written());
-        let mut group = file.next_row_group()?;
-        chunk.append_to_row_group(&mut group)?;
-        group.close()?;
-        file.flush()?;
-        let bytes = Bytes::from(std::mem::take(file.inner_mut()));
-        let bytes = bytes.slice(start..start + close.metadata.compressed_size() as usize);
-        Ok(Some(EncodedPages { close, bytes }))
+        map_columns(self.writers, self.rows, Writer::finish)
     }
 
     fn start(&mut self) -> Result<()> {
-        let sample = std::mem::take(&mut self.sample);
+        let (sample, columns) = (std::mem::take(&mut self.sample), self.columns.iter().enumerate());
         self.sample_bytes = 0;
-        let mut properties = self.properties.clone();
-        for (index, field) in self.fields.iter().enumerate() {
-            if mostly_distinct(sample.iter().map(|columns| &columns[index])) {
-                properties = properties
-                    .set_column_dictionary_enabled(ColumnPath::from(field.name.as_str()), false);
-            }
-        }
-        // The only way to column writers leads through a file writer.
-        let unused = SerializedFileWriter::new(
-            std::io::sink(),
-            parquet_schema(&self.fields)?,
-            Arc::new(properties.build()),
-        )?;
-        self.writers = ArrowRowGroupWriterFactory::new(&unused, Arc::clone(&self.schema))
-            .create_column_writers(0)?;
-        sample.iter().try_for_each(|columns| self.encode(columns))
-    }
-
-    fn encode(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        let mut writers = self.writers.iter_mut();
-        for (field, column) in self.schema.fields().iter().zip(columns) {
-            for (leaf, writer) in compute_leaves(field, column)?.iter().zip(&mut writers) {
-                writer.write(leaf)?;
-            }
-        }
+        self.writers = map_columns(columns.collect(), self.rows, |(index, column)| {
+            let mut arrays = sample.iter().map(|arrays| &arrays[index]);
+            let mut writer = column.writer(!mostly_distinct(arrays.clone()))?;
+            arrays.try_for_each(|values| writer.write(values)).map(|()| writer)
+        })?;
         Ok(())
     }
 }
 
 fn mostly_distinct<'a>(arrays: impl Iterator<Item = &'a ArrayRef>) -> bool {
-    let (mut seen, mut values) = (HashSet::<Vec<u8>>::new(), 0);
-    for array in arrays {
-        let data = array.to_data();
-        for row in (0..array.len()).filter(|row| array.is_valid(*row)).take(SAMPLE_ROWS - values) {
-            let bytes = match (array.data_type(), array.data_type().primitive_width()) {
-                (DataType::Utf8, _) => array.as_string::<i32>().value(row).as_bytes(),
-                (DataType::Binary, _) => array.as_binary::<i32>().value(row),
+    let arrays: Vec<_> = arrays.map(|array| (array, array.to_data())).collect();
+    let (mut seen, mut values) = (HashSet::with_capacity(SAMPLE_ROWS), 0);
+    for (array, data) in &arrays {
+        let (texts, width) = (array.as_string_opt::<i32>(), data.data_type().primitive_width());
+        for row in (0..data.len()).filter(|row| data.is_valid(*row)).take(SAMPLE_ROWS - values) {
+            seen.insert(match (texts, width) {
+                (Some(texts), _) => texts.value(row).as_bytes(),
                 (_, Some(width)) => &data.buffers()[0][(data.offset() + row) * width..][..width],
+                _ if *data.data_type() == DataType::Binary => array.as_binary::<i32>().value(row),
                 _ => return false,
-            };
-            seen.get_or_insert_with(bytes, <[u8]>::to_vec);
+            });
             values += 1;
+            // The rest cannot make up for these repeats.
+            if (values - seen.len()) * 10 >= SAMPLE_ROWS {
+                return false;
+            }
         }
     }
     seen.len() * 10 > values * 9

@@ -3,38 +3,42 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use iceberg::spec::{DataContentType, DataFileBuilder, DataFileFormat};
+use iceberg::spec::{DataContentType, DataFile, DataFileBuilder, DataFileFormat};
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
 use parquet::column::writer::ColumnCloseResult;
-use parquet::file::reader::ChunkReader;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 use uuid::Uuid;
 
-use super::encoder::Encoder;
+use super::column::BuiltChunk;
+use super::encoder::{Column, Encoder};
 use super::floats::Floats;
 use super::metrics::describe;
 use super::options::Options;
-use super::spliced::Spliced;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::partition::{Partition, data_location};
 use crate::staging::{StagedFile, Staging};
+use crate::storage::OpenFile;
 use crate::types::parquet_schema;
+
+/// A row group of this size goes to disk while the next one is encoded.
+const EARLY_SYNC_BYTES: i64 = 32 << 20;
 
 pub(super) enum Chunk {
     Encoded(ArrowColumnChunk),
     /// Offsets are those of the file that it is copied from.
     Copied(ColumnCloseResult),
-    Spliced(Spliced),
+    Built(BuiltChunk),
 }
 
 pub(super) struct FileWriter {
     options: Arc<Options>,
+    pub(super) columns: Arc<[Column]>,
     location: String,
     partition: Partition,
     writer: SerializedFileWriter<StagedFile>,
     group: Option<Encoder>,
-    pub(super) floats: Floats,
+    floats: Floats,
     /// Either every chunk of a file has a page index, or none has.
     pub(super) page_index: bool,
     pub(super) sort_order_id: Option<i32>,
@@ -58,6 +62,7 @@ impl FileWriter {
                 properties,
             )?,
             options: Arc::clone(options),
+            columns: options.columns()?,
             location,
             partition: partition.clone(),
             group: None,
@@ -72,10 +77,7 @@ impl FileWriter {
     }
 
     pub(super) fn write(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        let group = match &mut self.group {
-            Some(group) => group,
-            none => none.insert(Encoder::new(&self.options.fields, &self.options.parquet)?),
-        };
+        let group = self.group.get_or_insert_with(|| Encoder::new(Arc::clone(&self.columns)));
         group.write(columns, &mut self.floats)?;
         if group.encoded_size() >= self.options.row_group_bytes { self.flush() } else { Ok(()) }
     }
@@ -90,51 +92,62 @@ impl FileWriter {
 
     /// Ends the row group in progress.
     pub(super) fn flush(&mut self) -> Result<()> {
-        match self.group.take() {
-            Some(group) => self.append(
-                group.finish()?.into_iter().map(Chunk::Encoded).collect(),
-                &bytes::Bytes::new(),
-            ),
-            None => Ok(()),
-        }
+        let Some(group) = self.group.take() else { return Ok(()) };
+        let mut chunks = group.finish()?;
+        self.append(None, |_| Ok(chunks.drain(..).flatten().collect()))
     }
 
-    /// Adds a whole row group: a chunk for each leaf. Call `flush` first.
+    /// Adds a whole row group, parts of which may be copied from `old`. Call `flush` first.
+    ///
+    /// `next` gives the chunks of some more leaves, until it has none.
     pub(super) fn append(
         &mut self,
-        chunks: Vec<Chunk>,
-        copied_from: &impl ChunkReader,
+        old: Option<(&OpenFile, &DataFile)>,
+        mut next: impl FnMut(&mut Floats) -> Result<Vec<Chunk>>,
     ) -> Result<()> {
         let strip = |close: &mut ColumnCloseResult| {
             if !self.page_index {
                 (close.column_index, close.offset_index) = (None, None);
             }
         };
+        let old = || old.ok_or_else(|| Error::invalid("there is no file to copy from"));
         let mut group = self.writer.next_row_group().within(&self.location)?;
-        for chunk in chunks {
-            match chunk {
-                Chunk::Encoded(mut chunk) => {
-                    strip(chunk.close_mut());
-                    chunk.append_to_row_group(&mut group)
+        while let chunks = next(&mut self.floats)?
+            && !chunks.is_empty()
+        {
+            for chunk in chunks {
+                match chunk {
+                    Chunk::Encoded(mut chunk) => {
+                        strip(chunk.close_mut());
+                        chunk.append_to_row_group(&mut group)
+                    }
+                    Chunk::Copied(mut close) => {
+                        strip(&mut close);
+                        group.append_column(old()?.0, close)
+                    }
+                    Chunk::Built(BuiltChunk { mut close, pieces, floats, copied_bounds }) => {
+                        let id = close.metadata.column_descr().self_type().get_basic_info().id();
+                        self.floats.add_measured(id, floats);
+                        if let Some(bounds) = copied_bounds {
+                            self.floats.add_bounds(id, bounds, old()?.1);
+                        }
+                        strip(&mut close);
+                        group.append_column(&pieces, close)
+                    }
                 }
-                Chunk::Copied(mut close) => {
-                    strip(&mut close);
-                    group.append_column(copied_from, close)
-                }
-                Chunk::Spliced(Spliced { mut close, pieces }) => {
-                    strip(&mut close);
-                    group.append_column(&pieces, close)
-                }
+                .within(&self.location)?;
             }
-            .within(&self.location)?;
         }
-        group.close().within(&self.location).map(drop)
+        if group.close().within(&self.location)?.compressed_size() >= EARLY_SYNC_BYTES {
+            self.writer.inner_mut().persist()?;
+        }
+        Ok(())
     }
 
     pub(super) fn close(mut self) -> Result<DataFileBuilder> {
         self.flush()?;
         let footer = self.writer.finish().within(&self.location)?;
-        self.writer.inner_mut().finish()?;
+        self.writer.inner_mut().persist()?;
         let mut file = describe(&footer, &self.options, &self.floats);
         file.content(self.options.content)
             .equality_ids(self.options.equality_ids.clone())

@@ -25,7 +25,7 @@ pub(super) struct FloatMetrics {
 }
 
 impl FloatMetrics {
-    fn add(&mut self, value: f64) {
+    pub(super) fn add(&mut self, value: f64) {
         match &mut self.bounds {
             _ if value.is_nan() => self.nans += 1,
             Some((min, max)) if *min < value && value < *max => {}
@@ -51,6 +51,12 @@ impl Floats {
 
     pub(super) fn add(&mut self, field: &NestedField, array: &ArrayRef) {
         self.add_under(None, field, array);
+    }
+
+    pub(super) fn add_measured(&mut self, id: i32, more: FloatMetrics) {
+        let metrics = self.0.entry(id).or_default();
+        metrics.nans += more.nans;
+        more.bounds.into_iter().flat_map(<[f64; 2]>::from).for_each(|bound| metrics.add(bound));
     }
 
     /// Accounts for a chunk that is copied out of `old`. False if its values must be read for that.

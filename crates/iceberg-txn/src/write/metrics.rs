@@ -148,7 +148,7 @@ fn bytes_value(column: &ColumnDescriptor, bytes: &[u8]) -> Option<Value> {
     Value::unscaled(bytes)
 }
 
-fn lower_bound(min: Value, of: &PrimitiveType, length: usize) -> Value {
+pub(super) fn lower_bound(min: Value, of: &PrimitiveType, length: usize) -> Value {
     match (min, of) {
         (Value::Bytes(bytes), PrimitiveType::String) => {
             let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
@@ -162,7 +162,7 @@ fn lower_bound(min: Value, of: &PrimitiveType, length: usize) -> Value {
 }
 
 /// A shortened upper bound must be raised, which is not always possible.
-fn upper_bound(max: Value, of: &PrimitiveType, length: usize) -> Option<Value> {
+pub(super) fn upper_bound(max: Value, of: &PrimitiveType, length: usize) -> Option<Value> {
     match (max, of) {
         (Value::Bytes(bytes), PrimitiveType::String) => {
             let text: Vec<char> = std::str::from_utf8(&bytes).ok()?.chars().collect();

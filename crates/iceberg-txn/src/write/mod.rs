@@ -1,6 +1,6 @@
 //! Writes data files, patched copies of them, and delete files.
 
-mod copy;
+mod column;
 mod data;
 mod encoder;
 mod file;
@@ -8,11 +8,9 @@ mod floats;
 mod metrics;
 mod new_file;
 mod options;
-mod page_header;
-mod pages;
+mod parallel;
 mod patch;
 mod position_deletes;
-mod spliced;
 
 pub use data::DataWriter;
 pub(crate) use metrics::{chunk_bounds, page_bounds};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use iceberg::metadata_columns::{delete_file_path_field, delete_file_pos_field};
 use iceberg::spec::{DataContentType, NestedFieldRef, PrimitiveType, Type};
@@ -10,6 +10,7 @@ use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::SchemaDescriptor;
 
+use super::encoder::Column;
 use crate::error::{Error, Result};
 use crate::properties::Properties;
 use crate::table::Table;
@@ -56,6 +57,8 @@ pub(crate) struct Options {
     pub(super) row_group_bytes: usize,
     pub(super) file_bytes: usize,
     pub(super) metrics: HashMap<i32, MetricsMode>,
+    /// Made for the first file, and shared by the rest.
+    columns: OnceLock<Arc<[Column]>>,
 }
 
 impl Options {
@@ -66,6 +69,20 @@ impl Options {
         }
         let options = Self::new(properties, table.fields().to_vec(), DataContentType::Data)?;
         options.with_metrics(table)?.with_bloom_filters(table)
+    }
+
+    /// The same, with the lineage columns after the table's.
+    pub(crate) fn with_lineage(&self, table: &Table) -> Self {
+        let fields = [self.fields.clone(), table.lineage_columns()].concat();
+        Self { fields, columns: OnceLock::new(), ..self.clone() }
+    }
+
+    pub(super) fn columns(&self) -> Result<Arc<[Column]>> {
+        if let Some(columns) = self.columns.get() {
+            return Ok(Arc::clone(columns));
+        }
+        let columns = Column::all(&self.fields, &self.parquet)?;
+        Ok(Arc::clone(self.columns.get_or_init(|| columns.into())))
     }
 
     pub(super) fn for_position_deletes(table: &Table) -> Result<Self> {
@@ -200,6 +217,7 @@ impl Options {
             file_bytes: properties
                 .positive(&format!("{prefix}.target-file-size-bytes"), file_bytes)?,
             metrics: HashMap::new(),
+            columns: OnceLock::new(),
         })
     }
 }

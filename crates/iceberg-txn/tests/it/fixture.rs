@@ -11,7 +11,7 @@ use iceberg::spec::{NestedField, PrimitiveType, Schema, Transform, UnboundPartit
 use iceberg::{TableCreation, TableIdent};
 use iceberg_txn::{
     Append, Catalog, DataWriter, FileReader, FileTask, Filter, NewFile, Operation, Overwrite,
-    Patch, RowDelta, SqliteCatalog, Table, Transaction, Value, write_position_deletes,
+    Patch, RowDelta, SqliteCatalog, Storage, Table, Transaction, Value, write_position_deletes,
 };
 use roaring::RoaringBitmap;
 use tempfile::TempDir;
@@ -66,6 +66,17 @@ impl Fixture {
         Transaction::new(Arc::clone(&self.catalog) as _, self.table().await).unwrap()
     }
 
+    /// A transaction on the table as if it had another property.
+    pub(crate) async fn begin_with(&self, key: &str, value: &str) -> Transaction {
+        let table = self.table().await;
+        let builder = table.metadata().clone().into_builder(None);
+        let metadata = builder.set_properties([(key.into(), value.into())].into()).unwrap().build();
+        let location = table.metadata_location().map(String::from);
+        let table =
+            Table::new(self.ident.clone(), metadata.unwrap().metadata, location, Storage::local());
+        Transaction::new(Arc::clone(&self.catalog) as _, table).unwrap()
+    }
+
     /// Prepares a transaction of one operation, and leaves it uncommitted.
     pub(crate) async fn prepare<O: Into<Operation>>(
         &self,
@@ -98,6 +109,10 @@ impl Fixture {
         walk(&self.directory.path().join("default"), &mut found);
         found
     }
+}
+
+pub(crate) fn contents(location: &str) -> bytes::Bytes {
+    std::fs::read(location.strip_prefix("file://").unwrap()).unwrap().into()
 }
 
 pub(crate) fn ids_in(range: Range<i64>) -> Filter {

@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, StringArray};
 use bytes::Bytes;
-use iceberg_txn::{
-    Append, FileReader, Filter, NewValues, Overwrite, Patch, Result, Storage, Table, Transaction,
-};
+use iceberg_txn::{Append, FileReader, Filter, NewValues, Overwrite, Patch, Result};
 use parquet::basic::Encoding;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
 use parquet::file::serialized_reader::SerializedPageReader;
@@ -31,10 +29,6 @@ impl NewValues for Erase {
     }
 }
 
-fn contents(location: &str) -> Bytes {
-    std::fs::read(location.strip_prefix("file://").unwrap()).unwrap().into()
-}
-
 /// The first position and the chunks of each row group.
 fn groups(file: &Bytes) -> Vec<(u32, Vec<Bytes>)> {
     let footer = ParquetMetaDataReader::new().parse_and_finish(file).unwrap();
@@ -51,23 +45,12 @@ fn groups(file: &Bytes) -> Vec<(u32, Vec<Bytes>)> {
     footer.row_groups().iter().map(group).collect()
 }
 
-/// A transaction on the table as if it had another property.
-async fn begin_with(fixture: &Fixture, key: &str, value: &str) -> Transaction {
-    let table = fixture.table().await;
-    let builder = table.metadata().clone().into_builder(None);
-    let metadata = builder.set_properties([(key.into(), value.into())].into()).unwrap().build();
-    let location = table.metadata_location().map(String::from);
-    let table =
-        Table::new(fixture.ident.clone(), metadata.unwrap().metadata, location, Storage::local());
-    Transaction::new(Arc::clone(&fixture.catalog) as _, table).unwrap()
-}
-
 #[tokio::test]
 async fn only_the_pages_of_changed_rows_are_encoded_again() {
     let fixture = Fixture::with(1_000_000, &[("write.parquet.page-row-limit", "100")]).await;
     fixture.append(0..1000).await;
     // Smaller pages mark those that are encoded rather than copied.
-    let mut transaction = begin_with(&fixture, "write.parquet.page-row-limit", "50").await;
+    let mut transaction = fixture.begin_with("write.parquet.page-row-limit", "50").await;
     let task = file_of(&transaction, 0).await;
     let reader = FileReader::open(transaction.table(), &task).unwrap();
     let (deleted, mut values) = ((700..800).chain([999]).collect(), Erase([0, 250].into()));
@@ -115,7 +98,7 @@ async fn only_changed_chunks_are_encoded_again() {
         .unwrap();
 
     // Another codec marks each chunk that is encoded rather than copied.
-    let mut transaction = begin_with(&fixture, "write.parquet.compression-codec", "snappy").await;
+    let mut transaction = fixture.begin_with("write.parquet.compression-codec", "snappy").await;
     let task = file_of(&transaction, 0).await;
     let old = groups(&contents(task.data().file_path()));
     assert!(old.len() >= 4, "{} row groups", old.len());

@@ -1,15 +1,16 @@
-//! A patched file has the rows and the metrics of one that is written afresh.
+//! A patched file has the rows and the metrics of one that the `parquet` crate writes afresh.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Decimal128Array, Float32Array, Float64Array, Int64Array, ListArray,
-    RecordBatch, StringArray, StructArray, UInt32Array,
+    ArrayRef, BooleanArray, Decimal128Array, FixedSizeBinaryArray, Float32Array, Float64Array,
+    Int32Array, Int64Array, ListArray, RecordBatch, StringArray, StructArray, UInt32Array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::{concat_batches, interleave, take};
-use arrow::datatypes::{DataType, Fields};
+use arrow::compute::{cast, concat_batches, interleave, take};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use iceberg::TableCreation;
 use iceberg::spec::{
     DataFile, ListType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type,
@@ -17,6 +18,9 @@ use iceberg::spec::{
 use iceberg_txn::{
     Append, DataWriter, FileReader, Filter, NewValues, Overwrite, Patch, Result, Value,
 };
+use parquet::basic::Encoding;
+use parquet::column::page::Page;
+use parquet::file::reader::{FileReader as _, SerializedFileReader};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -25,9 +29,10 @@ use roaring::RoaringBitmap;
 use crate::fixture::*;
 
 const ROWS: usize = 450;
-const LAST_FIELD_ID: i32 = 11;
+const LAST_FIELD_ID: i32 = 16;
+const CODEC: &str = "write.parquet.compression-codec";
 
-async fn fixture(version: u64) -> Fixture {
+async fn fixture(seed: usize) -> Fixture {
     let field = |id, of: Type| Arc::new(NestedField::optional(id, format!("f{id}"), of));
     let members =
         vec![field(6, PrimitiveType::Double.into()), field(7, PrimitiveType::String.into())];
@@ -39,10 +44,17 @@ async fn fixture(version: u64) -> Fixture {
         field(5, ListType::new(field(8, PrimitiveType::Long.into())).into()),
         field(9, PrimitiveType::Float.into()),
         field(10, PrimitiveType::Boolean.into()),
+        field(11, PrimitiveType::Int.into()),
+        field(12, PrimitiveType::Binary.into()),
+        field(13, PrimitiveType::Fixed(3).into()),
+        field(14, PrimitiveType::Decimal { precision: 9, scale: 2 }.into()),
+        field(15, PrimitiveType::Decimal { precision: 18, scale: 0 }.into()),
         field(LAST_FIELD_ID, PrimitiveType::Decimal { precision: 30, scale: 2 }.into()),
     ];
     let properties = [
-        ("format-version", version.to_string()),
+        ("format-version", (2 + seed % 2).to_string()),
+        (CODEC, ["zstd", "snappy", "gzip", "uncompressed", "brotli"][seed % 5].into()),
+        ("write.parquet.dict-size-bytes", ["40", "200", "100000"][seed % 3].into()),
         ("write.parquet.row-group-size-bytes", "1".into()),
         ("write.parquet.page-row-limit", "7".into()),
     ];
@@ -72,8 +84,17 @@ fn random_array(random: &mut StdRng, of: &DataType, rows: usize) -> ArrayRef {
         DataType::Boolean => {
             Arc::new(present.map(|row| row.map(|()| random.random())).collect::<BooleanArray>())
         }
-        DataType::Decimal128(..) => {
-            let values = present.map(|row| row.map(|()| i128::from(random.random::<i64>())));
+        DataType::Int32 => {
+            Arc::new(present.map(|row| row.map(|()| random.random())).collect::<Int32Array>())
+        }
+        DataType::Binary => cast(&random_array(random, &DataType::Utf8, rows), of).unwrap(),
+        DataType::FixedSizeBinary(_) => {
+            let values = present.map(|row| row.map(|()| random.random::<[u8; 3]>()));
+            Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(values, 3).unwrap())
+        }
+        DataType::Decimal128(precision, _) => {
+            let limit = 10i128.pow((*precision).into()) - 1;
+            let values = present.map(|row| row.map(|()| random.random_range(-limit..=limit)));
             Arc::new(values.collect::<Decimal128Array>().with_data_type(of.clone()))
         }
         DataType::Struct(members) => {
@@ -99,7 +120,18 @@ fn random_array(random: &mut StdRng, of: &DataType, rows: usize) -> ArrayRef {
 }
 
 fn random_columns(random: &mut StdRng, fields: &Fields, rows: usize) -> Vec<ArrayRef> {
-    fields.iter().map(|field| random_array(random, field.data_type(), rows)).collect()
+    let column = |field: &FieldRef| {
+        let values = random_array(random, field.data_type(), rows);
+        // Repeats and runs, for dictionaries and for pages of nothing but NULL or NaN.
+        let (distinct, run) = (random.random_range(1..30), random.random_range(1..40));
+        let picks: UInt32Array = match random.random_range(0..3) {
+            0 => return values,
+            1 => (0..rows).map(|_| random.random_range(0..distinct)).collect(),
+            _ => (0..rows as u32).map(|row| row / run).collect(),
+        };
+        take(&values, &picks, None).unwrap()
+    };
+    fields.iter().map(column).collect()
 }
 
 /// None, a few, a stretch, or most.
@@ -134,8 +166,8 @@ fn metrics(file: &DataFile) -> Vec<String> {
 
 #[tokio::test]
 async fn a_patched_file_equals_a_rewritten_one() {
-    for seed in 0..12 {
-        let (random, fixture) = (&mut StdRng::seed_from_u64(seed), fixture(2 + seed % 2).await);
+    for seed in 0..15 {
+        let (random, fixture) = (&mut StdRng::seed_from_u64(seed as u64), fixture(seed).await);
         let mut transaction = fixture.begin().await;
         let schema = transaction.table().arrow_schema().unwrap();
         let old = random_columns(random, schema.fields(), ROWS);
@@ -159,9 +191,10 @@ async fn a_patched_file_equals_a_rewritten_one() {
                 interleave(&[&old[column], &new[column]], &sources).unwrap()
             });
             let expected = RecordBatch::try_new(Arc::clone(&schema), expected.collect()).unwrap();
+            // This codec leaves every column to the `parquet` crate.
+            let other = fixture.begin_with(CODEC, "lz4_raw").await;
             let afresh =
-                DataWriter::write_all(transaction.staging(), std::slice::from_ref(&expected))
-                    .unwrap();
+                DataWriter::write_all(other.staging(), std::slice::from_ref(&expected)).unwrap();
 
             let task = transaction.table().plan(&Filter::ALL).await.unwrap().remove(0);
             let reader = FileReader::open(transaction.table(), &task).unwrap();
@@ -175,6 +208,7 @@ async fn a_patched_file_equals_a_rewritten_one() {
                 .close()
                 .unwrap();
             assert_eq!(metrics(patched[0].file()), metrics(afresh[0].file()), "{seed} {round}");
+            assert_dictionaries_are_exact(patched[0].file(), &expected);
 
             transaction.push(Overwrite::files(vec![task], patched)).await.unwrap();
             let table = transaction.table();
@@ -202,5 +236,27 @@ fn assert_pages_are_found(reader: &FileReader, fields: &[NestedFieldRef], rows: 
             let index = found.positions.values().binary_search(&(row as u32)).unwrap();
             assert!(found.batch.column(0).slice(index, 1) == column.slice(row, 1), "{field} {row}");
         }
+    }
+}
+
+/// A dictionary has the values of its pages and no erased one, and those pages come first.
+fn assert_dictionaries_are_exact(file: &DataFile, rows: &RecordBatch) {
+    let reader = SerializedFileReader::new(contents(file.file_path())).unwrap();
+    let mut start = 0;
+    for group in (0..reader.num_row_groups()).map(|group| reader.get_row_group(group).unwrap()) {
+        for (leaf, chunk) in group.metadata().columns().iter().enumerate() {
+            let Some(column) = rows.column_by_name(&chunk.column_path().string()) else { continue };
+            let pages = group.get_column_page_reader(leaf).unwrap().map(|page| page.unwrap());
+            let (dictionary, pages): (Vec<_>, Vec<_>) =
+                pages.partition(|page| page.is_dictionary_page());
+            let is_indexed = |page: &Page| page.encoding() == Encoding::RLE_DICTIONARY;
+            assert!(pages.is_sorted_by_key(|page| !is_indexed(page)));
+            let indexed: u32 = pages.into_iter().filter(is_indexed).map(|p| p.num_values()).sum();
+            let values = (start..start + indexed as usize)
+                .filter_map(|row| Some(format!("{:?}", Value::from_array(column, row)?)));
+            let entries: u32 = dictionary.iter().map(Page::num_values).sum();
+            assert_eq!(values.collect::<HashSet<_>>().len(), entries as usize, "{chunk:?}");
+        }
+        start += group.metadata().num_rows() as usize;
     }
 }

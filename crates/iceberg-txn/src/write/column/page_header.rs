@@ -2,6 +2,8 @@
 //!
 //! It is Thrift's compact protocol: each field is a byte for its id and type, then a zigzag varint.
 
+use super::hybrid::read_varint;
+
 /// More than the fields below can take.
 pub(super) const PREFIX_BYTES: usize = 48;
 
@@ -22,9 +24,7 @@ pub(super) fn plain_page_growth(mut header: &[u8]) -> Option<i64> {
 }
 
 fn int(bytes: &mut &[u8]) -> Option<i64> {
-    let rest = bytes.strip_prefix(&[NEXT_INT])?;
-    let length = 1 + rest.iter().take(5).position(|byte| *byte < 0x80)?;
-    let zigzag = rest[..length].iter().rev().fold(0, |sum, byte| sum << 7 | i64::from(byte & 0x7f));
-    *bytes = &rest[length..];
+    *bytes = bytes.strip_prefix(&[NEXT_INT])?;
+    let zigzag = read_varint(bytes)? as i64;
     Some((zigzag >> 1) ^ -(zigzag & 1))
 }

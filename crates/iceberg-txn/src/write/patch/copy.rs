@@ -59,11 +59,6 @@ impl<'a> Copier<'a> {
         !self.leaves[column].as_ref().is_some_and(|leaves| leaves.iter().all(has_none))
     }
 
-    /// How many chunks one of the table's columns has in the new file.
-    pub(super) fn leaf_count(&self, column: usize) -> usize {
-        leaves_of(&self.new, column).count()
-    }
-
     /// The bytes that one of the table's columns takes in a row group of the old file.
     pub(super) fn size(&self, group: usize, column: usize) -> usize {
         let group = self.reader.file.metadata().row_group(group);

@@ -1,0 +1,119 @@
+//! What a patch changes, applied to decoded rows.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
+use arrow::compute::interleave;
+use arrow::datatypes::DataType;
+use iceberg::spec::NestedFieldRef;
+use roaring::RoaringBitmap;
+
+use super::NewValues;
+use crate::error::{Error, Result};
+use crate::read::{FileReader, Rows, runs};
+
+pub(super) struct Edits<'a> {
+    pub(super) reader: &'a FileReader,
+    /// The new file's columns.
+    pub(super) fields: &'a [NestedFieldRef],
+    pub(super) deleted: &'a RoaringBitmap,
+    pub(super) updated: &'a RoaringBitmap,
+    /// Those that updates set.
+    pub(super) columns: &'a [usize],
+    /// The index of `_last_updated_sequence_number`, which they make null.
+    pub(super) last_updated: Option<usize>,
+    pub(super) values: Option<&'a mut dyn NewValues>,
+    pub(super) batch_size: usize,
+}
+
+impl Edits<'_> {
+    pub(super) fn sets(&self, column: usize) -> bool {
+        self.columns.contains(&column) || self.last_updated == Some(column)
+    }
+
+    /// Those of `columns` in which an update within `span` changes a value.
+    pub(super) fn differing(
+        &mut self,
+        columns: &[usize],
+        mut span: Range<u32>,
+    ) -> Result<Vec<usize>> {
+        let mut same = columns.to_vec();
+        // Most columns that differ do so in the first row, and each row may be on another page.
+        let mut rows = 1;
+        while !same.is_empty() && self.updated.range_cardinality(span.clone()) > 0 {
+            let positions = runs(self.updated.range(span.clone()).take(rows));
+            let compared = same.clone();
+            for old in self.reader.read(&self.pick(&compared), positions, self.batch_size)? {
+                let old = old?;
+                span.start = old.span().end;
+                let new = self.load(old.span(), &compared)?;
+                let pairs = compared.iter().zip(old.batch.columns().iter().zip(&new));
+                same =
+                    pairs.filter(|(_, (old, new))| old == new).map(|(column, _)| *column).collect();
+                // Starts over with fewer columns.
+                if same.len() < compared.len() {
+                    break;
+                }
+            }
+            rows = rows.saturating_mul(64);
+        }
+        Ok(columns.iter().copied().filter(|column| !same.contains(column)).collect())
+    }
+
+    /// Gives `consume` the `columns` of the rows that are left of `span`, with their new values.
+    pub(super) fn patched(
+        &mut self,
+        columns: &[usize],
+        span: Range<u32>,
+        mut consume: impl FnMut(&RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        for rows in self.reader.read(&self.pick(columns), vec![span], self.batch_size)? {
+            consume(&self.apply(rows?, columns)?.without(self.deleted)?.batch)?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, rows: Rows, columns: &[usize]) -> Result<Rows> {
+        let (slots, set): (Vec<usize>, Vec<usize>) =
+            columns.iter().enumerate().filter(|(_, column)| self.sets(**column)).unzip();
+        if set.is_empty() || self.updated.range_cardinality(rows.span()) == 0 {
+            return Ok(rows);
+        }
+        let mut sources: Vec<(usize, usize)> =
+            (0..rows.positions.len()).map(|row| (0, row)).collect();
+        for (nth, row) in rows.indexes_of(self.updated).enumerate() {
+            sources[row] = (1, nth);
+        }
+        let mut arrays = rows.batch.columns().to_vec();
+        for (slot, new) in slots.into_iter().zip(self.load(rows.span(), &set)?) {
+            arrays[slot] = match new.len() == sources.len() {
+                true => new,
+                false => interleave(&[&arrays[slot], &new], &sources)?,
+            };
+        }
+        Ok(Rows {
+            batch: RecordBatch::try_new(rows.batch.schema(), arrays)?,
+            positions: rows.positions,
+        })
+    }
+
+    /// The values of the updated rows within `span`, for ascending `columns` that updates set.
+    pub(super) fn load(&mut self, span: Range<u32>, columns: &[usize]) -> Result<Vec<ArrayRef>> {
+        let rows = self.updated.range_cardinality(span.clone()) as usize;
+        let given = columns.strip_suffix(self.last_updated.as_slice()).unwrap_or(columns);
+        let mut arrays = match self.values.as_mut().filter(|_| !given.is_empty()) {
+            Some(values) => values.load(span, given)?,
+            None => Vec::new(),
+        };
+        if arrays.len() != given.len() || arrays.iter().any(|array| array.len() != rows) {
+            return Err(Error::invalid("the new values do not line up with the updated rows"));
+        }
+        arrays.resize_with(columns.len(), || new_null_array(&DataType::Int64, rows));
+        Ok(arrays)
+    }
+
+    fn pick(&self, columns: &[usize]) -> Vec<NestedFieldRef> {
+        columns.iter().map(|column| Arc::clone(&self.fields[*column])).collect()
+    }
+}
