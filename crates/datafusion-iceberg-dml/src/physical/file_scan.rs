@@ -1,6 +1,7 @@
 //! Some columns of a table's files, for queries and for the target of a write alike.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, UInt32Array};
@@ -17,6 +18,8 @@ use iceberg_txn::{ErrorKind, FileReader, FileTask, Filter, Table, arrow_field};
 use roaring::RoaringBitmap;
 
 use crate::error::External;
+
+pub(super) const WHOLE_FILE: Range<u32> = 0..u32::MAX;
 
 #[derive(Debug)]
 pub(super) struct FileScan {
@@ -70,11 +73,13 @@ impl FileScan {
     pub(super) fn read(
         self: &Arc<Self>,
         task: &FileTask,
+        positions: Range<u32>,
         filter: &Filter,
         batch_size: usize,
     ) -> Result<impl Iterator<Item = Result<(Vec<ArrayRef>, UInt32Array)>> + Send + use<>> {
-        let mut rows = self.open(task)?.scan(&self.columns, filter, batch_size).external()?;
-        self.files_read.add(1);
+        self.files_read.add(usize::from(positions.start == 0));
+        let rows = self.open(task)?.scan_within(positions, &self.columns, filter, batch_size);
+        let mut rows = rows.external()?;
         let this = Arc::clone(self);
         Ok(std::iter::from_fn(move || {
             let _timer = this.baseline.elapsed_compute().timer();

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use super::IcebergScanExec;
 use super::commit::{Commit, IcebergCommitExec};
 use super::file_scan::FileScan;
-use super::join::{Join, Key, Keys, MergeJoinExec};
+use super::join::{Join, Key, Keys, MergeJoinExec, Packer};
 use super::merge_rows::{Instruction, MergeRows, MergeRowsExec};
 use super::rows::{HEADER, Kind, Layout};
 use super::settings::Settings;
@@ -44,7 +44,7 @@ pub(crate) async fn plan_insert(
     };
     let table = Arc::new(transaction.table().clone());
     let settings = Settings::new(&table, None)?;
-    let target = Target::new(FileScan::new(session, table, Vec::new())?);
+    let target = Target::new(session, FileScan::new(session, table, Vec::new())?);
     let job = WriteJob {
         settings,
         target: Arc::clone(&target),
@@ -205,7 +205,7 @@ impl<'a> Lowering<'a> {
             .collect();
 
         let columns = read.iter().map(|index| Arc::clone(&merge.target_columns[*index]));
-        let target = Target::new(FileScan::new(state, table, columns.collect())?);
+        let target = Target::new(state, FileScan::new(state, table, columns.collect())?);
         let header = target
             .layout
             .schema
@@ -268,9 +268,14 @@ impl<'a> Lowering<'a> {
         });
         let condition: Vec<String> =
             equalities.chain(merge.residual.iter().map(Expr::to_string)).collect();
+        let keys = Keys(keys.collect::<Result<_>>()?);
         let join = Join {
             target: Arc::clone(&self.target),
-            keys: Keys(keys.collect::<Result<_>>()?),
+            packer: Arc::new(Packer::new(
+                &self.joined.fields()[self.target.layout.schema.fields().len()..],
+                &keys.source_columns(),
+            )),
+            keys,
             residual: merge
                 .residual
                 .as_ref()

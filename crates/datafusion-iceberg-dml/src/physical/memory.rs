@@ -10,11 +10,12 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryRese
 use crate::config::IcebergOptions;
 
 /// Percentages. The rest is for bitmaps of positions, which cannot spill.
-pub(super) const SOURCE: usize = 35;
-pub(super) const UPDATES: usize = 20;
-pub(super) const INSERTS: usize = 10;
-pub(super) const WRITERS: usize = 15;
-pub(super) const PATCHES: usize = 15;
+pub(super) const SOURCE: usize = 40;
+pub(super) const UPDATES: usize = 14;
+pub(super) const UNSPLIT: usize = 4;
+pub(super) const INSERTS: usize = 9;
+pub(super) const WRITERS: usize = 14;
+pub(super) const PATCHES: usize = 14;
 
 /// What an array costs beyond its values; it is most of a tiny batch.
 const ARRAY_OVERHEAD: usize = 200;
@@ -41,6 +42,10 @@ impl Share {
                 .register(context.memory_pool()),
             limit: total / 100 * percent / ways.max(1),
         }
+    }
+
+    pub(super) fn at_most(self, bytes: usize) -> Self {
+        Self { limit: self.limit.min(bytes), ..self }
     }
 
     pub(super) fn limit(&self) -> usize {

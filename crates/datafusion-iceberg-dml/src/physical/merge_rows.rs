@@ -23,7 +23,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::positions::Positions;
-use super::rows::{HEADER, Kind, Layout, files, positions, runs};
+use super::rows::{HEADER, Kind, Layout, file_runs, files, positions};
 
 #[derive(Debug)]
 pub(super) struct Instruction {
@@ -96,8 +96,7 @@ impl MergeRows {
     /// Comes before any condition, as in Spark: a second match is an error even if no clause fires.
     fn first_matches(&self, rows: RecordBatch, matched: &Mutex<Positions>) -> Result<RecordBatch> {
         let mut repeated = Vec::new();
-        let files = files(&rows);
-        for (file, run) in runs(files.len(), |row| files[row]) {
+        for (file, run) in file_runs(&rows) {
             repeated.extend(
                 matched
                     .lock()

@@ -24,6 +24,7 @@ mod scan;
 mod settings;
 mod store;
 mod target;
+mod tasks;
 mod write;
 
 use std::sync::Arc;

@@ -34,10 +34,15 @@ impl Positions {
     /// Returns the indexes of the `positions` that were there already.
     pub(super) fn insert(&mut self, file: u32, positions: &[u32]) -> Result<Vec<usize>> {
         let file = self.files.entry(file).or_default();
-        let mut add = |position: u32| {
-            file.positions.try_push(position).is_ok() || file.positions.insert(position)
+        let repeated = match dense(positions).filter(|new| new.is_disjoint(&file.positions)) {
+            Some(new) => {
+                file.positions |= new;
+                Vec::new()
+            }
+            None => {
+                (0..positions.len()).filter(|at| !file.positions.insert(positions[*at])).collect()
+            }
         };
-        let repeated = (0..positions.len()).filter(|index| !add(positions[*index])).collect();
         file.unmeasured += positions.len();
         if file.unmeasured >= MEASURE_EVERY {
             let size = file.positions.serialized_size();
@@ -64,4 +69,16 @@ impl Positions {
         self.reservation.shrink(file.reserved);
         file.positions
     }
+}
+
+/// Many positions that ascend closely are set as bits, which is far faster than one at a time.
+fn dense(positions: &[u32]) -> Option<RoaringBitmap> {
+    let (start, last) = (positions.first()? & !7, positions.last()?);
+    let length = (last.checked_sub(start)? / 8 + 1) as usize;
+    if positions.len() < length.max(64) || !positions.is_sorted_by(|a, b| a < b) {
+        return None;
+    }
+    let mut bytes = vec![0; length];
+    positions.iter().for_each(|at| bytes[((at - start) / 8) as usize] |= 1 << (at % 8));
+    Some(RoaringBitmap::from_lsb0_bytes(start, &bytes))
 }

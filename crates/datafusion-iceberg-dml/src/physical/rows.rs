@@ -63,17 +63,12 @@ pub(super) fn positions(batch: &RecordBatch) -> &[u32] {
     batch.column(2).as_primitive::<UInt32Type>().values()
 }
 
-/// The runs of consecutive rows that have the same `key`.
-pub(super) fn runs<K: PartialEq>(
-    rows: usize,
-    key: impl Fn(usize) -> K,
-) -> impl Iterator<Item = (K, Range<usize>)> {
-    let mut next = 0;
-    std::iter::from_fn(move || {
-        let start = Some(next).filter(|start| *start < rows)?;
-        let first = key(start);
-        next = (start + 1..rows).find(|row| key(*row) != first).unwrap_or(rows);
-        Some((first, start..next))
+/// The stretches of consecutive rows that are of one file.
+pub(super) fn file_runs(batch: &RecordBatch) -> impl Iterator<Item = (u32, Range<usize>)> {
+    let mut end = 0;
+    files(batch).chunk_by(|a, b| a == b).map(move |run| {
+        end += run.len();
+        (run[0], end - run.len()..end)
     })
 }
 

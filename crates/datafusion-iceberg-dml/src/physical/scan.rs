@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::NestedFieldRef;
 use iceberg_txn::{FileTask, Filter, Table};
 
-use super::file_scan::FileScan;
+use super::file_scan::{FileScan, WHOLE_FILE};
 use crate::error::External;
 
 #[derive(Debug)]
@@ -99,7 +99,7 @@ impl ExecutionPlan for IcebergScanExec {
         let batch_size = context.session_config().batch_size();
         let tasks = stream::iter(self.partitions.get(partition).cloned().unwrap_or_default());
         let rows = tasks
-            .map(move |task| scan.read(&task, &filter, batch_size).map(stream::iter))
+            .map(move |task| scan.read(&task, WHOLE_FILE, &filter, batch_size).map(stream::iter))
             .try_flatten();
         let batches = rows.map(move |rows| {
             let (columns, positions) = rows?;

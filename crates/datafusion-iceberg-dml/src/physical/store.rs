@@ -77,11 +77,26 @@ impl<K: Clone + Eq + Hash> Store<K> {
         Stored {
             spilled: spilled.collect(),
             resident: bucket.resident,
-            _reservation: self.share.split(bucket.resident_bytes),
+            reservation: self.share.split(bucket.resident_bytes),
         }
     }
 
-    fn spill(&mut self) -> Result<()> {
+    pub(super) fn has_spilled(&self) -> bool {
+        self.file.is_some()
+    }
+
+    /// Moves all that is in memory to disk.
+    pub(super) fn spill(&mut self) -> Result<()> {
+        self.write_out().map_err(|error| match &self.file {
+            Some(file) => error.context(format!(
+                "cannot spill to {}: free some space there, or set datafusion.runtime.temp_directory",
+                file.path().display()
+            )),
+            None => error,
+        })
+    }
+
+    fn write_out(&mut self) -> Result<()> {
         let file = match &mut self.file {
             Some(file) => file,
             none => {
@@ -116,7 +131,7 @@ impl<K: Clone + Eq + Hash> Store<K> {
 pub(super) struct Stored {
     spilled: Vec<(RefCountedTempFile, u64)>,
     resident: Vec<RecordBatch>,
-    _reservation: MemoryReservation,
+    reservation: MemoryReservation,
 }
 
 type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
@@ -127,16 +142,30 @@ impl Stored {
     }
 
     pub(super) fn read(&self) -> Batches<'_> {
-        let open = |(file, start): &(RefCountedTempFile, u64)| -> Result<Batches> {
-            let mut file = File::open(file.path())?;
-            file.seek(SeekFrom::Start(*start))?;
-            Ok(Box::new(StreamReader::try_new(BufReader::new(file), None)?.map(|batch| Ok(batch?))))
-        };
-        let spilled = self.spilled.iter().flat_map(move |stream| {
-            open(stream).unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
-        });
-        Box::new(spilled.chain(self.resident.iter().cloned().map(Ok)))
+        Box::new(read_spilled(self.spilled.clone()).chain(self.resident.iter().cloned().map(Ok)))
     }
+
+    /// Gives up the memory of each batch that it yields.
+    pub(super) fn into_batches(self) -> Batches<'static> {
+        let Self { spilled, resident, reservation } = self;
+        Box::new(read_spilled(spilled).chain(resident.into_iter().map(move |batch| {
+            reservation.shrink(batch_size_of(&batch).min(reservation.size()));
+            Ok(batch)
+        })))
+    }
+}
+
+fn read_spilled(
+    streams: Vec<(RefCountedTempFile, u64)>,
+) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+    let open = |(file, start): (RefCountedTempFile, u64)| -> Result<Batches> {
+        let mut file = File::open(file.path())?;
+        file.seek(SeekFrom::Start(start))?;
+        Ok(Box::new(StreamReader::try_new(BufReader::new(file), None)?.map(|batch| Ok(batch?))))
+    };
+    streams.into_iter().flat_map(move |stream| {
+        open(stream).unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
+    })
 }
 
 /// Joins neighbours while they stay within `rows` rows.

@@ -1,10 +1,12 @@
 //! Reads the target of a write. Its files are chosen while the write runs.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use datafusion::catalog::Session;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::coop::cooperative;
@@ -17,26 +19,58 @@ use futures::{StreamExt, TryStreamExt, stream};
 use iceberg_txn::{FileTask, Filter, Table};
 use tokio::sync::OnceCell;
 
-use super::file_scan::FileScan;
+use super::file_scan::{FileScan, WHOLE_FILE};
 use super::rows::{Kind, Layout};
 use crate::error::External;
+
+/// Fewer batches are not worth opening a file again.
+const MIN_STRIPE_BATCHES: u64 = 16;
+
+/// The rows of a file that one worker reads.
+#[derive(Clone, Debug)]
+pub(super) struct Stripe {
+    pub(super) file: u32,
+    positions: Range<u32>,
+}
+
+impl Stripe {
+    pub(super) fn whole(file: u32) -> Self {
+        Self { file, positions: WHOLE_FILE }
+    }
+
+    /// What follows its rows. No worker knows when a file that they share is done.
+    pub(super) fn ending(&self, layout: &Layout) -> Option<Result<RecordBatch>> {
+        (self.positions == WHOLE_FILE).then(|| layout.marker(Kind::FileDone, self.file, 0))
+    }
+}
 
 /// The files that a write reads. Its operators name them by ordinal.
 #[derive(Debug)]
 pub(super) struct Target {
     pub(super) scan: Arc<FileScan>,
     pub(super) layout: Arc<Layout>,
-    planned: OnceCell<(Filter, Vec<FileTask>)>,
-    next: AtomicU32,
+    workers: u64,
+    batch_size: usize,
+    planned: OnceCell<Planned>,
+    next: AtomicUsize,
+}
+
+#[derive(Debug)]
+struct Planned {
+    filter: Filter,
+    tasks: Vec<FileTask>,
+    stripes: Vec<Stripe>,
 }
 
 impl Target {
-    pub(super) fn new(scan: FileScan) -> Arc<Self> {
+    pub(super) fn new(session: &dyn Session, scan: FileScan) -> Arc<Self> {
         Arc::new(Self {
             layout: Layout::new(scan.schema.fields()),
             scan: Arc::new(scan),
+            workers: session.config().target_partitions() as u64,
+            batch_size: session.config().batch_size(),
             planned: OnceCell::new(),
-            next: AtomicU32::new(0),
+            next: AtomicUsize::new(0),
         })
     }
 
@@ -50,18 +84,34 @@ impl Target {
             let mut tasks = self.table().plan(filter).await.external()?;
             // So that no worker starts a large file when the others are nearly done.
             tasks.sort_by_key(|task| std::cmp::Reverse(task.data().file_size_in_bytes()));
-            Ok((filter.clone(), tasks))
+            Ok(Planned { filter: filter.clone(), stripes: self.stripes(&tasks), tasks })
         };
         self.planned.get_or_try_init(plan).await.map(drop)
     }
 
+    /// Cuts up the files that are well over one worker's share of the rows.
+    fn stripes(&self, tasks: &[FileTask]) -> Vec<Stripe> {
+        let rows = |task: &FileTask| task.data().record_count().min(u32::MAX.into());
+        let share = tasks.iter().map(rows).sum::<u64>().div_ceil(self.workers.max(1));
+        let batch = self.batch_size.max(1) as u64;
+        let step = share.max(batch * MIN_STRIPE_BATCHES).next_multiple_of(batch);
+        let mut stripes = Vec::new();
+        for (file, task) in (0..).zip(tasks) {
+            let count = ((rows(task) + step / 2) / step).max(1);
+            let edge = |nth: u64| if nth < count { (nth * step) as u32 } else { WHOLE_FILE.end };
+            stripes
+                .extend((0..count).map(|nth| Stripe { file, positions: edge(nth)..edge(nth + 1) }));
+        }
+        stripes
+    }
+
     /// The rows that were read.
     pub(super) fn filter(&self) -> Filter {
-        self.planned.get().map_or(Filter::NONE, |(filter, _)| filter.clone())
+        self.planned.get().map_or(Filter::NONE, |planned| planned.filter.clone())
     }
 
     pub(super) fn tasks(&self) -> &[FileTask] {
-        self.planned.get().map_or(&[], |(_, tasks)| tasks)
+        self.planned.get().map_or(&[], |planned| &planned.tasks)
     }
 
     pub(super) fn task(&self, file: u32) -> Result<&FileTask> {
@@ -70,19 +120,18 @@ impl Target {
             .ok_or_else(|| internal_datafusion_err!("the target has no file {file}"))
     }
 
-    /// A file that no other worker has taken.
-    pub(super) fn next_file(&self) -> Option<u32> {
-        Some(self.next.fetch_add(1, Ordering::Relaxed))
-            .filter(|file| (*file as usize) < self.tasks().len())
+    /// Rows that no other worker has taken.
+    pub(super) fn next_stripe(&self) -> Option<Stripe> {
+        self.planned.get()?.stripes.get(self.next.fetch_add(1, Ordering::Relaxed)).cloned()
     }
 
     pub(super) fn read(
         &self,
-        file: u32,
-        batch_size: usize,
+        stripe: &Stripe,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        let layout = Arc::clone(&self.layout);
-        Ok(self.scan.read(self.task(file)?, &self.filter(), batch_size)?.map(move |rows| {
+        let (Stripe { file, positions }, layout) = (stripe.clone(), Arc::clone(&self.layout));
+        let rows = self.scan.read(self.task(file)?, positions, &self.filter(), self.batch_size)?;
+        Ok(rows.map(move |rows| {
             let (columns, positions) = rows?;
             let rows = positions.len();
             let header: [ArrayRef; 2] =
@@ -117,30 +166,19 @@ impl TargetScanExec {
         Self { target, filter, deletes_matches, properties }
     }
 
-    fn file(
-        &self,
-        file: u32,
-        batch_size: usize,
-    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let (target, task) = (&self.target, self.target.task(file)?);
+    fn read(&self, stripe: &Stripe) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let (target, task) = (&self.target, self.target.task(stripe.file)?);
         if self.deletes_matches
             && task.matches_fully()
             && let Ok(rows) = u32::try_from(task.data().record_count())
         {
-            let deleted = target.scan.deleted(task)?;
-            return Ok(stream::iter([target.layout.marker(
-                Kind::FileDeleted,
-                file,
-                rows - deleted.len() as u32,
-            )])
-            .boxed());
+            let marker = (stripe.positions.start == 0).then(|| {
+                let live = rows - target.scan.deleted(task)?.len() as u32;
+                target.layout.marker(Kind::FileDeleted, stripe.file, live)
+            });
+            return Ok(stream::iter(marker).boxed());
         }
-        Ok(stream::iter(target.read(file, batch_size)?.chain([target.layout.marker(
-            Kind::FileDone,
-            file,
-            0,
-        )]))
-        .boxed())
+        Ok(stream::iter(target.read(stripe)?.chain(stripe.ending(&target.layout))).boxed())
     }
 }
 
@@ -170,12 +208,12 @@ impl ExecutionPlan for TargetScanExec {
         Ok(self)
     }
 
-    fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (this, batch_size) = (self.clone(), context.session_config().batch_size());
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let this = self.clone();
         let start = async move {
             this.target.plan(&this.filter).await?;
             let files = std::iter::from_fn(move || {
-                this.target.next_file().map(|file| this.file(file, batch_size))
+                this.target.next_stripe().map(|stripe| this.read(&stripe))
             });
             Result::<_>::Ok(stream::iter(files).try_flatten())
         };

@@ -2,15 +2,18 @@
 
 use std::collections::HashMap;
 
+use iceberg_txn::Filter;
+
 use crate::lake::*;
 
-const ROWS: i64 = 6000;
+/// The rows of the table and of the source, and the bytes that pad each of the source's.
+const SIZE: (i64, usize) = (6000, 200);
 
 /// Merges the source `key(value)` on `on`, which must mean `t.k = s.k`. Returns the join's metrics.
 async fn merge(
     lake: &Lake,
     partitioning: &str,
-    rows: i64,
+    (rows, pad): (i64, usize),
     on: &str,
     (key_sql, key): (&str, fn(i64) -> Option<i64>),
 ) -> String {
@@ -23,7 +26,7 @@ async fn merge(
     lake.sql("DELETE FROM t WHERE k % 11 = 0").await;
     let analyzed = lake
         .sql(&format!(
-            "EXPLAIN ANALYZE MERGE INTO t USING (SELECT {key_sql} AS k, value AS v, repeat('x', 200) AS pad FROM range({rows})) s ON {on}
+            "EXPLAIN ANALYZE MERGE INTO t USING (SELECT {key_sql} AS k, value AS v, repeat('x', {pad}) AS pad FROM range({rows})) s ON {on}
              WHEN MATCHED AND s.v % 5 = 0 THEN DELETE
              WHEN MATCHED AND s.v % 5 = 1 THEN UPDATE SET k = -t.k - 1
              WHEN MATCHED AND s.v % 5 = 2 THEN UPDATE SET v = s.v
@@ -73,7 +76,7 @@ async fn a_source_that_fits_is_joined_whole() {
         let join = merge(
             &Lake::new(mode).await,
             "PARTITIONED BY (bucket(8, k))",
-            ROWS,
+            SIZE,
             "t.k = s.k",
             SPREAD,
         )
@@ -88,7 +91,7 @@ async fn a_larger_source_is_split_by_partition_where_the_keys_decide_it() {
         let join = merge(
             &Lake::with_pool(mode, 400_000).await,
             "PARTITIONED BY (bucket(8, k))",
-            ROWS,
+            SIZE,
             "t.k = s.k",
             SPREAD,
         )
@@ -105,7 +108,7 @@ async fn otherwise_by_hash_even_if_most_keys_are_one() {
         let join = merge(
             &Lake::with_pool(mode, 400_000).await,
             "PARTITIONED BY (truncate(5, kept))",
-            ROWS,
+            SIZE,
             "t.k = s.k",
             keys,
         )
@@ -118,6 +121,30 @@ async fn otherwise_by_hash_even_if_most_keys_are_one() {
 async fn a_join_without_keys_goes_in_chunks() {
     let keys: (&str, fn(i64) -> Option<i64>) = ("value * 2", |value| Some(value * 2));
     let join =
-        merge(&Lake::with_pool(MODES[0], 200_000).await, "", 600, "t.k - s.k = 0", keys).await;
+        merge(&Lake::with_pool(MODES[0], 200_000).await, "", (600, 200), "t.k - s.k = 0", keys)
+            .await;
     assert!(join.contains("parts_by_hash=1"), "{join}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_source_that_outgrows_the_caches_is_split_in_memory() {
+    let (lake, by_key) = (Lake::new(MODES[0]).await, "PARTITIONED BY (bucket(8, k))");
+    let join = merge(&lake, by_key, (6000, 10_000), "t.k = s.k", SPREAD).await;
+    assert!(join.contains("parts_by_partition=8") && join.contains("spilled_rows=0"), "{join}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn workers_share_the_only_file() {
+    for mode in MODES {
+        let lake = Lake::new(mode).await;
+        merge(&lake, "", SIZE, "t.k = s.k", SPREAD).await;
+        lake.sql("CREATE TABLE u AS SELECT value AS k FROM range(6000)").await;
+        assert_eq!(lake.table("u").await.plan(&Filter::ALL).await.unwrap().len(), 1);
+        assert_eq!(lake.sql("UPDATE u SET k = k + 10000 WHERE k % 3 = 0").await, ["2000"]);
+        assert_eq!(
+            lake.sql("SELECT sum(k) FROM u").await,
+            [(5999 * 3000 + 20_000_000).to_string()]
+        );
+        assert_eq!(lake.sql("DELETE FROM u WHERE k >= 0").await, ["6000"]);
+    }
 }

@@ -7,6 +7,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Int64Type};
 use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::PhysicalExpr;
 use iceberg::spec::NestedFieldRef;
 use iceberg_txn::arrow_type;
@@ -50,6 +51,16 @@ impl Key {
 pub(in crate::physical) struct Keys(pub(in crate::physical) Vec<Key>);
 
 impl Keys {
+    /// Those whose target side is just a column.
+    pub(super) fn columns(&self) -> impl Iterator<Item = (&Key, &NestedFieldRef)> {
+        self.0.iter().filter_map(|key| Some((key, key.column.as_ref()?)))
+    }
+
+    /// The source's columns that they read.
+    pub(in crate::physical) fn source_columns(&self) -> Vec<usize> {
+        self.0.iter().flat_map(|key| collect_columns(&key.source)).map(|at| at.index()).collect()
+    }
+
     pub(super) fn of_source(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         self.0.iter().map(|key| evaluate(&key.source, batch)).collect()
     }

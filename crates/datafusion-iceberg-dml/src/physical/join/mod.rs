@@ -1,13 +1,16 @@
 //! Joins a write's source to its target.
 //!
-//! The source runs once, into a spool, and its keys prune the target. If it fits in memory it is
-//! the build side, and workers probe it file by file. If not, it is split into parts: by target
-//! partition where the keys decide that, and otherwise by hash, along with the target's rows.
+//! The source runs once, into a spool, and its keys prune the target. A small one is the build
+//! side, and workers probe it file by file. A large one is split into parts: by target partition
+//! where the keys decide that, and otherwise, if it outgrows memory, by hash, along with the
+//! target's rows.
 
 mod hash_table;
 mod keys;
+mod packed;
 mod parts;
 mod probe;
+mod split;
 mod spool;
 
 use std::fmt;
@@ -24,6 +27,7 @@ use datafusion::physical_plan::{
 };
 use iceberg_txn::Filter;
 pub(super) use keys::{Key, Keys};
+pub(super) use packed::Packer;
 use probe::Prober;
 use spool::Spooled;
 use tokio::sync::OnceCell;
@@ -35,6 +39,7 @@ use super::target::Target;
 pub(super) struct Join {
     pub(super) target: Arc<Target>,
     pub(super) keys: Keys,
+    pub(super) packer: Arc<Packer>,
     /// Over the joined layout.
     pub(super) residual: Option<Arc<dyn PhysicalExpr>>,
     /// Target rows that can match, whatever the keys are.
@@ -62,7 +67,7 @@ pub(super) struct MergeJoinExec {
 /// What the workers share.
 #[derive(Debug)]
 struct Run {
-    join: Join,
+    join: Arc<Join>,
     workers: usize,
     spooled: OnceCell<Result<Spooled, Arc<DataFusionError>>>,
     finished: AtomicUsize,
@@ -79,7 +84,7 @@ impl MergeJoinExec {
         let properties =
             super::properties(Arc::clone(&join.layout.schema), workers, EmissionType::Both);
         let run = Run {
-            join,
+            join: Arc::new(join),
             workers,
             spooled: OnceCell::new(),
             finished: AtomicUsize::new(0),
@@ -107,8 +112,8 @@ impl Run {
                 let Some(table) = shared.lock().clone() else {
                     return internal_err!("the join ran twice");
                 };
-                while let Some(file) = self.join.target.next_file() {
-                    prober.probe_file(&table, file).await?;
+                while let Some(stripe) = self.join.target.next_stripe() {
+                    prober.probe_stripe(&table, &stripe).await?;
                 }
                 // Only the last worker knows which source rows nothing matched.
                 if self.finished.fetch_add(1, Ordering::AcqRel) + 1 == self.workers {

@@ -13,6 +13,7 @@ use tokio::sync::mpsc::Sender;
 use super::Join;
 use super::hash_table::HashTable;
 use crate::physical::rows::Kind;
+use crate::physical::target::Stripe;
 
 pub(super) struct Prober<'a> {
     pub(super) join: &'a Join,
@@ -22,23 +23,30 @@ pub(super) struct Prober<'a> {
 }
 
 impl Prober<'_> {
-    /// `table` must hold every source row that can match a row of the file.
-    pub(super) async fn probe_file(&self, table: &HashTable, file: u32) -> Result<()> {
+    /// `table` must hold every source row that can match a row of the stripe.
+    pub(super) async fn probe_stripe(&self, table: &HashTable, stripe: &Stripe) -> Result<()> {
         if table.is_empty() && !self.join.emit_target_only {
             return Ok(());
         }
-        for batch in self.join.target.read(file, self.batch_size)? {
+        for batch in self.join.target.read(stripe)? {
             let batch = batch?;
             self.emit_target_only(&batch, self.probe(table, &batch).await?).await?;
         }
-        self.send(self.join.layout.marker(Kind::FileDone, file, 0)?).await
+        self.end(stripe).await
+    }
+
+    pub(super) async fn end(&self, stripe: &Stripe) -> Result<()> {
+        match stripe.ending(&self.join.layout) {
+            Some(marker) => self.send(marker?).await,
+            None => Ok(()),
+        }
     }
 
     /// Sends the matched pairs, and returns which rows of `target` are in one.
     pub(super) async fn probe(&self, table: &HashTable, target: &RecordBatch) -> Result<Vec<bool>> {
         let mut matched = vec![false; target.num_rows()];
         // A long run without output must still notice that it is cancelled.
-        tokio::task::yield_now().await;
+        tokio::task::consume_budget().await;
         if table.is_empty() {
             return Ok(matched);
         }

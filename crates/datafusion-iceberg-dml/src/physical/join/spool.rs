@@ -1,23 +1,31 @@
 //! Runs the source once, keeps its rows, and plans the target from its keys.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
-use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::TryStreamExt;
+use futures::future::try_join_all;
 use iceberg_txn::{Filter, KeySummary};
 use parking_lot::Mutex;
 
 use super::Join;
 use super::hash_table::HashTable;
-use super::parts::{Parts, Splitter};
+use super::parts::Parts;
+use super::split::Splitter;
 use crate::error::External;
-use crate::physical::memory::{SOURCE, Share};
+use crate::physical::memory::Share;
+use crate::physical::tasks::spawned;
+
+/// Random access to a larger source misses the processor's caches. It is split even if it fits in
+/// memory, unless the target would have to be split with it.
+const CACHED_BYTES: usize = 48 << 20;
 
 #[derive(Debug)]
 pub(super) enum Spooled {
@@ -26,78 +34,146 @@ pub(super) enum Spooled {
     Parts(Box<Parts>),
 }
 
+/// What the tasks that run the source's partitions share.
+struct Spool {
+    join: Arc<Join>,
+    context: Arc<TaskContext>,
+    metrics: ExecutionPlanMetricsSet,
+    schema: SchemaRef,
+    rows: Count,
+    /// For each key that is a column.
+    summaries: Vec<Mutex<KeySummary>>,
+    matches_all: AtomicBool,
+    /// The rows, until there is a splitter.
+    whole: Mutex<Whole>,
+    splitter: OnceLock<Splitter>,
+}
+
+struct Whole {
+    batches: Vec<RecordBatch>,
+    bytes: usize,
+    memory: Share,
+}
+
 pub(super) async fn spool(
-    join: &Join,
+    join: &Arc<Join>,
     source: Arc<dyn ExecutionPlan>,
     context: &Arc<TaskContext>,
     workers: usize,
     metrics: &ExecutionPlanMetricsSet,
 ) -> Result<Spooled> {
-    let source_rows = MetricBuilder::new(metrics).global_counter("source_rows");
-    let schema = Arc::new(Schema::new(
-        join.layout.schema.fields()[join.target.layout.schema.fields().len()..].to_vec(),
-    ));
-    let mut summaries = Vec::new();
-    for key in &join.keys.0 {
-        if let Some(column) = &key.column {
-            summaries.push((
-                key,
-                column,
-                KeySummary::new(join.target.table(), column.id, key.null_equals_null).external()?,
-            ));
-        }
+    let spool = Arc::new(Spool::new(join, context, metrics)?);
+    let run = |partition| {
+        let (spool, source) = (Arc::clone(&spool), Arc::clone(&source));
+        spawned(async move {
+            let mut batches = source.execute(partition, Arc::clone(&spool.context))?;
+            while let Some(batch) = batches.try_next().await? {
+                spool.add(&batch)?;
+                tokio::task::consume_budget().await;
+            }
+            Ok(())
+        })
+    };
+    try_join_all((0..source.output_partitioning().partition_count()).map(run)).await?;
+    match Arc::into_inner(spool) {
+        Some(spool) => spool.finish(workers).await,
+        None => internal_err!("the source is still running"),
+    }
+}
+
+impl Spool {
+    fn new(
+        join: &Arc<Join>,
+        context: &Arc<TaskContext>,
+        metrics: &ExecutionPlanMetricsSet,
+    ) -> Result<Self> {
+        let fields = &join.layout.schema.fields()[join.target.layout.schema.fields().len()..];
+        let summaries = join.keys.columns().map(|(key, column)| {
+            KeySummary::new(join.target.table(), column.id, key.null_equals_null).map(Mutex::new)
+        });
+        let memory = HashTable::share("MergeJoinExec source", context, 1);
+        Ok(Self {
+            join: Arc::clone(join),
+            context: Arc::clone(context),
+            metrics: metrics.clone(),
+            schema: Arc::new(Schema::new(fields.to_vec())),
+            rows: MetricBuilder::new(metrics).global_counter("source_rows"),
+            summaries: summaries.collect::<Result<_, _>>().external()?,
+            matches_all: AtomicBool::new(false),
+            whole: Mutex::new(Whole { batches: Vec::new(), bytes: 0, memory }),
+            splitter: OnceLock::new(),
+        })
     }
 
-    let mut memory = Share::new("MergeJoinExec source", context, SOURCE, 1);
-    let mut resident = Vec::new();
-    let mut splitter: Option<Splitter> = None;
-    let mut matches_all = false;
-    let mut input = execute_stream(source, Arc::clone(context))?;
-    while let Some(batch) = input.try_next().await? {
+    fn add(&self, batch: &RecordBatch) -> Result<()> {
         if batch.num_rows() == 0 {
-            continue;
+            return Ok(());
         }
-        let batch = with_schema(&batch, &schema)?;
-        source_rows.add(batch.num_rows());
-        matches_all |= join.null_matches_all && batch.column(0).logical_null_count() > 0;
-        for (key, column, summary) in &mut summaries {
-            summary.add(&key.as_column(&batch, column)?).external()?;
+        let batch = with_schema(batch, &self.schema)?;
+        self.rows.add(batch.num_rows());
+        if self.join.null_matches_all && batch.column(0).logical_null_count() > 0 {
+            self.matches_all.store(true, Relaxed);
         }
-        let fits = memory.try_grow(HashTable::cost(&batch, &join.keys)?);
-        resident.push(batch);
-        if !fits {
-            let splitter = match &mut splitter {
-                Some(splitter) => splitter,
-                none => none.insert(Splitter::new(join, &resident, context, metrics)?),
-            };
-            splitter.add(join, std::mem::take(&mut resident))?;
-            memory.free();
+        for ((key, column), summary) in self.join.keys.columns().zip(&self.summaries) {
+            summary.lock().add(&key.as_column(&batch, column)?).external()?;
         }
-    }
-    drop(input);
-    if join.null_matches_all && source_rows.value() > 0 {
-        // This row matches the target's NULLs.
-        let nulls = schema.fields().iter().map(|field| new_null_array(field.data_type(), 1));
-        resident.push(RecordBatch::try_new(Arc::clone(&schema), nulls.collect())?);
+        self.keep(&batch)
     }
 
-    let has_rows = if source_rows.value() > 0 { join.matchable.clone() } else { Filter::NONE };
-    let matchable = Filter::all(
-        summaries.into_iter().map(|(_, _, summary)| summary.finish()).chain([has_rows]),
-    );
-    let matchable =
-        if join.emit_matched || join.emit_source_only { matchable } else { Filter::NONE };
-    let unmatched = if matches_all { Filter::NONE } else { join.needed_unmatched.clone() };
-    join.target.plan(&Filter::any([matchable, unmatched])).await?;
-    match splitter {
-        None => Ok(Spooled::Whole(Mutex::new(Some(Arc::new(HashTable::new(
-            resident, &join.keys, memory,
-        )?))))),
-        Some(mut splitter) => {
-            splitter.add(join, resident)?;
-            drop(memory);
-            Ok(Spooled::Parts(Box::new(splitter.finish(join, context, workers, metrics).await?)))
+    fn keep(&self, batch: &RecordBatch) -> Result<()> {
+        let batch = self.join.packer.pack(batch)?;
+        let mut whole = self.whole.lock();
+        if let Some(splitter) = self.splitter.get() {
+            drop(whole);
+            return splitter.add(&batch);
         }
+        let bytes = HashTable::cost(&batch, &self.join.keys)?;
+        let fits = whole.memory.try_grow(bytes);
+        let outgrows_cache = whole.bytes <= CACHED_BYTES && whole.bytes + bytes > CACHED_BYTES;
+        whole.bytes += bytes;
+        whole.batches.push(batch);
+        if fits && !outgrows_cache {
+            return Ok(());
+        }
+        let splitter = Splitter::new(&self.join, &whole.batches, &self.context, &self.metrics)?;
+        if fits && !splitter.follows_partitions() {
+            return Ok(());
+        }
+        let (splitter, batches) =
+            (self.splitter.get_or_init(|| splitter), std::mem::take(&mut whole.batches));
+        // Others wait, since the splitter can have only the memory that this gives up.
+        batches.into_iter().try_for_each(|batch| {
+            whole.memory.split(HashTable::cost(&batch, &self.join.keys)?);
+            splitter.add(&batch)
+        })
+    }
+
+    async fn finish(self, workers: usize) -> Result<Spooled> {
+        let (join, has_rows) = (&self.join, self.rows.value() > 0);
+        if join.null_matches_all && has_rows {
+            // This row matches the target's NULLs.
+            let fields = self.schema.fields().iter();
+            let nulls = fields.map(|field| new_null_array(field.data_type(), 1));
+            self.keep(&RecordBatch::try_new(Arc::clone(&self.schema), nulls.collect())?)?;
+        }
+        let keys = self.summaries.into_iter().map(|summary| summary.into_inner().finish());
+        let matchable = match has_rows && (join.emit_matched || join.emit_source_only) {
+            true => Filter::all(keys.chain([join.matchable.clone()])),
+            false => Filter::NONE,
+        };
+        let unmatched = match self.matches_all.into_inner() {
+            true => Filter::NONE,
+            false => join.needed_unmatched.clone(),
+        };
+        join.target.plan(&Filter::any([matchable, unmatched])).await?;
+        let Whole { batches, memory, .. } = self.whole.into_inner();
+        Ok(match self.splitter.into_inner() {
+            Some(splitter) => Spooled::Parts(Box::new(splitter.finish(workers).await?)),
+            None => {
+                let table = HashTable::new(batches, join, memory)?;
+                Spooled::Whole(Mutex::new(Some(Arc::new(table))))
+            }
+        })
     }
 }
 

@@ -1,10 +1,11 @@
 //! The changes to target files, held until each file's are complete.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::compute::interleave;
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::compute::{concat, interleave};
 use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
@@ -15,7 +16,6 @@ use roaring::RoaringBitmap;
 
 use crate::physical::memory::{Share, UPDATES};
 use crate::physical::positions::Positions;
-use crate::physical::rows::runs;
 use crate::physical::store::{Store, Stored};
 
 /// New values come in any order. They are put in order one window of this many batches at a time.
@@ -67,8 +67,13 @@ impl Changes {
     pub(super) fn update(&self, file: u32, fate: Fate, rows: &RecordBatch) -> Result<()> {
         let positions = positions_of(rows);
         self.updated[fate as usize].lock().insert(file, positions)?;
-        for (window, run) in runs(positions.len(), |row| positions[row] / self.window) {
-            self.values.lock().push((file, fate, window), rows.slice(run.start, run.len()))?;
+        let mut start = 0;
+        while let Some(first) = positions.get(start) {
+            let window = first / self.window;
+            let is_inside = |at: &&u32| at.wrapping_sub(window * self.window) < self.window;
+            let length = positions[start..].iter().take_while(is_inside).count();
+            self.values.lock().push((file, fate, window), rows.slice(start, length))?;
+            start += length;
         }
         Ok(())
     }
@@ -118,22 +123,40 @@ pub(super) struct Values<'a> {
 
 struct Window {
     batches: Vec<RecordBatch>,
-    /// Position, batch and row, ascending.
+    /// Position, batch and row, ascending. Empty if the rows came in that order.
     order: Vec<(u32, u32, u32)>,
 }
 
 impl Window {
     fn load(stored: &Stored) -> Result<Self> {
         let batches: Vec<RecordBatch> = stored.read().collect::<Result<_>>()?;
-        let rows = batches.iter().enumerate().flat_map(|(batch, rows)| {
-            positions_of(rows)
-                .iter()
-                .enumerate()
-                .map(move |(row, position)| (*position, batch as u32, row as u32))
-        });
-        let mut order: Vec<_> = rows.collect();
-        order.sort_unstable();
+        let mut order = Vec::new();
+        let ends = batches.iter().map(positions_of).flat_map(|all| [all.first(), all.last()]);
+        if !ends.is_sorted() || !batches.iter().all(|rows| positions_of(rows).is_sorted()) {
+            for (batch, rows) in (0..).zip(&batches) {
+                order.extend((0..).zip(positions_of(rows)).map(|(row, at)| (*at, batch, row)));
+            }
+            // The stable sort is the one that profits from sorted stretches.
+            order.sort_by_key(|(position, ..)| *position);
+        }
         Ok(Self { batches, order })
+    }
+
+    /// The values of one column at `positions`, in order, in any number of parts.
+    fn within(&self, positions: &Range<u32>, slot: usize) -> Result<Vec<ArrayRef>> {
+        if self.order.is_empty() {
+            let slices = self.batches.iter().filter_map(|rows| {
+                let at = |position| positions_of(rows).partition_point(|found| *found < position);
+                let (start, end) = (at(positions.start), at(positions.end));
+                (start < end).then(|| rows.column(slot).slice(start, end - start))
+            });
+            return Ok(slices.collect());
+        }
+        let at = |position: u32| self.order.partition_point(|(found, ..)| *found < position);
+        let wanted = self.order[at(positions.start)..at(positions.end)].iter();
+        let rows: Vec<_> = wanted.map(|(_, batch, row)| (*batch as usize, *row as usize)).collect();
+        let arrays: Vec<_> = self.batches.iter().map(|rows| rows.column(slot).as_ref()).collect();
+        Ok(vec![interleave(&arrays, &rows)?])
     }
 }
 
@@ -147,40 +170,16 @@ impl Values<'_> {
         let windows =
             positions.start / self.changes.window..=(positions.end - 1) / self.changes.window;
         self.loaded.retain(|window, _| windows.contains(window));
-        let (mut batches, mut rows): (Vec<RecordBatch>, Vec<(usize, usize)>) =
-            (Vec::new(), Vec::new());
         for (index, stored) in self.stored.range(windows) {
-            let window = match self.loaded.entry(*index) {
-                std::collections::btree_map::Entry::Occupied(slot) => slot.into_mut(),
-                std::collections::btree_map::Entry::Vacant(slot) => {
-                    slot.insert(Window::load(stored)?)
-                }
-            };
-            let at = |position: u32| window.order.partition_point(|(found, ..)| *found < position);
-            let wanted = &window.order[at(positions.start)..at(positions.end)];
-            rows.extend(
-                wanted
-                    .iter()
-                    .map(|(_, batch, row)| (batches.len() + *batch as usize, *row as usize)),
-            );
-            batches.extend_from_slice(&window.batches);
+            if let Entry::Vacant(slot) = self.loaded.entry(*index) {
+                slot.insert(Window::load(stored)?);
+            }
         }
         let column = |column: &usize| {
             let slot = 1 + self.changes.columns.partition_point(|carried| carried < column);
-            let arrays: Vec<&dyn Array> =
-                batches.iter().map(|batch| batch.column(slot).as_ref()).collect();
-            match (rows.first(), rows.last()) {
-                (Some((batch, first)), Some((_, last)))
-                    if last + 1 == first + rows.len()
-                        && rows
-                            .iter()
-                            .enumerate()
-                            .all(|(nth, row)| *row == (*batch, first + nth)) =>
-                {
-                    Ok(arrays[*batch].slice(*first, rows.len()))
-                }
-                _ => Ok(interleave(&arrays, &rows)?),
-            }
+            let parts = self.loaded.values().map(|window| window.within(&positions, slot));
+            let parts = parts.collect::<Result<Vec<_>>>()?.concat();
+            Ok(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
         };
         columns.iter().map(column).collect()
     }

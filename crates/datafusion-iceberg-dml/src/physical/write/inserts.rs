@@ -109,8 +109,18 @@ impl Inserts {
         let rows = columns.first().map_or(0, |column| column.len());
         let absent = self.schema.fields().iter().skip(columns.len());
         columns.extend(absent.map(|field| new_null_array(field.data_type(), rows)));
-        let batch = RecordBatch::try_new(Arc::clone(&self.schema), columns)?;
-        for (partition, rows) in self.partitioner.split(batch.columns(), rows).external()? {
+        match writers.unsplit.push(RecordBatch::try_new(Arc::clone(&self.schema), columns)?) {
+            true => self.split(writers),
+            false => Ok(()),
+        }
+    }
+
+    /// Passes on the rows that a worker holds back.
+    pub(super) fn split(&self, writers: &mut Writers) -> Result<()> {
+        let Some(batch) = writers.unsplit.take()? else { return Ok(()) };
+        let groups = self.partitioner.split(batch.columns(), batch.num_rows()).external()?;
+        writers.unsplit.partitions = groups.len();
+        for (partition, rows) in groups {
             let rows = if rows.len() == batch.num_rows() {
                 batch.clone()
             } else {

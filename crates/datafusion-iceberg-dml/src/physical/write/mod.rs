@@ -10,6 +10,7 @@ mod delta;
 mod inserts;
 mod replace;
 mod sort;
+mod unsplit;
 mod worker;
 mod writers;
 mod written;
@@ -17,8 +18,7 @@ mod written;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{DataFusionError, Result, internal_err};
+use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
@@ -37,6 +37,7 @@ pub(super) use written::Written;
 
 use super::settings::Settings;
 use super::target::Target;
+use super::tasks::{spawned, spawned_blocking};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -96,28 +97,39 @@ async fn write(
     let consumers = (0..count).map(|partition| {
         let mut worker = Worker::new(Arc::clone(&shared), &context, count, metrics);
         let (input, context) = (Arc::clone(&input), Arc::clone(&context));
-        joined(SpawnedTask::spawn(async move {
+        spawned(async move {
             if partition < inputs {
                 let mut batches = input.execute(partition, context)?;
                 while let Some(batch) = batches.try_next().await? {
-                    worker = blocking(worker, move |worker| worker.consume(&batch)).await?;
+                    // Another thread would cost more than one batch takes, and its cache is cold.
+                    let time = worker.time.clone();
+                    let timer = time.timer();
+                    let complete = worker.consume(&batch)?;
+                    timer.done();
+                    if let Some(file) = complete {
+                        worker = blocking(worker, move |worker| worker.finish_file(file)).await?;
+                    }
+                    tokio::task::consume_budget().await;
                 }
             }
             Ok(worker)
-        }))
+        })
     });
     let workers = try_join_all(consumers).await?;
 
     let workers = share_out(workers, shared.unfinished_files(), Worker::finish_file).await?;
-    let workers =
-        try_join_all(workers.into_iter().map(|worker| blocking(worker, Worker::close_open_files)))
-            .await?;
+    let workers = on_each(workers, Worker::release_rows).await?;
+    let workers = on_each(workers, Worker::close_open_files).await?;
     let workers = share_out(workers, shared.last_files().await?, Worker::write_last_file).await?;
     let keys = shared.keys.iter().flat_map(|keys| keys.waiting_partitions()).collect();
     let workers = share_out(workers, keys, Worker::write_last_keys).await?;
     let mut written = Written::default();
     workers.into_iter().for_each(|worker| written.merge(worker.written));
     Ok(written)
+}
+
+async fn on_each(workers: Vec<Worker>, work: fn(&mut Worker) -> Result<()>) -> Result<Vec<Worker>> {
+    try_join_all(workers.into_iter().map(|worker| blocking(worker, work))).await
 }
 
 async fn share_out<T: Send + 'static>(
@@ -136,21 +148,17 @@ async fn share_out<T: Send + 'static>(
     .await
 }
 
-/// Work that has started cannot be aborted, but fails at its next write once the transaction ends.
+/// Work that is cancelled fails at its next write, once the transaction ends.
 async fn blocking(
     mut worker: Worker,
     work: impl FnOnce(&mut Worker) -> Result<()> + Send + 'static,
 ) -> Result<Worker> {
-    joined(SpawnedTask::spawn_blocking(move || {
+    spawned_blocking(move || {
         let time = worker.time.clone();
         let _timer = time.timer();
         work(&mut worker).map(|()| worker)
-    }))
+    })
     .await
-}
-
-async fn joined<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
-    task.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }
 
 impl DisplayAs for WriteExec {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::interleave_record_batch;
-use datafusion::arrow::row::{Row, Rows};
+use datafusion::arrow::row::Rows;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::SpillMetrics;
@@ -22,7 +22,8 @@ const FAN_IN: usize = 16;
 const MIN_RUN_BATCH_ROWS: usize = 16;
 
 type Emit<'a> = dyn FnMut(RecordBatch) -> Result<()> + 'a;
-type Entry<'a> = (Row<'a>, usize, usize);
+/// The start of a row's key, its part, and its index there.
+type Entry = ([u64; 2], u32, u32);
 
 #[derive(Debug)]
 pub(super) struct Sorter {
@@ -128,15 +129,22 @@ impl Sorter {
 }
 
 fn in_order(parts: &[Keyed], batch_rows: usize, emit: &mut Emit) -> Result<()> {
-    let entries = parts.iter().enumerate().flat_map(|(index, part)| {
-        part.rows.clone().map(move |row| (part.keys.row(row), index, row))
-    });
-    let mut entries: Vec<Entry> = entries.collect();
+    let mut entries: Vec<Entry> = Vec::new();
+    for (index, part) in (0..).zip(parts) {
+        entries.extend(part.rows.clone().map(|row| {
+            let (key, mut start) = (part.keys.row(row).data(), [[0; 8]; 2]);
+            let length = key.len().min(size_of_val(&start));
+            start.as_flattened_mut()[..length].copy_from_slice(&key[..length]);
+            (start.map(u64::from_be_bytes), index, row as u32)
+        }));
+    }
+    let key = |(_, part, row): &Entry| parts[*part as usize].keys.row(*row as usize);
     // The stable sort is the one that profits from sorted stretches.
-    entries.sort_by_key(|(key, ..)| *key);
+    entries.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a).cmp(&key(b))));
     let batches: Vec<&RecordBatch> = parts.iter().map(|part| &part.batch).collect();
     entries.chunks(batch_rows).try_for_each(|entries| {
-        let rows: Vec<_> = entries.iter().map(|(_, part, row)| (*part, *row)).collect();
+        let rows: Vec<_> =
+            entries.iter().map(|(_, part, row)| (*part as usize, *row as usize)).collect();
         emit(interleave_record_batch(&batches, &rows)?)
     })
 }

@@ -16,12 +16,13 @@ use iceberg_txn::{FileTask, Partition, Partitioner};
 use super::changes::{Changes, Fate};
 use super::inserts::Inserts;
 use super::replace::{Host, Hosts};
+use super::unsplit::Unsplit;
 use super::writers::Writers;
 use super::{Mode, WriteJob, Written};
 use crate::error::External;
 use crate::physical::counters::Counter;
 use crate::physical::memory::{PATCHES, SOURCE, Share, WRITERS};
-use crate::physical::rows::{HEADER, Kind, files, positions, runs};
+use crate::physical::rows::{HEADER, Kind, file_runs, files, positions};
 
 #[derive(Debug)]
 pub(super) struct Shared {
@@ -106,7 +107,7 @@ impl Worker {
         };
         let writers = |percent| {
             let memory = Share::new("Iceberg open files", context, percent, workers);
-            Writers::new(memory, workers, settings.fanout)
+            Writers::new(memory, Unsplit::new(context, workers), workers, settings.fanout)
         };
         Self {
             shared,
@@ -119,14 +120,22 @@ impl Worker {
         }
     }
 
-    pub(super) fn consume(&mut self, batch: &RecordBatch) -> Result<()> {
+    /// Returns a file whose changes are now complete, for [`finish_file`](Self::finish_file).
+    pub(super) fn consume(&mut self, batch: &RecordBatch) -> Result<Option<u32>> {
         if self.shared.job.settings.mode == Mode::Insert {
             self.written.counters.add(Counter::Inserted, batch.num_rows() as u64);
-            return self.insert(batch.columns().to_vec());
+            return self.insert(batch.columns().to_vec()).map(|()| None);
         }
-        let kind = Kind::of(batch)?;
+        match Kind::of(batch)? {
+            Kind::FileDone => {
+                Ok(Some(files(batch)[0]).filter(|at| self.shared.changes.has_file(*at)))
+            }
+            kind => self.change(kind, batch).map(|()| None),
+        }
+    }
+
+    fn change(&mut self, kind: Kind, batch: &RecordBatch) -> Result<()> {
         let counter = match kind {
-            Kind::FileDone => return self.finish_file(files(batch)[0]),
             Kind::FileDeleted => {
                 self.written.counters.add(Counter::TargetOnlyDeleted, positions(batch)[0].into());
                 self.written.removed.push(
@@ -139,7 +148,7 @@ impl Worker {
             Kind::MatchedDelete => Counter::MatchedDeleted,
             Kind::TargetOnlyUpdate => Counter::TargetOnlyUpdated,
             Kind::TargetOnlyDelete => Counter::TargetOnlyDeleted,
-            Kind::Matched | Kind::SourceOnly | Kind::TargetOnly => {
+            Kind::Matched | Kind::SourceOnly | Kind::TargetOnly | Kind::FileDone => {
                 return internal_err!("{kind:?} is not a change");
             }
         };
@@ -147,8 +156,7 @@ impl Worker {
         if kind == Kind::Insert {
             return self.insert(batch.columns()[HEADER..].to_vec());
         }
-        let files = files(batch);
-        for (file, run) in runs(files.len(), |row| files[row]) {
+        for (file, run) in file_runs(batch) {
             match kind {
                 Kind::MatchedDelete | Kind::TargetOnlyDelete => {
                     self.shared.changes.delete(file, &positions(batch)[run])?
@@ -217,9 +225,6 @@ impl Worker {
 
     pub(super) fn finish_file(&mut self, file: u32) -> Result<()> {
         let shared = Arc::clone(&self.shared);
-        if !shared.changes.has_file(file) {
-            return Ok(());
-        }
         let task = shared.job.target.task(file)?;
         self.reinsert_moved(file, task)?;
         match shared.job.settings.mode {
@@ -253,6 +258,12 @@ impl Worker {
             )?;
         }
         Ok(())
+    }
+
+    /// After this, each new row is in an open file or waits where any worker can find it.
+    pub(super) fn release_rows(&mut self) -> Result<()> {
+        self.shared.inserts.split(&mut self.writers)?;
+        self.shared.keys.iter().try_for_each(|keys| keys.split(&mut self.key_writers))
     }
 
     /// Each takes the rows of its partition that other workers left waiting.

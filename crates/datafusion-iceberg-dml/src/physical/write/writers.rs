@@ -6,6 +6,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{Result, internal_err};
 use iceberg_txn::{DataWriter, NewFile, Partition};
 
+use super::unsplit::Unsplit;
 use crate::error::External;
 use crate::physical::memory::Share;
 use crate::physical::store::Stored;
@@ -20,12 +21,18 @@ pub(super) struct Writers {
     open: HashMap<Partition, (DataWriter, usize)>,
     max_open: usize,
     memory: Share,
+    pub(super) unsplit: Unsplit,
 }
 
 impl Writers {
-    pub(super) fn new(memory: Share, workers: usize, fanout: bool) -> Self {
+    pub(super) fn new(memory: Share, unsplit: Unsplit, workers: usize, fanout: bool) -> Self {
         let room = (memory.limit() / BYTES_PER_WRITER).min(MAX_OPEN_FILES / workers);
-        Self { open: HashMap::new(), max_open: if fanout { room.max(1) } else { 1 }, memory }
+        Self {
+            open: HashMap::new(),
+            max_open: if fanout { room.max(1) } else { 1 },
+            memory,
+            unsplit,
+        }
     }
 
     pub(super) fn is_open(&self, partition: &Partition) -> bool {

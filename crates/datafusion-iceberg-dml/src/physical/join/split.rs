@@ -1,0 +1,173 @@
+//! Splits a large source into parts, and the target likewise.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::take_record_batch;
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, SpillMetrics};
+use futures::future::try_join_all;
+use iceberg::spec::NestedFieldRef;
+use iceberg_txn::{Partition, Partitioner};
+use parking_lot::Mutex;
+
+use super::Join;
+use super::keys::{Key, hashes};
+use super::parts::{Parts, TargetParts};
+use crate::error::External;
+use crate::physical::memory::{SOURCE, Share};
+use crate::physical::store::Store;
+use crate::physical::tasks::spawned;
+
+const PARTS: usize = 64;
+/// Fewer partitions than this would leave the parts too large.
+const MIN_PARTITIONS: usize = 4;
+/// Not the hash table's, or all rows of a part would crowd into a few of its slots.
+const SEED: u64 = 2;
+
+/// For each part, some rows of a batch.
+type Routes = Vec<Vec<u32>>;
+
+pub(super) struct Splitter {
+    join: Arc<Join>,
+    context: Arc<TaskContext>,
+    metrics: ExecutionPlanMetricsSet,
+    by_partition: Option<ByPartition>,
+    source: Mutex<Store<usize>>,
+}
+
+struct ByPartition {
+    /// Takes the [exact columns](exact_columns).
+    partitioner: Partitioner,
+    parts: Mutex<HashMap<Partition, usize>>,
+}
+
+/// As keys -0.0 and 0.0 are equal, but they are two partitions.
+fn exact_columns(join: &Join) -> impl Iterator<Item = (&Key, &NestedFieldRef)> {
+    join.keys.columns().filter(|(_, column)| !column.field_type.is_floating_type())
+}
+
+impl ByPartition {
+    fn new(join: &Join) -> Result<Option<Self>> {
+        let (table, metadata) = (join.target.table(), join.target.table().metadata());
+        let fields: Vec<_> = exact_columns(join).map(|(_, column)| Arc::clone(column)).collect();
+        let partitioner =
+            Partitioner::new(table, metadata.default_partition_spec_id(), &fields).external()?;
+        let usable = partitioner.is_partitioned() && metadata.partition_specs_iter().len() == 1;
+        Ok(usable.then(|| Self { partitioner, parts: Mutex::default() }))
+    }
+
+    fn routes(&self, join: &Join, batch: &RecordBatch) -> Result<Routes> {
+        let columns = exact_columns(join).map(|(key, column)| key.as_column(batch, column));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let groups = self.partitioner.split(&columns, batch.num_rows()).external()?;
+        let (mut parts, mut routes) = (self.parts.lock(), vec![Vec::new(); PARTS]);
+        for (partition, rows) in groups {
+            let next = parts.len() % PARTS;
+            let part = *parts.entry(self.partitioner.project(&partition)).or_insert(next);
+            routes[part].extend_from_slice(rows.values());
+        }
+        Ok(routes)
+    }
+}
+
+impl Splitter {
+    pub(super) fn new(
+        join: &Arc<Join>,
+        sample: &[RecordBatch],
+        context: &Arc<TaskContext>,
+        metrics: &ExecutionPlanMetricsSet,
+    ) -> Result<Self> {
+        let by_partition = ByPartition::new(join)?;
+        if let Some(router) = &by_partition {
+            for batch in sample.iter().step_by(sample.len().div_ceil(16).max(1)) {
+                router.routes(join, batch)?;
+            }
+        }
+        Ok(Self {
+            join: Arc::clone(join),
+            context: Arc::clone(context),
+            metrics: metrics.clone(),
+            by_partition: by_partition.filter(|router| router.parts.lock().len() >= MIN_PARTITIONS),
+            source: store(context, metrics),
+        })
+    }
+
+    /// Whether each part meets whole files of the target, which then need not be split.
+    pub(super) fn follows_partitions(&self) -> bool {
+        self.by_partition.is_some()
+    }
+
+    pub(super) fn add(&self, batch: &RecordBatch) -> Result<()> {
+        let routes = match &self.by_partition {
+            Some(router) => router.routes(&self.join, batch)?,
+            None => routes_by_hash(&self.join.keys.of_source(batch)?, batch.num_rows())?,
+        };
+        scatter(batch, routes, &self.source)
+    }
+
+    /// The target's files must be planned.
+    pub(super) async fn finish(self, workers: usize) -> Result<Parts> {
+        let name = if self.follows_partitions() { "parts_by_partition" } else { "parts_by_hash" };
+        let mut source = self.source.into_inner();
+        MetricBuilder::new(&self.metrics).global_counter(name).add(source.keys().len());
+        // Parts that are read back need the memory.
+        if source.has_spilled() || self.by_partition.is_none() {
+            source.spill()?;
+        }
+        let target = match self.by_partition {
+            Some(ByPartition { partitioner, parts }) => {
+                // Files that no source row can match get parts of their own, with no source.
+                let (parts, mut files) = (parts.into_inner(), vec![Vec::new(); PARTS + workers]);
+                for (file, task) in self.join.target.tasks().iter().enumerate() {
+                    let part = parts.get(&partitioner.project(task.partition()));
+                    files[part.copied().unwrap_or(PARTS + file % workers)].push(file as u32);
+                }
+                TargetParts::Files(files)
+            }
+            None => {
+                let rows = Arc::new(store(&self.context, &self.metrics));
+                let work = || split_target(Arc::clone(&self.join), Arc::clone(&rows));
+                try_join_all((0..workers).map(|_| spawned(work()))).await?;
+                rows.lock().spill()?;
+                TargetParts::Rows(rows)
+            }
+        };
+        Ok(Parts::new(source, target, PARTS + workers))
+    }
+}
+
+fn store(context: &TaskContext, metrics: &ExecutionPlanMetricsSet) -> Mutex<Store<usize>> {
+    let share = Share::new("MergeJoinExec parts", context, SOURCE, 1);
+    Mutex::new(Store::new(share, context, SpillMetrics::new(metrics, 0)))
+}
+
+fn routes_by_hash(keys: &[ArrayRef], rows: usize) -> Result<Routes> {
+    let mut routes = vec![Vec::new(); PARTS];
+    for (row, hash) in hashes(keys, rows, SEED)?.into_iter().enumerate() {
+        routes[(hash >> 32) as usize % PARTS].push(row as u32);
+    }
+    Ok(routes)
+}
+
+fn scatter(batch: &RecordBatch, routes: Routes, store: &Mutex<Store<usize>>) -> Result<()> {
+    for (part, rows) in routes.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
+        let rows = take_record_batch(batch, &UInt32Array::from(rows))?;
+        store.lock().push(part, rows)?;
+    }
+    Ok(())
+}
+
+async fn split_target(join: Arc<Join>, store: Arc<Mutex<Store<usize>>>) -> Result<()> {
+    while let Some(stripe) = join.target.next_stripe() {
+        for batch in join.target.read(&stripe)? {
+            let batch = batch?;
+            let routes = routes_by_hash(&join.keys.of_target(&batch)?, batch.num_rows())?;
+            scatter(&batch, routes, &store)?;
+            tokio::task::yield_now().await;
+        }
+    }
+    Ok(())
+}
