@@ -12,9 +12,11 @@ const VECTOR_MAGIC: &[u8] = &[0xd1, 0xd3, 0x39, 0x64];
 /// A file of one vector, and where in it the vector is.
 pub(crate) fn encode(
     data_file: &str,
-    mut positions: RoaringBitmap,
+    positions: &RoaringBitmap,
 ) -> Result<(Vec<u8>, std::ops::Range<usize>)> {
     let cardinality = positions.len().to_string();
+    // `from_lsb0_bytes` can make a container of a kind that no reader expects at its size.
+    let mut positions: RoaringBitmap = positions.iter().collect();
     positions.optimize();
     let mut vector = VECTOR_MAGIC.to_vec();
     RoaringTreemap::from_bitmaps([(0, positions)]).serialize_into(&mut vector)?;
@@ -50,4 +52,20 @@ pub(crate) fn decode(blob: &[u8], cardinality: u64) -> Result<RoaringBitmap> {
     // No file that we open has more rows.
     let low = positions.bitmaps().find(|(high, _)| *high == 0);
     Ok(low.map(|(_, low)| low.clone()).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_container_of_4096_positions_comes_back_where_upstream_loses_it() {
+        let even = RoaringBitmap::from_lsb0_bytes(0, &[0x55; 1024]);
+        let (file, blob) = encode("file", &even).unwrap();
+        assert!(decode(&file[blob], 4096).unwrap().iter().eq((0..8192).step_by(2)));
+
+        let mut upstream = Vec::new();
+        even.serialize_into(&mut upstream).unwrap();
+        assert!(RoaringBitmap::deserialize_from(&upstream[..]).is_err(), "upstream is mended");
+    }
 }

@@ -38,7 +38,7 @@ pub fn write_position_deletes(
         return Err(Error::invalid("a delete file needs at least one position"));
     }
     let mut file = match staging.table.is_v3() {
-        true => write_vector(staging, task, positions)?,
+        true => write_vector(staging, task, &positions)?,
         false => write_parquet(staging, task, &positions)?,
     };
     file.referenced_data_file(Some(task.data().file_path().to_owned()));
@@ -48,7 +48,7 @@ pub fn write_position_deletes(
 fn write_vector(
     staging: &Staging,
     task: &FileTask,
-    positions: RoaringBitmap,
+    positions: &RoaringBitmap,
 ) -> Result<DataFileBuilder> {
     let name = format!("{}-deletes.puffin", Uuid::new_v4());
     let location = data_location(&staging.table, task.partition(), &name)?;
