@@ -42,14 +42,14 @@ def write_one_file(lake, writer, rows, codec, mode=COPY_ON_WRITE):
         "write.parquet.compression-codec": codec,
     }
     lake.spark.sql(f"CREATE TABLE t {COLUMNS} USING iceberg {mode.clause(layout)}")
-    if writer == "pyarrow":
+    if writer.startswith("pyarrow"):
         # PyIceberg writes no page index, but the library under it can.
         path = lake.warehouse.parent / "imported" / "rows.parquet"
         path.parent.mkdir()
         table = pa.Table.from_pylist(list(rows), lake.table("t").schema().as_arrow())
         options = {"max_rows_per_page": PAGE_ROWS, "write_batch_size": PAGE_ROWS}
         options |= {"write_page_index": True, "dictionary_pagesize_limit": 2048}
-        options |= {"data_page_version": "1.0"}
+        options |= {"data_page_version": "2.0" if writer == "pyarrow-v2" else "1.0"}
         pq.write_table(table, path, compression=codec.replace("uncompressed", "none"), **options)
         lake.spark.sql(f"CALL system.add_files('default.t', '`parquet`.`{path.parent}`')")
     else:
@@ -113,6 +113,19 @@ def test_every_reader_finds_old_rows_and_new(lake, writer, mode):
         }
         for reader, rows in found.items():
             assert_same_rows(rows, expected, f"{reader}, where {where},")
+
+
+def test_version_2_pages_are_patched(lake):
+    model = Model(map(make_row, range(ROWS)))
+    write_one_file(lake, "pyarrow-v2", model, "zstd")
+
+    lake.icesql.sql("UPDATE t SET city = 'early', ratio = NULL, flag = true WHERE id = 3")
+    model.update(3, city="early", ratio=None, flag=True)
+    lake.icesql.sql("DELETE FROM t WHERE id = 4000")
+    model.delete(4000)
+
+    lake.assert_holds("t", model)
+    assert_metrics_match_data(lake.table("t"))
 
 
 @pytest.mark.parametrize("writer", ["spark", "pyarrow", "icesql"])

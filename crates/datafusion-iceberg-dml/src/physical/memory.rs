@@ -80,9 +80,10 @@ impl Share {
 }
 
 /// A slice counts as its own rows only.
+pub(super) fn array_size_of(array: &dyn Array) -> usize {
+    array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_array_memory_size())
+}
+
 pub(super) fn batch_size_of(batch: &RecordBatch) -> usize {
-    let size = |column: &dyn Array| {
-        column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_array_memory_size())
-    };
-    batch.columns().iter().map(|column| size(column) + ARRAY_OVERHEAD).sum()
+    batch.columns().iter().map(|column| array_size_of(column) + ARRAY_OVERHEAD).sum()
 }

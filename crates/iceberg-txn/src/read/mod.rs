@@ -17,7 +17,7 @@ pub(crate) use deletes::deleted_by_position;
 pub(crate) use equality::DeletedKeys;
 use equality::Matcher;
 use iceberg::spec::NestedFieldRef;
-pub(crate) use parquet_file::{ParquetFile, guarded};
+pub(crate) use parquet_file::{ParquetFile, damaged, guarded};
 use roaring::RoaringBitmap;
 use shape::Shape;
 

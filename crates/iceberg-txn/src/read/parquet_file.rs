@@ -11,7 +11,8 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
 use parquet::file::metadata::{
-    PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+    ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions,
+    ParquetMetaDataReader,
 };
 
 use super::imported;
@@ -74,6 +75,14 @@ impl ParquetFile {
         let mut groups = Vec::new();
         let mut start: u32 = 0;
         for group in footer.metadata().row_groups() {
+            // Asking for their bytes would panic.
+            let is_negative = |chunk: &ColumnChunkMetaData| {
+                let dictionary = chunk.dictionary_page_offset().unwrap_or(0);
+                chunk.compressed_size().min(chunk.data_page_offset()).min(dictionary) < 0
+            };
+            if group.columns().iter().any(is_negative) {
+                return Err(damaged());
+            }
             let end = u32::try_from(group.num_rows()).ok().and_then(|rows| start.checked_add(rows));
             let end =
                 end.ok_or_else(|| Error::unsupported("a file of more than 4 billion rows"))?;
@@ -169,6 +178,9 @@ impl ParquetFile {
 
 /// The `parquet` crate panics on some damaged files.
 pub(crate) fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(read))
-        .unwrap_or_else(|_| Err(Error::invalid("the file is damaged")))
+    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(damaged()))
+}
+
+pub(crate) fn damaged() -> Error {
+    Error::invalid("the file is damaged")
 }

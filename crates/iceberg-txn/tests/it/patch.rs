@@ -9,6 +9,7 @@ use iceberg_txn::{Append, FileReader, Filter, NewValues, Overwrite, Patch, Resul
 use parquet::basic::Encoding;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
 use parquet::file::serialized_reader::SerializedPageReader;
+use rand::distr::{Alphanumeric, SampleString};
 use roaring::RoaringBitmap;
 
 use crate::fixture::*;
@@ -137,4 +138,54 @@ async fn a_position_past_the_end_is_refused() {
     let reader = FileReader::open(transaction.table(), &file_of(&transaction, 0).await).unwrap();
     let error = Patch::new(&reader).delete(&[3].into()).write(transaction.staging()).unwrap_err();
     assert!(error.to_string().contains("no row at position 3"), "{error}");
+}
+
+/// Sets `note` to a kilobyte of random text.
+struct Grow;
+
+impl NewValues for Grow {
+    fn load(&mut self, positions: Range<u32>, _: &[usize]) -> Result<Vec<ArrayRef>> {
+        let note = |_| Alphanumeric.sample_string(&mut rand::rng(), 1000);
+        Ok(vec![Arc::new(StringArray::from_iter_values(positions.map(note)))])
+    }
+
+    fn size(&self, _: usize) -> usize {
+        1000 * 1000
+    }
+}
+
+#[tokio::test]
+async fn values_that_outgrow_the_memory_split_their_row_group() {
+    let fixture = Fixture::with(1_000_000, &[]).await;
+    fixture.append(0..1000).await;
+    let transaction = fixture.begin().await;
+    let reader = FileReader::open(transaction.table(), &file_of(&transaction, 0).await).unwrap();
+    let mut values = Grow;
+    let patch = Patch::new(&reader).update((0..1000).collect(), &[1], &mut values);
+    let files = patch.with_limits(50, 200_000).write(transaction.staging()).unwrap().close();
+    let groups = groups(&contents(files.unwrap()[0].file().file_path()));
+    assert!(groups.iter().all(|(_, chunks)| chunks[1].len() < 250_000), "{}", groups.len());
+}
+
+#[tokio::test]
+async fn a_damaged_file_never_makes_a_patch_panic() {
+    let properties =
+        [("write.parquet.page-row-limit", "20"), ("write.parquet.compression-codec", "none")];
+    let fixture = Fixture::with(1_000_000, &properties).await;
+    let notes = (0..60).map(|id| (id, (id % 7 > 0).then(|| format!("note {}", id % 3))));
+    fixture.prepare(async |t| Append::new(write_rows(t, notes))).await.commit().await.unwrap();
+    let transaction = fixture.begin().await;
+    let task = file_of(&transaction, 0).await;
+    let (location, mut refused) = (task.data().file_path(), 0);
+    let whole = contents(location);
+    for (at, flipped) in (0..whole.len()).flat_map(|at| [(at, 0x01), (at, 0x42)]) {
+        let mut bytes = whole.to_vec();
+        bytes[at] ^= flipped;
+        std::fs::write(location.strip_prefix("file://").unwrap(), bytes).unwrap();
+        let patched = FileReader::open(transaction.table(), &task).and_then(|reader| {
+            Patch::new(&reader).delete(&[25].into()).write(transaction.staging())
+        });
+        refused += usize::from(patched.is_err());
+    }
+    assert!(refused > 100, "{refused}");
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, DynComparator, RecordBatch, RecordBatchOptions, UInt32Array, make_comparator,
+    ArrayRef, DynComparator, RecordBatch, RecordBatchOptions, UInt32Array, make_comparator,
 };
 use datafusion::arrow::compute::{SortOptions, concat, take};
 use datafusion::arrow::datatypes::Schema;
@@ -14,7 +14,7 @@ use datafusion::physical_expr::expressions::Column;
 use super::Join;
 use super::keys::{Keys, hashes};
 use super::packed::PackedRows;
-use crate::physical::memory::{SOURCE, Share, batch_size_of};
+use crate::physical::memory::{SOURCE, Share, array_size_of, batch_size_of};
 
 const SEED: u64 = 1;
 const END: u32 = u32::MAX;
@@ -59,7 +59,7 @@ impl HashTable {
     pub(super) fn cost(batch: &RecordBatch, keys: &Keys) -> Result<usize> {
         let keys = keys.0.iter().zip(keys.of_source(batch)?);
         let computed = keys.filter(|(key, _)| !key.source.is::<Column>());
-        let keys = computed.map(|(_, key)| key.to_data().get_slice_memory_size().unwrap_or(0));
+        let keys = computed.map(|(_, key)| array_size_of(&key));
         Ok(batch_size_of(batch) + keys.sum::<usize>() + batch.num_rows() * INDEX_BYTES)
     }
 

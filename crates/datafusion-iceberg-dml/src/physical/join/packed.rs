@@ -231,7 +231,7 @@ impl Output {
         let total: usize = rows.iter().map(|row| length(slot, row)).sum();
         if end == 0 {
             // The other blocks are probably like the first.
-            self.values.reserve(total * (self.ends.capacity() / rows.len() + 1));
+            self.values.reserve((total * (self.ends.capacity() / rows.len() + 1)).min(4 << 20));
         }
         self.values.resize(end + total + SHORT_TEXT, 0);
         let values = self.values.as_slice_mut();

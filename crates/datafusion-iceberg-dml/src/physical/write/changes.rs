@@ -1,7 +1,7 @@
 //! The changes to target files, held until each file's are complete.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
@@ -14,7 +14,7 @@ use iceberg_txn::{ErrorKind, NewValues};
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
-use crate::physical::memory::{Share, UPDATES};
+use crate::physical::memory::{Share, UPDATES, array_size_of};
 use crate::physical::positions::Positions;
 use crate::physical::store::{Store, Stored};
 
@@ -38,6 +38,8 @@ pub(super) struct Changes {
     deleted: Mutex<Positions>,
     /// By `Fate`.
     updated: [Mutex<Positions>; 2],
+    /// By file, the bytes of each carried column in the rows that stay.
+    sizes: Mutex<HashMap<u32, Vec<usize>>>,
     /// By file, fate and window.
     values: Mutex<Store<(u32, Fate, u32)>>,
 }
@@ -51,6 +53,7 @@ impl Changes {
                 .unwrap_or(u32::MAX),
             deleted: positions(),
             updated: [positions(), positions()],
+            sizes: Mutex::default(),
             values: Mutex::new(Store::new(
                 Share::new("Iceberg updates", context, UPDATES, 1),
                 context,
@@ -67,6 +70,14 @@ impl Changes {
     pub(super) fn update(&self, file: u32, fate: Fate, rows: &RecordBatch) -> Result<()> {
         let positions = positions_of(rows);
         self.updated[fate as usize].lock().insert(file, positions)?;
+        if fate == Fate::InPlace {
+            let mut sizes = self.sizes.lock();
+            let sizes = sizes.entry(file).or_insert_with(|| vec![0; self.columns.len()]);
+            sizes
+                .iter_mut()
+                .zip(&rows.columns()[1..])
+                .for_each(|(sum, new)| *sum += array_size_of(new));
+        }
         let mut start = 0;
         while let Some(first) = positions.get(start) {
             let window = first / self.window;
@@ -106,7 +117,9 @@ impl Changes {
             .map(|window| (window, values.take(&(file, fate, window))))
             .filter(|(_, rows)| !rows.is_empty())
             .collect();
-        (positions, Values { changes: self, stored, loaded: BTreeMap::new() })
+        let sizes = (fate == Fate::InPlace).then(|| self.sizes.lock().remove(&file)).flatten();
+        let sizes = sizes.unwrap_or_default();
+        (positions, Values { changes: self, sizes, stored, loaded: BTreeMap::new() })
     }
 }
 
@@ -117,6 +130,8 @@ fn positions_of(rows: &RecordBatch) -> &[u32] {
 /// The new values of one file.
 pub(super) struct Values<'a> {
     changes: &'a Changes,
+    /// For each carried column.
+    pub(super) sizes: Vec<usize>,
     stored: BTreeMap<u32, Stored>,
     loaded: BTreeMap<u32, Window>,
 }
@@ -193,5 +208,10 @@ impl NewValues for Values<'_> {
     ) -> iceberg_txn::Result<Vec<ArrayRef>> {
         self.within(positions, columns)
             .map_err(|error| iceberg_txn::Error::caused_by(ErrorKind::Storage, error))
+    }
+
+    fn size(&self, column: usize) -> usize {
+        let slot = self.changes.columns.binary_search(&column).ok();
+        slot.and_then(|slot| self.sizes.get(slot)).copied().unwrap_or(0)
     }
 }

@@ -132,16 +132,15 @@ impl Worker {
     pub(super) fn patch(&mut self, host: &Host) -> Result<DataWriter> {
         let (shared, data) = (Arc::clone(&self.shared), host.task.data());
         let reader = shared.job.target.scan.open(&host.task)?;
-        let wanted =
+        let mut wanted =
             (data.file_size_in_bytes() as usize).saturating_mul(2).saturating_add(ENCODER_BYTES);
-        let mut patch = Patch::new(&reader)
-            .with_more_rows(host.has_inserts)
-            .with_limits(shared.batch_size, self.patch_memory.resize_up_to(wanted));
+        let mut patch = Patch::new(&reader).with_more_rows(host.has_inserts);
         let mut copied = data.record_count() - reader.deleted().external()?.len();
         let mut values = None;
         if let Some(file) = host.changed {
             let deleted = shared.changes.take_deleted(file);
             let (updated, new) = shared.changes.take_updated(file, Fate::InPlace);
+            wanted = wanted.saturating_add(new.sizes.iter().sum());
             copied -= deleted.len() + updated.len();
             patch = patch.delete(&deleted).update(
                 updated,
@@ -149,6 +148,7 @@ impl Worker {
                 values.insert(new),
             );
         }
+        let patch = patch.with_limits(shared.batch_size, self.patch_memory.resize_up_to(wanted));
         let writer = patch.write(&shared.job.staging).external()?;
         self.written.counters.add(Counter::Copied, copied);
         self.written.removed.push(data.file_path().to_owned());

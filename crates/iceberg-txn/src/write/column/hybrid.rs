@@ -18,6 +18,9 @@ pub(super) fn decode(mut bytes: &[u8], width: usize, count: usize) -> Option<Vec
         if header & 1 == 0 {
             let value = bytes.split_off(..width.div_ceil(8))?;
             let value = value.iter().rev().fold(0, |high, byte| high << 8 | u32::from(*byte));
+            if u64::from(value) >> width > 0 {
+                return None;
+            }
             values.resize(values.len() + left.min(header >> 1), value);
         } else {
             // Some writers cut the last group short.

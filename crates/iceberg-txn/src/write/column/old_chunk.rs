@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parquet::basic::{Encoding, PageType};
+use parquet::basic::Encoding;
 use parquet::column::page::{Page as Content, PageReader};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::page_index::offset_index::PageLocation;
@@ -17,17 +17,13 @@ use super::cell::{Cell, Kind};
 use super::dictionary::Entries;
 use super::hybrid;
 use super::page::Page;
-use super::page_header::{PREFIX_BYTES, plain_page_growth};
+use super::page_header::{PREFIX_BYTES, PlainPage, plain_page};
 use super::pieces::Piece;
 use super::writer::ColumnFormat;
 use crate::error::{Error, Result};
-use crate::read::guarded;
+use crate::read::{damaged, guarded};
 use crate::storage::OpenFile;
 use crate::write::{chunk_bounds, page_bounds};
-
-pub(super) fn damaged() -> Error {
-    Error::invalid("the file is damaged")
-}
 
 /// A chunk whose encodings a patch can read.
 pub(in crate::write) struct OldChunk {
@@ -50,11 +46,10 @@ impl OldChunk {
         may_have_nans: bool,
     ) -> Option<Self> {
         let is_readable = chunk.metadata.page_encoding_stats()?.iter().all(|found| {
-            matches!(found.page_type, PageType::DATA_PAGE | PageType::DICTIONARY_PAGE)
-                && matches!(
-                    found.encoding,
-                    Encoding::PLAIN | Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY
-                )
+            matches!(
+                found.encoding,
+                Encoding::PLAIN | Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY
+            )
         });
         let can_copy = !may_have_nans
             // A page index may cut a long value short, and a bound of a fixed must be whole.
@@ -97,11 +92,15 @@ impl OldChunk {
         let location = &self.locations()[nth];
         let (start, size) = (location.offset as u64, location.compressed_page_size as usize);
         let header = self.input.get_bytes(start, PREFIX_BYTES.min(size))?;
-        Ok(plain_page_growth(&header).map(|growth| Page {
+        let Some(PlainPage { rows, growth }) = plain_page(&header) else { return Ok(None) };
+        if rows != i64::from(positions[nth + 1] - positions[nth]) {
+            return Err(damaged());
+        }
+        Ok(Some(Page {
             bytes: Piece::Old(self.input.for_copying(), start..start + size as u64),
             growth,
             encoding: Encoding::PLAIN,
-            rows: (positions[nth + 1] - positions[nth]) as usize,
+            rows: rows as usize,
             nulls: index.null_count(nth).unwrap_or(0) as usize,
             bounds: page_bounds(index, &self.format.column, nth),
         }))
@@ -155,30 +154,31 @@ impl OldPages {
 
     /// The next page, which must have `rows` rows.
     pub(super) fn read(&mut self, rows: usize) -> Result<OldPage> {
-        let page = guarded(|| Ok(self.pages.get_next_page()?))?;
-        let Some(Content::DataPage { buf, num_values, encoding, def_level_encoding, .. }) = page
-        else {
-            return Err(damaged());
-        };
-        let is_plain = match encoding {
+        let page = guarded(|| self.pages.get_next_page()?.ok_or_else(damaged))?;
+        let is_plain = match page.encoding() {
             Encoding::PLAIN => true,
             Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => false,
             _ => return Err(damaged()),
         };
-        if num_values as usize != rows {
-            return Err(damaged());
-        }
-        if !self.is_optional {
-            return Ok(OldPage { validity: None, count: rows, is_plain, values: buf });
-        }
-        if def_level_encoding != Encoding::RLE {
-            return Err(Error::unsupported(format!("{def_level_encoding} definition levels")));
-        }
-        let (length, rest) = buf.split_first_chunk().ok_or_else(damaged)?;
-        let levels = rest.get(..u32::from_le_bytes(*length) as usize).ok_or_else(damaged)?;
-        let (values, mut no_nulls) = (buf.slice(4 + levels.len()..), Vec::new());
+        let (start, length) = match &page {
+            _ if page.num_values() as usize != rows => return Err(damaged()),
+            Content::DataPage { .. } if !self.is_optional => (0, 0),
+            Content::DataPage { buf, def_level_encoding: Encoding::RLE, .. } => {
+                (4, u32::from_le_bytes(*buf.first_chunk().ok_or_else(damaged)?))
+            }
+            Content::DataPage { def_level_encoding: encoding, .. } => {
+                return Err(Error::unsupported(format!("{encoding} definition levels")));
+            }
+            Content::DataPageV2 { rep_levels_byte_len, def_levels_byte_len, .. } => {
+                (*rep_levels_byte_len as usize, *def_levels_byte_len)
+            }
+            Content::DictionaryPage { .. } => return Err(damaged()),
+        };
+        let end = start.saturating_add(length as usize);
+        let levels = page.buffer().get(start..end).ok_or_else(damaged)?;
+        let (values, mut no_nulls) = (page.buffer().slice(end..), Vec::new());
         hybrid::write_run(1, rows, 1, &mut no_nulls);
-        if levels == no_nulls {
+        if !self.is_optional || levels == no_nulls {
             return Ok(OldPage { validity: None, count: rows, is_plain, values });
         }
         let levels = hybrid::decode(levels, 1, rows).ok_or_else(damaged)?;

@@ -13,14 +13,21 @@ const SECOND_NEXT_STRUCT: u8 = 0x2c;
 const DATA_PAGE: i64 = 0;
 const PLAIN: i64 = 0;
 
-/// By how many bytes a page grows when it is decompressed, if it is a plain version 1 data page.
-pub(super) fn plain_page_growth(mut header: &[u8]) -> Option<i64> {
+pub(super) struct PlainPage {
+    pub(super) rows: i64,
+    /// By how many bytes it grows when it is decompressed.
+    pub(super) growth: i64,
+}
+
+/// `None` unless it is a plain version 1 data page.
+pub(super) fn plain_page(mut header: &[u8]) -> Option<PlainPage> {
     let bytes = &mut header;
     let (kind, uncompressed, compressed) = (int(bytes)?, int(bytes)?, int(bytes)?);
     let has_checksum = int(bytes).is_some();
     *bytes = bytes.strip_prefix(&[if has_checksum { NEXT_STRUCT } else { SECOND_NEXT_STRUCT }])?;
-    let (_values, encoding) = (int(bytes)?, int(bytes)?);
-    (kind == DATA_PAGE && encoding == PLAIN).then_some(uncompressed - compressed)
+    let (rows, encoding) = (int(bytes)?, int(bytes)?);
+    (kind == DATA_PAGE && encoding == PLAIN)
+        .then_some(PlainPage { rows, growth: uncompressed - compressed })
 }
 
 fn int(bytes: &mut &[u8]) -> Option<i64> {

@@ -14,9 +14,10 @@ use roaring::RoaringBitmap;
 use super::cell::{Cell, Kind, by_cell};
 use super::chunk::BuiltChunk;
 use super::hybrid;
-use super::old_chunk::{OldChunk, OldPage, OldPages, damaged};
+use super::old_chunk::{OldChunk, OldPage, OldPages};
 use super::writer::{ColumnWriter, UNMAPPED};
 use crate::error::Result;
+use crate::read::damaged;
 
 pub(in crate::write) struct ColumnPatcher<'a> {
     old: OldChunk,
@@ -95,7 +96,10 @@ impl<'a> ColumnPatcher<'a> {
         let (deleted, updated) = (within(self.deleted), self.updated.map_or(Vec::new(), within));
         let values = self.take_values(updated.len());
         let edits = Edits { rows: span.len(), deleted, updated, values };
-        if edits.deleted.len() == edits.rows
+        // Even a page that is dropped must have the rows that the index says.
+        let is_dropped =
+            edits.deleted.len() == edits.rows && self.old.as_copy(self.next.0)?.is_some();
+        if is_dropped
             || (edits.deleted.is_empty() && edits.updated.is_empty() && self.copy_page()?)
         {
             return self.pages.skip();

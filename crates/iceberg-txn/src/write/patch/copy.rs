@@ -59,12 +59,16 @@ impl<'a> Copier<'a> {
         !self.leaves[column].as_ref().is_some_and(|leaves| leaves.iter().all(has_none))
     }
 
-    /// The bytes that one of the table's columns takes in a row group of the old file.
-    pub(super) fn size(&self, group: usize, column: usize) -> usize {
+    /// The bytes that one of the table's columns takes in a row group of the old file: as they are
+    /// stored, and decompressed.
+    pub(super) fn sizes(&self, group: usize, column: usize) -> (usize, usize) {
         let group = self.reader.file.metadata().row_group(group);
         let root = self.reader.file.root(self.fields[column].id);
         let leaves = root.into_iter().flat_map(|root| leaves_of(group.schema_descr(), root));
-        leaves.map(|leaf| group.column(leaf).compressed_size() as usize).sum()
+        leaves.map(|leaf| group.column(leaf)).fold((0, 0), |(stored, plain), chunk| {
+            let add = |sum: usize, size: i64| sum.saturating_add(size as usize);
+            (add(stored, chunk.compressed_size()), add(plain, chunk.uncompressed_size()))
+        })
     }
 
     /// A column's old chunks, described as the new file's. `None` if they cannot be copied.

@@ -32,6 +32,14 @@ impl Edits<'_> {
         self.columns.contains(&column) || self.last_updated == Some(column)
     }
 
+    /// About how many bytes the updates within `span` add to a column that has `old_bytes` there.
+    pub(super) fn growth(&self, column: usize, span: &Range<u32>, old_bytes: usize) -> usize {
+        let values = self.values.as_ref().filter(|_| self.columns.contains(&column));
+        let new = values.map_or(0, |values| values.size(column)) as f64;
+        let per_row = new / self.updated.len().max(1) as f64 - old_bytes as f64 / span.len() as f64;
+        (per_row * self.updated.range_cardinality(span.clone()) as f64) as usize
+    }
+
     /// Those of `columns` in which an update within `span` changes a value.
     pub(super) fn differing(
         &mut self,

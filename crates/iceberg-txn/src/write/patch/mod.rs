@@ -36,6 +36,12 @@ pub trait NewValues {
     ///
     /// `columns` are indexes into the table's schema. Calls mostly move forward through the file.
     fn load(&mut self, positions: Range<u32>, columns: &[usize]) -> Result<Vec<ArrayRef>>;
+
+    /// About how many bytes all the values of `column` take, so that a patch whose values are
+    /// larger than the old ones can keep to [its memory](Patch::with_limits).
+    fn size(&self, _column: usize) -> usize {
+        0
+    }
 }
 
 /// Changes to the rows of one data file.

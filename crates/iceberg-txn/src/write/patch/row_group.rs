@@ -72,14 +72,16 @@ impl RowGroupPatch {
         let differing = edits.differing(&compared, span.clone())?;
         let sources = olds.into_iter().enumerate().map(|(index, (chunks, paged, is_touched))| {
             let is_same = compared.contains(&index) && !differing.contains(&index);
+            let (stored, plain) = copier.sizes(group, index);
+            let growth = edits.growth(index, &span, plain);
             match (chunks.filter(|_| !is_touched || is_same), paged) {
                 (Some(chunks), _) => (Source::Copied(chunks), 0),
                 (None, Some(old)) => {
                     let touched = [edits.deleted, edits.updated];
                     let bytes = old.replaced_bytes(&touched[..1 + usize::from(edits.sets(index))]);
-                    (Source::Patched(Box::new(old)), bytes)
+                    (Source::Patched(Box::new(old)), bytes.saturating_add(growth))
                 }
-                (None, None) => (Source::Encoded, copier.size(group, index)),
+                (None, None) => (Source::Encoded, stored.saturating_add(growth)),
             }
         });
         Ok(Self { sources: sources.collect(), columns: Arc::clone(columns), span })
