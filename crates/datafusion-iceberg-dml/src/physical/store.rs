@@ -77,6 +77,7 @@ impl<K: Clone + Eq + Hash> Store<K> {
         Stored {
             spilled: spilled.collect(),
             resident: bucket.resident,
+            bytes: bucket.total_bytes,
             reservation: self.share.split(bucket.resident_bytes),
         }
     }
@@ -131,6 +132,8 @@ impl<K: Clone + Eq + Hash> Store<K> {
 pub(super) struct Stored {
     spilled: Vec<(RefCountedTempFile, u64)>,
     resident: Vec<RecordBatch>,
+    /// Of them all, in memory.
+    pub(super) bytes: usize,
     reservation: MemoryReservation,
 }
 
@@ -147,7 +150,7 @@ impl Stored {
 
     /// Gives up the memory of each batch that it yields.
     pub(super) fn into_batches(self) -> Batches<'static> {
-        let Self { spilled, resident, reservation } = self;
+        let Self { spilled, resident, reservation, .. } = self;
         Box::new(read_spilled(spilled).chain(resident.into_iter().map(move |batch| {
             reservation.shrink(batch_size_of(&batch).min(reservation.size()));
             Ok(batch)

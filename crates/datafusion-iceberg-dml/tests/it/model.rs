@@ -148,3 +148,30 @@ async fn workers_share_the_only_file() {
         assert_eq!(lake.sql("DELETE FROM u WHERE k >= 0").await, ["6000"]);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_partition_that_far_outgrows_memory_is_split_again() {
+    for mode in MODES {
+        let lake = Lake::new(mode).await;
+        lake.sql("SET iceberg.buffer_size = 40000").await;
+        let join =
+            merge(&lake, "PARTITIONED BY (bucket(4, k))", (6000, 1), "t.k = s.k", SPREAD).await;
+        assert!(
+            join.contains("parts_by_partition=4") && join.contains("parts_split_again"),
+            "{join}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_spill_directory_fails_the_statement_by_name() {
+    let lake = Lake::with_pool(MODES[0], 400_000).await;
+    lake.sql("CREATE TABLE t AS SELECT 1 AS k, 'old' AS note").await;
+    lake.sql("SET datafusion.runtime.max_temp_directory_size = '100K'").await;
+    let merge =
+        "MERGE INTO t USING (SELECT value AS k, repeat('x', 200) AS note FROM range(6000)) s
+        ON t.k = s.k WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *";
+    let error = lake.try_sql(merge).await.unwrap_err().to_string();
+    assert!(error.contains("cannot spill to"), "{error}");
+    assert_eq!(lake.sql("SELECT * FROM t").await, ["1 old"]);
+}

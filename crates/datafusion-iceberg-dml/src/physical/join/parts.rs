@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
 use parking_lot::Mutex;
 
 use super::hash_table::HashTable;
 use super::probe::Prober;
+use super::split::{PARTS, split_again, store};
 use crate::physical::positions::Positions;
 use crate::physical::rows::{files, positions};
 use crate::physical::store::{Store, Stored};
@@ -21,6 +23,7 @@ pub(super) struct Parts {
     target: TargetParts,
     count: usize,
     next: AtomicUsize,
+    metrics: ExecutionPlanMetricsSet,
 }
 
 #[derive(Debug)]
@@ -36,7 +39,33 @@ enum TargetPart<'a> {
 
 type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
 
+/// A guess at a value that has no fixed size.
+const TEXT_BYTES: usize = 24;
+
 impl TargetPart<'_> {
+    /// Into how many parts to split both sides, if that costs less than reading these files once
+    /// for each `room` of the source's `bytes`.
+    fn worth_splitting(&self, prober: &Prober, bytes: usize, room: usize) -> Option<usize> {
+        let (Self::Files(files), target) = (self, &prober.join.target) else { return None };
+        let types = target.layout.schema.fields().iter().map(|field| field.data_type());
+        let width: usize = types.map(|of| of.primitive_width().unwrap_or(TEXT_BYTES)).sum();
+        let tasks = files.iter().filter_map(|file| target.task(*file).ok());
+        let rows: usize = tasks.map(|task| task.data().record_count() as usize).sum();
+        let (scanned, passes) = (rows.saturating_mul(width), bytes / room.max(1) + 1);
+        let is_cheaper = (passes - 1).saturating_mul(scanned) > bytes.saturating_add(scanned);
+        // With room to spare for each part's index.
+        is_cheaper.then(|| (passes * 3).div_ceil(2).min(PARTS))
+    }
+
+    async fn end(&self, prober: &Prober<'_>) -> Result<()> {
+        if let Self::Files(files) = self {
+            for file in *files {
+                prober.end(&Stripe::whole(*file)).await?;
+            }
+        }
+        Ok(())
+    }
+
     fn read<'a>(&'a self, prober: &'a Prober) -> Batches<'a> {
         match self {
             Self::Rows(rows) => rows.read(),
@@ -51,8 +80,13 @@ impl TargetPart<'_> {
 }
 
 impl Parts {
-    pub(super) fn new(source: Store<usize>, target: TargetParts, count: usize) -> Self {
-        Self { source: Mutex::new(source), target, count, next: AtomicUsize::new(0) }
+    pub(super) fn new(
+        source: Store<usize>,
+        target: TargetParts,
+        count: usize,
+        metrics: ExecutionPlanMetricsSet,
+    ) -> Self {
+        Self { source: Mutex::new(source), target, count, next: AtomicUsize::new(0), metrics }
     }
 
     /// Joins parts until other workers have taken the rest.
@@ -70,9 +104,24 @@ impl Parts {
                 TargetParts::Files(parts) => TargetPart::Files(&parts[part]),
                 TargetParts::Rows(store) => TargetPart::Rows(store.lock().take(&part)),
             };
-            if !source.is_empty() || prober.join.emit_target_only {
+            let (join, room) =
+                (prober.join, HashTable::share("MergeJoinExec part", context, workers).limit());
+            let Some(count) = target.worth_splitting(prober, source.bytes, room) else {
                 join_part(source, &target, prober, context, workers).await?;
+                continue;
+            };
+            MetricBuilder::new(&self.metrics).global_counter("parts_split_again").add(1);
+            let store = || store(context, workers, &self.metrics);
+            let (sources, targets) = (source.into_batches(), target.read(prober));
+            let mut sources =
+                split_again(sources, |rows| join.keys.of_source(rows), count, store()).await?;
+            let mut targets =
+                split_again(targets, |rows| join.keys.of_target(rows), count, store()).await?;
+            for part in 0..count {
+                let rows = TargetPart::Rows(targets.take(&part));
+                join_part(sources.take(&part), &rows, prober, context, workers).await?;
             }
+            target.end(prober).await?;
         }
         Ok(())
     }
@@ -87,6 +136,9 @@ async fn join_part(
     workers: usize,
 ) -> Result<()> {
     let join = prober.join;
+    if source.is_empty() && !join.emit_target_only {
+        return Ok(());
+    }
     let mut source = source.into_batches().peekable();
     let mut matched_earlier = Positions::new("MergeJoinExec matches", context);
     let mut is_first = true;
@@ -133,10 +185,5 @@ async fn join_part(
         }
         is_first = false;
     }
-    if let TargetPart::Files(files) = target {
-        for file in *files {
-            prober.end(&Stripe::whole(*file)).await?;
-        }
-    }
-    Ok(())
+    target.end(prober).await
 }

@@ -21,7 +21,7 @@ use crate::physical::memory::{SOURCE, Share};
 use crate::physical::store::Store;
 use crate::physical::tasks::spawned;
 
-const PARTS: usize = 64;
+pub(super) const PARTS: usize = 64;
 /// Fewer partitions than this would leave the parts too large.
 const MIN_PARTITIONS: usize = 4;
 /// Not the hash table's, or all rows of a part would crowd into a few of its slots.
@@ -91,7 +91,7 @@ impl Splitter {
             context: Arc::clone(context),
             metrics: metrics.clone(),
             by_partition: by_partition.filter(|router| router.parts.lock().len() >= MIN_PARTITIONS),
-            source: store(context, metrics),
+            source: store(context, 1, metrics),
         })
     }
 
@@ -103,7 +103,7 @@ impl Splitter {
     pub(super) fn add(&self, batch: &RecordBatch) -> Result<()> {
         let routes = match &self.by_partition {
             Some(router) => router.routes(&self.join, batch)?,
-            None => routes_by_hash(&self.join.keys.of_source(batch)?, batch.num_rows())?,
+            None => routes_by_hash(&self.join.keys.of_source(batch)?, batch.num_rows(), PARTS)?,
         };
         scatter(batch, routes, &self.source)
     }
@@ -128,26 +128,47 @@ impl Splitter {
                 TargetParts::Files(files)
             }
             None => {
-                let rows = Arc::new(store(&self.context, &self.metrics));
+                let rows = Arc::new(store(&self.context, 1, &self.metrics));
                 let work = || split_target(Arc::clone(&self.join), Arc::clone(&rows));
                 try_join_all((0..workers).map(|_| spawned(work()))).await?;
                 rows.lock().spill()?;
                 TargetParts::Rows(rows)
             }
         };
-        Ok(Parts::new(source, target, PARTS + workers))
+        Ok(Parts::new(source, target, PARTS + workers, self.metrics))
     }
 }
 
-fn store(context: &TaskContext, metrics: &ExecutionPlanMetricsSet) -> Mutex<Store<usize>> {
-    let share = Share::new("MergeJoinExec parts", context, SOURCE, 1);
+/// Splits one side of a part again, by hash, onto disk. `keys` gives those of a batch.
+pub(super) async fn split_again(
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+    keys: impl Fn(&RecordBatch) -> Result<Vec<ArrayRef>>,
+    parts: usize,
+    store: Mutex<Store<usize>>,
+) -> Result<Store<usize>> {
+    for batch in batches {
+        let batch = batch?;
+        scatter(&batch, routes_by_hash(&keys(&batch)?, batch.num_rows(), parts)?, &store)?;
+        tokio::task::consume_budget().await;
+    }
+    let mut store = store.into_inner();
+    store.spill().map(|()| store)
+}
+
+/// In memory, it takes one of `ways` parts of the source's share.
+pub(super) fn store(
+    context: &TaskContext,
+    ways: usize,
+    metrics: &ExecutionPlanMetricsSet,
+) -> Mutex<Store<usize>> {
+    let share = Share::new("MergeJoinExec parts", context, SOURCE, ways);
     Mutex::new(Store::new(share, context, SpillMetrics::new(metrics, 0)))
 }
 
-fn routes_by_hash(keys: &[ArrayRef], rows: usize) -> Result<Routes> {
-    let mut routes = vec![Vec::new(); PARTS];
+fn routes_by_hash(keys: &[ArrayRef], rows: usize, parts: usize) -> Result<Routes> {
+    let mut routes = vec![Vec::new(); parts];
     for (row, hash) in hashes(keys, rows, SEED)?.into_iter().enumerate() {
-        routes[(hash >> 32) as usize % PARTS].push(row as u32);
+        routes[(hash >> 32) as usize % parts].push(row as u32);
     }
     Ok(routes)
 }
@@ -164,7 +185,7 @@ async fn split_target(join: Arc<Join>, store: Arc<Mutex<Store<usize>>>) -> Resul
     while let Some(stripe) = join.target.next_stripe() {
         for batch in join.target.read(&stripe)? {
             let batch = batch?;
-            let routes = routes_by_hash(&join.keys.of_target(&batch)?, batch.num_rows())?;
+            let routes = routes_by_hash(&join.keys.of_target(&batch)?, batch.num_rows(), PARTS)?;
             scatter(&batch, routes, &store)?;
             tokio::task::yield_now().await;
         }
