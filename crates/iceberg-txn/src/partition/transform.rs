@@ -1,7 +1,7 @@
 //! Partition transforms, forwards on arrays and backwards on bounds.
 //!
-//! Only `bucket` is the `iceberg` crate's: its `day` is wrong before 1970, its `year` and `month`
-//! follow the array's time zone, and its `truncate` overflows.
+//! Only the `bucket` of the rarer types is the `iceberg` crate's: its `day` is wrong before 1970,
+//! its `year` and `month` follow the array's time zone, and its `truncate` overflows.
 
 use std::sync::Arc;
 
