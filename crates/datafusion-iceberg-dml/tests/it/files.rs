@@ -99,13 +99,33 @@ async fn keys_prune_the_target_through_buckets_and_pages() {
         "DELETE FROM t WHERE EXISTS (SELECT 1 FROM (VALUES (2345)) s (k) WHERE s.k = t.id)",
     ] {
         let analyzed = lake.sql(&format!("EXPLAIN ANALYZE {statement}")).await.concat();
-        let scan = analyzed.lines().find(|line| line.contains("IcebergScanExec")).unwrap();
-        let rows: usize =
-            scan.split_once("output_rows=").unwrap().1.split(',').next().unwrap().parse().unwrap();
+        assert_eq!(metric(&analyzed, "IcebergScanExec", "files_read"), 1);
         // The file has about 1,000 rows, and a page ends with the batch that fills it.
-        assert!(scan.contains("files_read=1]") && rows < 300, "{scan}");
+        assert!(metric(&analyzed, "IcebergScanExec", "output_rows") < 300, "{analyzed}");
     }
     assert_eq!(lake.sql("SELECT count(*) FROM t").await, ["7997"]);
+}
+
+#[tokio::test]
+async fn a_key_reaches_only_the_files_and_pages_of_its_own_bucket() {
+    let lake = Lake::new(MODES[1]).await;
+    lake.sql("CREATE TABLE t (id BIGINT) PARTITIONED BY (bucket(2, id)) TBLPROPERTIES ('write.parquet.page-row-limit' = '50')").await;
+    for start in [0, 2000, 4000] {
+        lake.sql(&format!(
+            "INSERT INTO t SELECT value FROM range({start}, {start} + 2000) ORDER BY 1"
+        ))
+        .await;
+    }
+    // The first commit has a key in each bucket, and the others in one.
+    let key = |bucket, from| {
+        format!("SELECT min(value) FROM range({from}, 6000) WHERE bucket(2, value) = {bucket}")
+    };
+    let keys = [key(0, 500), key(1, 1500), key(0, 2500), key(1, 4500)].join(" UNION ALL ");
+    let plan =
+        lake.sql(&format!("EXPLAIN ANALYZE DELETE FROM t WHERE id IN ({keys})")).await.concat();
+    assert_eq!(metric(&plan, "IcebergScanExec", "files_read"), 4);
+    assert_eq!(metric(&plan, "IcebergScanExec", "output_rows"), 4 * 50);
+    assert_eq!(lake.sql("SELECT count(*) FROM t").await, ["5996"]);
 }
 
 #[tokio::test]

@@ -110,3 +110,10 @@ pub(crate) fn lines(batches: &[RecordBatch]) -> Vec<String> {
         .flat_map(|batch| (0..batch.num_rows()).map(move |row| line(batch, row)))
         .collect()
 }
+
+/// A count below 1,000 in the output of EXPLAIN ANALYZE, which abbreviates larger ones.
+pub(crate) fn metric(plan: &str, operator: &str, name: &str) -> usize {
+    let line = plan.lines().find(|line| line.contains(operator)).unwrap();
+    let value = line.split_once(&format!("{name}=")).unwrap().1.split([',', ']']).next().unwrap();
+    value.parse().map_err(|_| line).unwrap()
+}

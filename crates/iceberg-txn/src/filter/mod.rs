@@ -10,7 +10,7 @@ use std::sync::Arc;
 use iceberg::spec::{PrimitiveType, Schema, Transform};
 pub use key_summary::KeySummary;
 use stats::Transformed;
-pub(crate) use stats::{Bounds, Evidence, FileEvidence, ManifestEvidence, may_share_keys};
+pub(crate) use stats::{Bounds, Buckets, Evidence, FileEvidence, ManifestEvidence, may_share_keys};
 use value_set::ValueSet;
 
 use crate::error::{Error, Result};
@@ -138,8 +138,9 @@ impl Filter {
             Node::And(filters) => filters.iter().all(|filter| filter.may_match(rows)),
             Node::Or(filters) => filters.iter().any(|filter| filter.may_match(rows)),
             Node::In(id, values) => {
-                rows.bounds(*id).iter().all(|bounds| values.overlaps(bounds))
-                    && rows.buckets(*id).iter().all(|buckets| values.reaches(buckets))
+                let bounds = rows.bounds(*id);
+                bounds.iter().all(|bounds| values.overlaps(bounds))
+                    && rows.buckets(*id).iter().all(|buckets| values.reaches(buckets, &bounds))
             }
             Node::Transformed(transform, source, filter) => {
                 filter.may_match(&Transformed { transform: *transform, source, rows })

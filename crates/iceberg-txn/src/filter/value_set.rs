@@ -19,17 +19,19 @@ pub(super) struct ValueSet {
     /// Ascending and disjoint.
     ranges: Vec<Range>,
     null: bool,
-    /// By bucket count, the buckets that the values fall in; `None` if that is not known.
-    buckets: Mutex<HashMap<u32, Option<RoaringBitmap>>>,
+    /// By bucket count, the only buckets that the values fall in.
+    buckets: HashMap<u32, RoaringBitmap>,
+    /// By bucket count, the bucket of each range that is one value.
+    points: Mutex<HashMap<u32, Vec<Option<u32>>>>,
 }
 
 impl ValueSet {
     pub(super) fn new(ranges: Vec<Range>, null: bool) -> Self {
-        Self { ranges, null, buckets: Mutex::default() }
+        Self { ranges, null, buckets: HashMap::new(), points: Mutex::default() }
     }
 
-    pub(super) fn with_buckets(self, count: u32, buckets: RoaringBitmap) -> Self {
-        self.buckets.lock().insert(count, Some(buckets));
+    pub(super) fn with_buckets(mut self, count: u32, buckets: RoaringBitmap) -> Self {
+        self.buckets.insert(count, buckets);
         self
     }
 
@@ -58,24 +60,33 @@ impl ValueSet {
             && (!bounds.others || self.first_reaching(bounds.min.as_ref()).is_some_and(encloses))
     }
 
-    pub(super) fn reaches(&self, found: &Buckets) -> bool {
+    /// Whether one value may be both in these buckets and within all of `bounds`.
+    pub(super) fn reaches(&self, found: &Buckets, bounds: &[Bounds]) -> bool {
         if found.nulls && self.null {
             return true;
         }
-        let mut known = self.buckets.lock();
-        let ours = known
-            .entry(found.count)
-            .or_insert_with(|| self.bucket_points(found.count, &found.source));
-        ours.as_ref().is_none_or(|ours| ours.range_cardinality(found.range.clone()) > 0)
+        let ours = self.buckets.get(&found.count);
+        if ours.is_some_and(|ours| ours.range_cardinality(found.range.clone()) == 0) {
+            return false;
+        }
+        let min = bounds.iter().filter_map(|bounds| bounds.min.as_ref()).max();
+        let max = bounds.iter().filter_map(|bounds| bounds.max.as_ref()).min();
+        let mut points = self.points.lock();
+        let points = points.entry(found.count).or_insert_with(|| self.bucket_points(found));
+        let first = self.count_below(min);
+        let ranges = self.ranges[first..].iter().zip(&points[first..]);
+        ranges
+            .take_while(|((start, _), _)| max.is_none_or(|max| starts_by(start, max)))
+            .any(|(_, bucket)| bucket.is_none_or(|bucket| found.range.contains(&bucket)))
     }
 
-    fn bucket_points(&self, count: u32, of: &PrimitiveType) -> Option<RoaringBitmap> {
-        let data_type = arrow_type(&of.clone().into()).ok()?;
+    fn bucket_points(&self, like: &Buckets) -> Vec<Option<u32>> {
+        let data_type = arrow_type(&like.source.clone().into()).ok();
         let bucket_of = |range: &Range| match range {
             (Included(start), Included(end)) if start == end => {
-                let point = constant(Some(start), &data_type, 1).ok()?;
-                match Value::from_array(&apply_transform(Transform::Bucket(count), &point).ok()?, 0)
-                {
+                let point = constant(Some(start), data_type.as_ref()?, 1).ok()?;
+                let bucket = apply_transform(Transform::Bucket(like.count), &point).ok()?;
+                match Value::from_array(&bucket, 0) {
                     Some(Value::Int(bucket)) => u32::try_from(bucket).ok(),
                     _ => None,
                 }
@@ -85,9 +96,12 @@ impl ValueSet {
         self.ranges.iter().map(bucket_of).collect()
     }
 
+    fn count_below(&self, value: Option<&Value>) -> usize {
+        value.map_or(0, |value| self.ranges.partition_point(|(_, end)| ends_before(end, value)))
+    }
+
     fn first_reaching(&self, value: Option<&Value>) -> Option<&Range> {
-        let below = |value| self.ranges.partition_point(|(_, end)| ends_before(end, value));
-        self.ranges.get(value.map_or(0, below))
+        self.ranges.get(self.count_below(value))
     }
 
     fn has_nan(&self) -> bool {

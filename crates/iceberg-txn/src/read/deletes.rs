@@ -12,7 +12,7 @@ use roaring::RoaringBitmap;
 use super::{BATCH_SIZE, ParquetFile, prune};
 use crate::error::{Context, Error, Result};
 use crate::filter::Filter;
-use crate::manifest::{is_vector, referenced_file};
+use crate::manifest::{Entry, is_vector, referenced_file};
 use crate::plan::FileTask;
 use crate::puffin;
 use crate::table::Table;
@@ -32,7 +32,7 @@ pub(crate) fn deleted_by_position(table: &Table, task: &FileTask) -> Result<Roar
     let mut deleted = RoaringBitmap::new();
     for entry in task.deletes.iter().filter(|entry| !entry.is_equality()) {
         let file = ParquetFile::open(table, entry)?;
-        add(table, &file, &entry.file, task.data(), &mut deleted).within(entry.path())?;
+        add(table, &file, entry, task.data(), &mut deleted).within(entry.path())?;
     }
     Ok(deleted)
 }
@@ -55,16 +55,16 @@ fn load_vector(table: &Table, vector: &DataFile, data: &DataFile) -> Result<Roar
 fn add(
     table: &Table,
     file: &ParquetFile,
-    described: &DataFile,
+    entry: &Entry,
     data: &DataFile,
     deleted: &mut RoaringBitmap,
 ) -> Result<()> {
     let malformed = || Error::invalid("not a position delete file");
-    let (ids, filter): (&[i32], Filter) = match referenced_file(described) {
+    let (ids, filter): (&[i32], Filter) = match referenced_file(&entry.file) {
         Some(_) => (&[POS], Filter::ALL),
         None => (&[POS, PATH], Filter::one_of(PATH, [Value::Bytes(data.file_path().into())])),
     };
-    for batch in file.read(ids, &prune::ranges(table, file, described, &filter), BATCH_SIZE)? {
+    for batch in file.read(ids, &prune::ranges(table, file, entry, &filter)?, BATCH_SIZE)? {
         let (columns, _) = batch?;
         let positions =
             columns[0].as_ref().and_then(|column| column.as_primitive_opt::<Int64Type>());

@@ -122,7 +122,7 @@ impl FileReader {
         filter: &Filter,
         batch_size: usize,
     ) -> Result<impl Iterator<Item = Result<Rows>> + Send + use<>> {
-        let ranges = prune::ranges(&self.table, &self.file, self.task.data(), filter).into_iter();
+        let ranges = prune::ranges(&self.table, &self.file, &self.task.entry, filter)?.into_iter();
         let ranges = ranges.map(|all| all.start.max(positions.start)..all.end.min(positions.end));
         let ranges: Vec<_> = ranges.filter(|range| !range.is_empty()).collect();
         let deleted = self.deleted_within(&ranges)?;

@@ -11,7 +11,9 @@ use parquet::schema::types::ColumnDescriptor;
 
 use super::ParquetFile;
 use super::imported::id_of;
-use crate::filter::{Bounds, Evidence, Filter};
+use crate::error::Result;
+use crate::filter::{Bounds, Buckets, Evidence, FileEvidence, Filter};
+use crate::manifest::Entry;
 use crate::table::Table;
 use crate::types::ticks_per_day;
 use crate::write::{chunk_bounds, page_bounds};
@@ -20,19 +22,20 @@ use crate::write::{chunk_bounds, page_bounds};
 pub(super) fn ranges(
     table: &Table,
     file: &ParquetFile,
-    described: &DataFile,
+    entry: &Entry,
     filter: &Filter,
-) -> Vec<Range<u32>> {
+) -> Result<Vec<Range<u32>>> {
+    let spec = table.spec(entry.partition.spec_id)?;
+    let whole = &FileEvidence { file: &entry.file, spec: &spec };
     let columns: Vec<Column> = filter
         .field_ids()
         .into_iter()
-        .filter_map(|id| Column::find(table, file, described, id))
+        .filter_map(|id| Column::find(table, file, whole.file, id))
         .collect();
     let mut ranges: Vec<Range<u32>> = Vec::new();
     for (group, span) in file.groups.iter().enumerate().filter(|(_, span)| !span.is_empty()) {
-        let chunks =
-            Known(columns.iter().map(|column| (column.id, column.of_chunk(file, group))).collect());
-        if !filter.may_match(&chunks) {
+        let chunks = columns.iter().map(|column| (column.id, column.of_chunk(file, group)));
+        if !filter.may_match(&Known(chunks.collect(), whole)) {
             continue;
         }
         let pages: Vec<(i32, Vec<(u32, Bounds)>)> = columns
@@ -50,7 +53,7 @@ pub(super) fn ranges(
                 let page = pages.partition_point(|(start, _)| *start <= pair[0]).checked_sub(1)?;
                 Some((*id, pages[page].1.clone()))
             });
-            if filter.may_match(&Known(at.collect())) {
+            if filter.may_match(&Known(at.collect(), whole)) {
                 match ranges.last_mut() {
                     Some(last) if last.end == pair[0] => last.end = pair[1],
                     _ => ranges.push(pair[0]..pair[1]),
@@ -58,12 +61,17 @@ pub(super) fn ranges(
             }
         }
     }
-    ranges
+    Ok(ranges)
 }
 
-struct Known(Vec<(i32, Bounds)>);
+/// Some rows of a file.
+struct Known<'a>(Vec<(i32, Bounds)>, &'a FileEvidence<'a>);
 
-impl Evidence for Known {
+impl Evidence for Known<'_> {
+    fn buckets(&self, field_id: i32) -> Vec<Buckets> {
+        self.1.buckets(field_id)
+    }
+
     fn bounds(&self, field_id: i32) -> Vec<Bounds> {
         self.0.iter().filter(|(id, _)| *id == field_id).map(|(_, bounds)| bounds.clone()).collect()
     }
