@@ -54,6 +54,7 @@ mod storage;
 mod table;
 mod types;
 mod value;
+mod varint;
 mod write;
 
 pub use catalog::{Catalog, Committer, Outcome, SqliteCatalog, TableChange};

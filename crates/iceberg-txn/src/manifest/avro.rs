@@ -10,6 +10,7 @@ use apache_avro::{Codec, DeflateSettings};
 use serde_json::Value as Json;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::varint;
 
 const MAGIC: &[u8] = b"Obj\x01";
 const SYNC_BYTES: usize = 16;
@@ -113,10 +114,7 @@ impl<'a> Input<'a> {
     }
 
     fn varint(&mut self) -> Result<i64> {
-        let length = self.0.iter().take(10).position(|byte| *byte < 0x80).ok_or_else(damaged)? + 1;
-        let bytes = self.take(length)?;
-        let zigzag = bytes.iter().rev().fold(0u64, |high, byte| high << 7 | u64::from(byte & 0x7f));
-        Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+        varint::read_signed(&mut self.0, varint::LONG_BYTES).ok_or_else(damaged)
     }
 
     fn prefixed(&mut self) -> Result<&'a [u8]> {
@@ -260,12 +258,7 @@ pub(super) struct Output(Vec<u8>);
 
 impl Output {
     pub(super) fn long(&mut self, value: i64) {
-        let mut zigzag = ((value << 1) ^ (value >> 63)) as u64;
-        while zigzag >= 0x80 {
-            self.0.push(zigzag as u8 | 0x80);
-            zigzag >>= 7;
-        }
-        self.0.push(zigzag as u8);
+        varint::write_signed(value, &mut self.0);
     }
 
     pub(super) fn fixed(&mut self, bytes: &[u8]) {

@@ -10,7 +10,8 @@ use crate::error::Result;
 /// The rows of each group, ascending. No group is empty.
 pub(super) fn by_value(columns: &[ArrayRef], rows: usize) -> Result<Vec<Vec<u32>>> {
     let (groups, count) = match columns {
-        [] => (vec![0; rows], 1),
+        [] if rows == 0 => return Ok(Vec::new()),
+        [] => return Ok(vec![(0..rows as u32).collect()]),
         [column] if let Some(found) = by_offset(column) => found,
         _ => by_hash(columns)?,
     };

@@ -94,6 +94,22 @@ impl Writer {
         }
     }
 
+    fn encoded_size(&self) -> usize {
+        match self {
+            Self::Own(writer) => writer.encoded_size(),
+            Self::Library(_, writers) => {
+                writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
+            }
+        }
+    }
+
+    fn memory_size(&self) -> usize {
+        match self {
+            Self::Own(writer) => writer.memory_size(),
+            Self::Library(_, writers) => writers.iter().map(ArrowColumnWriter::memory_size).sum(),
+        }
+    }
+
     fn finish(self) -> Result<Vec<Chunk>> {
         match self {
             Self::Own(writer) => Ok(vec![Chunk::Built(writer.finish()?)]),
@@ -137,7 +153,9 @@ impl Encoder {
         self.rows += rows;
         if !self.writers.is_empty() {
             let columns = self.writers.iter_mut().zip(arrays).collect();
-            return map_columns(columns, rows, |(writer, values)| writer.write(values)).map(drop);
+            let weight = |(writer, _): &(&mut Writer, _)| writer.encoded_size();
+            let write = |(writer, values): (&mut Writer, _)| writer.write(values);
+            return map_columns(columns, rows, weight, write).map(drop);
         }
         for values in arrays {
             self.sample_bytes += values.to_data().get_slice_memory_size()?;
@@ -148,19 +166,11 @@ impl Encoder {
 
     /// About how large the chunks would be now.
     pub(super) fn encoded_size(&self) -> usize {
-        self.sum(ColumnWriter::encoded_size, ArrowColumnWriter::get_estimated_total_bytes)
+        self.sample_bytes + self.writers.iter().map(Writer::encoded_size).sum::<usize>()
     }
 
     pub(super) fn memory_size(&self) -> usize {
-        self.sum(ColumnWriter::memory_size, ArrowColumnWriter::memory_size)
-    }
-
-    fn sum(&self, own: fn(&ColumnWriter) -> usize, leaf: fn(&ArrowColumnWriter) -> usize) -> usize {
-        let sizes = self.writers.iter().map(|writer| match writer {
-            Writer::Own(writer) => own(writer),
-            Writer::Library(_, writers) => writers.iter().map(leaf).sum(),
-        });
-        self.sample_bytes + sizes.sum::<usize>()
+        self.sample_bytes + self.writers.iter().map(Writer::memory_size).sum::<usize>()
     }
 
     /// For each column, a chunk for each of its leaves.
@@ -168,17 +178,22 @@ impl Encoder {
         if self.writers.is_empty() {
             self.start()?;
         }
-        map_columns(self.writers, self.rows, Writer::finish)
+        map_columns(self.writers, self.rows, Writer::encoded_size, Writer::finish)
     }
 
     fn start(&mut self) -> Result<()> {
         let (sample, columns) = (std::mem::take(&mut self.sample), self.columns.iter().enumerate());
         self.sample_bytes = 0;
-        self.writers = map_columns(columns.collect(), self.rows, |(index, column)| {
-            let mut arrays = sample.iter().map(|arrays| &arrays[index]);
-            let mut writer = column.writer(!mostly_distinct(arrays.clone()))?;
-            arrays.try_for_each(|values| writer.write(values)).map(|()| writer)
-        })?;
+        self.writers = map_columns(
+            columns.collect(),
+            self.rows,
+            |_| 0,
+            |(index, column)| {
+                let mut arrays = sample.iter().map(|arrays| &arrays[index]);
+                let mut writer = column.writer(!mostly_distinct(arrays.clone()))?;
+                arrays.try_for_each(|values| writer.write(values)).map(|()| writer)
+            },
+        )?;
         Ok(())
     }
 }

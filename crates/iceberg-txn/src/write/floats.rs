@@ -59,6 +59,10 @@ impl Floats {
         more.bounds.into_iter().flat_map(<[f64; 2]>::from).for_each(|bound| metrics.add(bound));
     }
 
+    pub(super) fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(id, more)| self.add_measured(id, more));
+    }
+
     /// Accounts for a chunk that is copied out of `old`. False if its values must be read for that.
     pub(super) fn add_copied(&mut self, chunk: &ColumnChunkMetaData, old: &DataFile) -> bool {
         let column = chunk.column_descr();

@@ -1,8 +1,9 @@
-//! Shares the columns of one file among cores that no other writer is using.
+//! Shares the work on one file among cores that no other writer is using.
 
+use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
+use rayon::iter::{ParallelBridge, ParallelIterator};
 
 use crate::error::Result;
 
@@ -23,12 +24,32 @@ impl Drop for Busy {
 pub(super) fn map_columns<T: Send, U: Send>(
     columns: Vec<T>,
     rows: usize,
+    weight: impl Fn(&T) -> usize,
     work: impl Fn(T) -> Result<U> + Send + Sync,
 ) -> Result<Vec<U>> {
     let (writers, _busy) = (BUSY_WRITERS.fetch_add(1, Relaxed) + 1, Busy);
     let is_large = columns.len() > 1 && columns.len() * rows >= MIN_VALUES;
-    match is_large && writers < rayon::current_num_threads() {
-        true => columns.into_par_iter().with_max_len(1).map(work).collect(),
-        false => columns.into_iter().map(work).collect(),
+    if !is_large || writers >= rayon::current_num_threads() {
+        return columns.into_iter().map(work).collect();
     }
+    // So that no thread starts a heavy column when the others are nearly done.
+    let mut queue: Vec<(usize, T)> = columns.into_iter().enumerate().collect();
+    queue.sort_by_cached_key(|(_, column)| Reverse(weight(column)));
+    let done = queue.into_iter().par_bridge().map(|(index, column)| Ok((index, work(column)?)));
+    let mut done = done.collect::<Result<Vec<_>>>()?;
+    done.sort_by_key(|(index, _)| *index);
+    Ok(done.into_iter().map(|(_, result)| result).collect())
+}
+
+/// Does `work` while another thread does `writing`, if there is any.
+pub(super) fn alongside<T>(
+    writing: Option<impl FnOnce() -> Result<()> + Send>,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let Some(writing) = writing else { return work() };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name("iceberg-write".into());
+        let (thread, done) = (thread.spawn_scoped(scope, writing)?, work());
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(done)
+    })
 }

@@ -1,6 +1,7 @@
 //! Parquet's hybrid of run lengths and bit packing, for dictionary indexes and definition levels.
 
 use super::bounds::array;
+use crate::varint;
 
 /// Values are packed in groups of this many.
 const GROUP: usize = 8;
@@ -14,7 +15,8 @@ pub(super) fn decode(mut bytes: &[u8], width: usize, count: usize) -> Option<Vec
     }
     let mut values = Vec::with_capacity(count + GROUP);
     while values.len() < count {
-        let (header, left) = (read_varint(&mut bytes)?, count - values.len());
+        let header = usize::try_from(varint::read(&mut bytes, varint::INT_BYTES)?).ok()?;
+        let left = count - values.len();
         if header & 1 == 0 {
             let value = bytes.split_off(..width.div_ceil(8))?;
             let value = value.iter().rev().fold(0, |high, byte| high << 8 | u32::from(*byte));
@@ -72,13 +74,13 @@ pub(super) fn encode(values: &[u32], width: usize, output: &mut Vec<u8>) {
 }
 
 pub(super) fn write_run(value: u32, length: usize, width: usize, output: &mut Vec<u8>) {
-    write_varint(length << 1, output);
+    varint::write((length << 1) as u64, output);
     output.extend_from_slice(&value.to_le_bytes()[..width.div_ceil(8)]);
 }
 
 /// Writes values of one bit that are packed already.
 pub(super) fn write_bits(bits: &[u8], output: &mut Vec<u8>) {
-    write_varint(bits.len() << 1 | 1, output);
+    varint::write((bits.len() << 1 | 1) as u64, output);
     output.extend_from_slice(bits);
 }
 
@@ -87,7 +89,7 @@ fn pack(values: &[u32], width: usize, output: &mut Vec<u8>) {
         return;
     }
     let groups = values.len().div_ceil(GROUP);
-    write_varint(groups << 1 | 1, output);
+    varint::write((groups << 1 | 1) as u64, output);
     let end = output.len() + groups * width;
     // A group of narrow values fits in one word, which saves a branch for each.
     let (whole, rest) = values.split_at(if width <= 8 { values.len() / GROUP * GROUP } else { 0 });
@@ -107,20 +109,6 @@ fn pack(values: &[u32], width: usize, output: &mut Vec<u8>) {
     }
     output.extend_from_slice(&word.to_le_bytes());
     output.resize(end, 0);
-}
-
-pub(super) fn read_varint(bytes: &mut &[u8]) -> Option<usize> {
-    let length = 1 + bytes.iter().take(5).position(|byte| *byte < 0x80)?;
-    let digits = bytes.split_off(..length)?.iter().rev();
-    digits.fold(0, |high, byte| high << 7 | u64::from(byte & 0x7f)).try_into().ok()
-}
-
-fn write_varint(mut value: usize, output: &mut Vec<u8>) {
-    while value >= 0x80 {
-        output.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    output.push(value as u8);
 }
 
 #[cfg(test)]

@@ -80,6 +80,10 @@ impl OldChunk {
         }
     }
 
+    pub(super) fn plain_bytes(&self) -> usize {
+        self.chunk.metadata.uncompressed_size() as usize
+    }
+
     fn locations(&self) -> &[PageLocation] {
         self.chunk.offset_index.as_ref().map_or(&[], |index| index.page_locations())
     }

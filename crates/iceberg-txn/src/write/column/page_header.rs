@@ -2,7 +2,7 @@
 //!
 //! It is Thrift's compact protocol: each field is a byte for its id and type, then a zigzag varint.
 
-use super::hybrid::read_varint;
+use crate::varint;
 
 /// More than the fields below can take.
 pub(super) const PREFIX_BYTES: usize = 48;
@@ -32,6 +32,5 @@ pub(super) fn plain_page(mut header: &[u8]) -> Option<PlainPage> {
 
 fn int(bytes: &mut &[u8]) -> Option<i64> {
     *bytes = bytes.strip_prefix(&[NEXT_INT])?;
-    let zigzag = read_varint(bytes)? as i64;
-    Some((zigzag >> 1) ^ -(zigzag & 1))
+    varint::read_signed(bytes, varint::INT_BYTES)
 }

@@ -35,7 +35,7 @@ pub(in crate::write) struct ColumnPatcher<'a> {
 }
 
 /// The changes to one page, by index of row.
-struct Edits {
+struct PageEdits {
     rows: usize,
     deleted: Vec<u32>,
     updated: Vec<u32>,
@@ -59,6 +59,11 @@ impl<'a> ColumnPatcher<'a> {
             deleted,
             updated,
         })
+    }
+
+    /// How much work the chunk is, beside others.
+    pub(in crate::write) fn weight(&self) -> usize {
+        self.old.plain_bytes()
     }
 
     /// Takes the values of the next updated rows.
@@ -95,7 +100,7 @@ impl<'a> ColumnPatcher<'a> {
         };
         let (deleted, updated) = (within(self.deleted), self.updated.map_or(Vec::new(), within));
         let values = self.take_values(updated.len());
-        let edits = Edits { rows: span.len(), deleted, updated, values };
+        let edits = PageEdits { rows: span.len(), deleted, updated, values };
         // Even a page that is dropped must have the rows that the index says.
         let is_dropped =
             edits.deleted.len() == edits.rows && self.old.as_copy(self.next.0)?.is_some();
@@ -131,9 +136,13 @@ impl<'a> ColumnPatcher<'a> {
         self.writer.copy(page).map(|()| true)
     }
 
-    fn patch_plain<'p, C: Cell<'p>>(&mut self, page: &'p OldPage, edits: &'p Edits) -> Result<()> {
+    fn patch_plain<'p, C: Cell<'p>>(
+        &mut self,
+        page: &'p OldPage,
+        edits: &'p PageEdits,
+    ) -> Result<()> {
         let cells = C::read(self.old.format.kind, &page.values, page.count).ok_or_else(damaged)?;
-        let (mut rows, new) = (Rows::new(cells, page, C::NULL), edits.cells::<C>());
+        let (mut rows, new) = (PageRows::new(cells, page, C::NULL), edits.cells::<C>());
         if edits.deleted.is_empty() && rows.has_already(edits, &new) && self.copy_page()? {
             return Ok(());
         }
@@ -142,7 +151,11 @@ impl<'a> ColumnPatcher<'a> {
         self.writer.write_cells(&rows.values, nulls.as_ref())
     }
 
-    fn patch_indexed<'p, C: Cell<'p>>(&mut self, page: &OldPage, edits: &'p Edits) -> Result<()> {
+    fn patch_indexed<'p, C: Cell<'p>>(
+        &mut self,
+        page: &OldPage,
+        edits: &'p PageEdits,
+    ) -> Result<()> {
         let dictionary = self.pages.dictionary.as_ref().ok_or_else(damaged)?;
         let indexes = match page.values.split_first() {
             _ if page.count == 0 => Some(Vec::new()),
@@ -151,7 +164,7 @@ impl<'a> ColumnPatcher<'a> {
         };
         let known = dictionary.len() as u32;
         let is_known = |indexes: &Vec<u32>| indexes.iter().copied().max() < Some(known);
-        let mut rows = Rows::new(indexes.filter(is_known).ok_or_else(damaged)?, page, 0);
+        let mut rows = PageRows::new(indexes.filter(is_known).ok_or_else(damaged)?, page, 0);
         // The new values follow the old dictionary's, for this page only.
         let new = edits.cells::<C>();
         let nulls = rows.apply(edits, known..);
@@ -165,7 +178,7 @@ impl<'a> ColumnPatcher<'a> {
     }
 }
 
-impl Edits {
+impl PageEdits {
     fn cells<'p, C: Cell<'p>>(&'p self) -> Cow<'p, [C]> {
         match &self.values[..] {
             [values] => C::of_array(values),
@@ -180,12 +193,12 @@ impl Edits {
 }
 
 /// A page with a value in every row, null or not.
-struct Rows<T> {
+struct PageRows<T> {
     values: Vec<T>,
     validity: Option<Vec<bool>>,
 }
 
-impl<T: Copy> Rows<T> {
+impl<T: Copy> PageRows<T> {
     fn new(mut values: Vec<T>, page: &OldPage, null: T) -> Self {
         let Some(validity) = &page.validity else { return Self { values, validity: None } };
         // A null row repeats the next value, which saves a branch that cannot be predicted.
@@ -199,7 +212,7 @@ impl<T: Copy> Rows<T> {
         Self { values: spaced.collect(), validity: Some(validity.clone()) }
     }
 
-    fn has_already(&self, edits: &Edits, new: &[T]) -> bool
+    fn has_already(&self, edits: &PageEdits, new: &[T]) -> bool
     where
         T: AsRef<[u8]>,
     {
@@ -212,7 +225,7 @@ impl<T: Copy> Rows<T> {
     }
 
     /// Returns the nulls of the rows that are left.
-    fn apply(&mut self, edits: &Edits, new: impl Iterator<Item = T>) -> Option<NullBuffer> {
+    fn apply(&mut self, edits: &PageEdits, new: impl Iterator<Item = T>) -> Option<NullBuffer> {
         edits.updated.iter().zip(new).for_each(|(row, new)| self.values[*row as usize] = new);
         remove(&mut self.values, &edits.deleted);
         let has_new_nulls = edits.values.iter().any(|values| values.null_count() > 0);

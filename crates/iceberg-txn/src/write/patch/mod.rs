@@ -18,9 +18,10 @@ use copy::Copier;
 use edits::Edits;
 use iceberg::metadata_columns::RESERVED_FIELD_ID_LAST_UPDATED_SEQUENCE_NUMBER as LAST_UPDATED;
 use roaring::RoaringBitmap;
-use row_group::RowGroupPatch;
+use row_group::{MadeGroup, RowGroupPatch};
 
 use super::DataWriter;
+use super::parallel::alongside;
 use crate::error::{Error, Result};
 use crate::read::FileReader;
 use crate::staging::Staging;
@@ -129,7 +130,7 @@ impl<'a> Patch<'a> {
         file.page_index = copier.has_page_index() || copier.leaves.iter().all(Option::is_none);
         file.sort_order_id = kept_sort_order(&mut edits, &staging.table)?;
 
-        let groups = &reader.file.groups;
+        let (groups, mut made) = (&reader.file.groups, None::<MadeGroup>);
         for (group, span) in groups.iter().enumerate() {
             if self.deleted.contains_range(span.clone()) {
                 continue;
@@ -140,13 +141,28 @@ impl<'a> Patch<'a> {
                 true => None,
                 false => Some(RowGroupPatch::plan(&mut edits, &copier, &columns, group)?),
             };
-            match plan.filter(|plan| plan.is_worthwhile(self.max_memory)) {
-                Some(plan) => {
-                    writer.flush()?;
-                    plan.write(&mut edits, writer.file()?, self.max_memory)?;
-                }
-                None => rewrite(&mut edits, &mut writer, span.clone(), self.max_memory)?,
+            let (plan, file) =
+                (plan.filter(|plan| plan.is_worthwhile(self.max_memory)), writer.file()?);
+            if plan.is_some() {
+                // Rows that wait in the encoder would add to the patch's memory.
+                file.flush()?;
             }
+            let write_made = made.take().map(|made| || made.write(file, reader));
+            match plan {
+                Some(plan) if plan.bytes() <= self.max_memory / 2 => {
+                    made = Some(alongside(write_made, || plan.make(&mut edits))?);
+                }
+                plan => {
+                    write_made.map_or(Ok(()), |write| write())?;
+                    match plan {
+                        Some(plan) => plan.write(&mut edits, writer.file()?, self.max_memory)?,
+                        None => rewrite(&mut edits, &mut writer, span.clone(), self.max_memory)?,
+                    }
+                }
+            }
+        }
+        if let Some(made) = made {
+            made.write(writer.file()?, reader)?;
         }
         Ok(writer)
     }

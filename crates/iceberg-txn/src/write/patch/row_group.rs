@@ -12,6 +12,7 @@ use parquet::column::writer::ColumnCloseResult;
 use super::copy::Copier;
 use super::edits::Edits;
 use crate::error::{Context, Result};
+use crate::read::FileReader;
 use crate::write::column::{ColumnPatcher, OldChunk};
 use crate::write::encoder::{Column, Encoder};
 use crate::write::file::{Chunk, FileWriter};
@@ -28,6 +29,30 @@ enum Source {
     Patched(Box<OldChunk>),
     /// It is decoded to Arrow, and encoded as new rows are.
     Encoded,
+}
+
+/// The ways in which a column of the old row group could be used.
+struct OldColumn {
+    chunks: Option<Vec<ColumnCloseResult>>,
+    paged: Option<OldChunk>,
+    is_touched: bool,
+}
+
+/// A whole row group that is not in its file yet.
+pub(super) struct MadeGroup {
+    chunks: Vec<Chunk>,
+    floats: Floats,
+}
+
+impl MadeGroup {
+    /// `old` reads the file that it was made of.
+    pub(super) fn write(mut self, file: &mut FileWriter, old: &FileReader) -> Result<()> {
+        file.flush()?;
+        file.append(Some((&old.file.input.for_copying(), old.task.data())), |floats| {
+            floats.merge(std::mem::take(&mut self.floats));
+            Ok(std::mem::take(&mut self.chunks))
+        })
+    }
 }
 
 pub(super) struct RowGroupPatch {
@@ -61,16 +86,17 @@ impl RowGroupPatch {
                 let chunk = chunks.as_ref()?.first()?.clone();
                 OldChunk::new(format, chunk, &file.input, span.clone(), may_have_nans)
             });
-            olds.push((chunks.filter(|_| !loses_rows), paged, is_touched));
+            olds.push(OldColumn { chunks: chunks.filter(|_| !loses_rows), paged, is_touched });
         }
         // Where pages can be copied, each is compared as it is patched.
         let is_all_or_nothing = |index: &usize| {
-            let (chunks, paged, is_touched) = &olds[*index];
+            let OldColumn { chunks, paged, is_touched } = &olds[*index];
             *is_touched && chunks.is_some() && !paged.as_ref().is_some_and(OldChunk::can_copy_pages)
         };
         let compared: Vec<usize> = (0..columns.len()).filter(is_all_or_nothing).collect();
         let differing = edits.differing(&compared, span.clone())?;
-        let sources = olds.into_iter().enumerate().map(|(index, (chunks, paged, is_touched))| {
+        let sources = olds.into_iter().enumerate().map(|(index, old)| {
+            let OldColumn { chunks, paged, is_touched } = old;
             let is_same = compared.contains(&index) && !differing.contains(&index);
             let (stored, plain) = copier.sizes(group, index);
             let growth = edits.growth(index, &span, plain);
@@ -93,6 +119,18 @@ impl RowGroupPatch {
             && self.sources.iter().all(|(_, bytes)| *bytes <= max_memory)
     }
 
+    /// What [`make`](Self::make) would hold in memory.
+    pub(super) fn bytes(&self) -> usize {
+        self.sources.iter().fold(0, |sum, (_, bytes)| sum.saturating_add(*bytes))
+    }
+
+    pub(super) fn make(self, edits: &mut Edits) -> Result<MadeGroup> {
+        let sources = self.sources.into_iter().map(|(source, _)| source).enumerate().collect();
+        let mut floats = Floats::default();
+        let chunks = make_chunks(edits, &self.columns, self.span, sources, &mut floats)?;
+        Ok(MadeGroup { chunks, floats })
+    }
+
     /// Makes as many columns at once as fit in `max_memory`.
     pub(super) fn write(
         self,
@@ -102,6 +140,7 @@ impl RowGroupPatch {
     ) -> Result<()> {
         let (input, old) = (edits.reader.file.input.for_copying(), edits.reader.task.data());
         let mut sources = self.sources.into_iter().enumerate().peekable();
+        file.flush()?;
         file.append(Some((&input, old)), |floats| {
             let (mut room, mut pass) = (max_memory, Vec::new());
             while let Some((index, (source, bytes))) =
@@ -184,10 +223,11 @@ fn patch_pages(
             }
         }
         let advance = |(_, patcher): &mut (usize, ColumnPatcher)| patcher.advance(start);
-        map_columns(patchers.iter_mut().collect(), span.len(), advance).within(location)?;
+        let weight = |(_, patcher): &&mut (usize, ColumnPatcher)| patcher.weight();
+        map_columns(patchers.iter_mut().collect(), span.len(), weight, advance).within(location)?;
     }
     let finish = |(index, patcher): (usize, ColumnPatcher)| {
         Ok((index, vec![Chunk::Built(patcher.finish()?)]))
     };
-    map_columns(patchers, span.len(), finish).within(location)
+    map_columns(patchers, span.len(), |(_, patcher)| patcher.weight(), finish).within(location)
 }
