@@ -52,6 +52,10 @@ impl Share {
         self.limit
     }
 
+    pub(super) fn room(&self) -> usize {
+        self.limit.saturating_sub(self.reservation.size())
+    }
+
     pub(super) fn try_grow(&mut self, bytes: usize) -> bool {
         self.try_resize(self.reservation.size() + bytes)
     }

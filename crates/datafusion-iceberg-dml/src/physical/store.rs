@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::hash::Hash;
-use std::io::{BufReader, BufWriter, Seek, SeekFrom, Write};
+use std::io::{BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -26,6 +26,7 @@ pub(super) struct Store<K> {
     disk: Arc<DiskManager>,
     file: Option<RefCountedTempFile>,
     batch_size: usize,
+    row_overhead: usize,
     metrics: SpillMetrics,
 }
 
@@ -46,13 +47,37 @@ impl<K: Clone + Eq + Hash> Store<K> {
             disk: Arc::clone(&context.runtime_env().disk_manager),
             file: None,
             batch_size: context.session_config().batch_size(),
+            row_overhead: 0,
             metrics,
         }
     }
 
+    /// Never joins small batches up on their way to disk.
+    pub(super) fn keeping_batches(self) -> Self {
+        Self { batch_size: 0, ..self }
+    }
+
+    /// Counts `bytes` more for each row.
+    pub(super) fn with_row_overhead(self, bytes: usize) -> Self {
+        Self { row_overhead: bytes, ..self }
+    }
+
+    fn size_of(&self, batch: &RecordBatch) -> usize {
+        batch_size_of(batch) + batch.num_rows() * self.row_overhead
+    }
+
+    /// If `batch` would exceed the share, the key with the most in memory, and how much that is.
+    pub(super) fn in_the_way_of(&self, batch: &RecordBatch) -> Option<(K, usize)> {
+        if self.size_of(batch) <= self.share.room() {
+            return None;
+        }
+        let (key, bucket) = self.buckets.iter().max_by_key(|(_, bucket)| bucket.resident_bytes)?;
+        Some((key.clone(), bucket.resident_bytes))
+    }
+
     /// Returns the size of all that the key now holds.
     pub(super) fn push(&mut self, key: K, batch: RecordBatch) -> Result<usize> {
-        let bytes = batch_size_of(&batch);
+        let bytes = self.size_of(&batch);
         let bucket = self.buckets.entry(key).or_default();
         bucket.resident.push(batch);
         bucket.resident_bytes += bytes;
@@ -62,6 +87,23 @@ impl<K: Clone + Eq + Hash> Store<K> {
             self.spill()?;
         }
         Ok(total)
+    }
+
+    /// Like `push`, but takes all of the key's batches once they come to `bytes`.
+    pub(super) fn push_until(
+        &mut self,
+        bytes: usize,
+        key: &K,
+        batch: RecordBatch,
+    ) -> Result<Option<Stored>> {
+        let size = self.size_of(&batch);
+        if self.buckets.get(key).map_or(0, |bucket| bucket.total_bytes) + size < bytes {
+            return self.push(key.clone(), batch).map(|_| None);
+        }
+        let mut stored = self.take(key);
+        stored.resident.push(batch);
+        stored.bytes += size;
+        Ok(Some(stored))
     }
 
     pub(super) fn keys(&self) -> Vec<K> {
@@ -140,6 +182,11 @@ pub(super) struct Stored {
 type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
 
 impl Stored {
+    /// Takes `batches` in place of its own, under the same reservation.
+    pub(super) fn replaced_by(self, batches: Vec<RecordBatch>) -> Self {
+        Self { spilled: Vec::new(), resident: batches, ..self }
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.spilled.is_empty() && self.resident.is_empty()
     }
@@ -158,13 +205,28 @@ impl Stored {
     }
 }
 
+/// Holds no file open between reads, since a merge has hundreds of readers at once.
+struct Cursor {
+    file: RefCountedTempFile,
+    position: u64,
+}
+
+impl Read for Cursor {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let mut file = File::open(self.file.path())?;
+        file.seek(SeekFrom::Start(self.position))?;
+        let count = file.read(buffer)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
 fn read_spilled(
     streams: Vec<(RefCountedTempFile, u64)>,
 ) -> impl Iterator<Item = Result<RecordBatch>> + Send {
     let open = |(file, start): (RefCountedTempFile, u64)| -> Result<Batches> {
-        let mut file = File::open(file.path())?;
-        file.seek(SeekFrom::Start(start))?;
-        Ok(Box::new(StreamReader::try_new(BufReader::new(file), None)?.map(|batch| Ok(batch?))))
+        let input = BufReader::new(Cursor { file, position: start });
+        Ok(Box::new(StreamReader::try_new(input, None)?.map(|batch| Ok(batch?))))
     };
     streams.into_iter().flat_map(move |stream| {
         open(stream).unwrap_or_else(|error| Box::new([Err(error)].into_iter()))

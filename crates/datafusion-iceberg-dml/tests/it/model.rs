@@ -134,7 +134,7 @@ async fn a_source_that_outgrows_the_caches_is_split_in_memory() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn workers_share_the_only_file() {
+async fn a_file_that_workers_read_in_stripes_is_changed_once() {
     for mode in MODES {
         let lake = Lake::new(mode).await;
         merge(&lake, "", SIZE, "t.k = s.k", SPREAD).await;

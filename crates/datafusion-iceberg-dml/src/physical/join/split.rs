@@ -146,13 +146,23 @@ pub(super) async fn split_again(
     parts: usize,
     store: Mutex<Store<usize>>,
 ) -> Result<Store<usize>> {
-    for batch in batches {
-        let batch = batch?;
-        scatter(&batch, routes_by_hash(&keys(&batch)?, batch.num_rows(), parts)?, &store)?;
-        tokio::task::consume_budget().await;
-    }
+    split_by_hash(batches, keys, parts, &store).await?;
     let mut store = store.into_inner();
     store.spill().map(|()| store)
+}
+
+async fn split_by_hash(
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+    keys: impl Fn(&RecordBatch) -> Result<Vec<ArrayRef>>,
+    parts: usize,
+    store: &Mutex<Store<usize>>,
+) -> Result<()> {
+    for batch in batches {
+        let batch = batch?;
+        scatter(&batch, routes_by_hash(&keys(&batch)?, batch.num_rows(), parts)?, store)?;
+        tokio::task::consume_budget().await;
+    }
+    Ok(())
 }
 
 /// In memory, it takes one of `ways` parts of the source's share.
@@ -183,12 +193,8 @@ fn scatter(batch: &RecordBatch, routes: Routes, store: &Mutex<Store<usize>>) -> 
 
 async fn split_target(join: Arc<Join>, store: Arc<Mutex<Store<usize>>>) -> Result<()> {
     while let Some(stripe) = join.target.next_stripe() {
-        for batch in join.target.read(&stripe)? {
-            let batch = batch?;
-            let routes = routes_by_hash(&join.keys.of_target(&batch)?, batch.num_rows(), PARTS)?;
-            scatter(&batch, routes, &store)?;
-            tokio::task::yield_now().await;
-        }
+        let batches = join.target.read(&stripe)?;
+        split_by_hash(batches, |rows| join.keys.of_target(rows), PARTS, &store).await?;
     }
     Ok(())
 }

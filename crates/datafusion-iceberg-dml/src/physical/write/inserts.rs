@@ -2,7 +2,7 @@
 //!
 //! A partition's rows wait in a shared store. Once there are enough for a good file, the worker
 //! that notices opens one and streams into it. What still waits at the end goes into one file for
-//! each partition. In a table with a sort order, all rows wait.
+//! each partition. In a table with a sort order, all rows wait in the sorter.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use super::sort::Sorter;
 use super::writers::Writers;
-use super::{DeletedKeys, WriteJob};
+use super::{DeletedKeys, Mode, WriteJob};
 use crate::error::External;
 use crate::physical::memory::{INSERTS, Share};
 use crate::physical::store::Store;
@@ -60,7 +60,9 @@ impl Inserts {
         let content = if job.moves_row_ids { Content::RowsWithIds } else { Content::Rows };
         let spec_id = table.metadata().default_partition_spec_id();
         let order = SortKeys::new(table).external()?;
-        let sorter = order.map(|order| Sorter::new(order, context, workers, metrics.clone()));
+        let only_inserts = job.settings.mode == Mode::Insert && job.deleted_keys.is_none();
+        let sorter =
+            order.map(|order| Sorter::new(order, context, workers, only_inserts, metrics.clone()));
         Ok(Self { sorter, ..Self::new(job, content, &fields, spec_id, context, metrics)? })
     }
 
@@ -126,15 +128,16 @@ impl Inserts {
             } else {
                 take_record_batch(&batch, &rows)?
             };
+            if let Some(sorter) = &self.sorter {
+                sorter.add(partition, rows)?;
+                continue;
+            }
             if writers.is_open(&partition) {
                 writers.write(&partition, &rows)?;
                 continue;
             }
             let mut waiting = self.waiting.lock();
-            if waiting.push(partition.clone(), rows)? >= self.stream_at
-                && self.sorter.is_none()
-                && writers.has_room()
-            {
+            if waiting.push(partition.clone(), rows)? >= self.stream_at && writers.has_room() {
                 let rows = waiting.take(&partition);
                 drop(waiting);
                 writers.adopt(partition.clone(), self.new_writer(&partition)?);
@@ -145,7 +148,7 @@ impl Inserts {
     }
 
     pub(super) fn waiting_partitions(&self) -> Vec<Partition> {
-        self.waiting.lock().keys()
+        self.sorter.as_ref().map_or_else(|| self.waiting.lock().keys(), Sorter::partitions)
     }
 
     /// Writes the partition's waiting rows to its open file, or to a new one, and closes it.
@@ -157,10 +160,14 @@ impl Inserts {
         if !writers.is_open(partition) {
             writers.adopt(partition.clone(), self.new_writer(partition)?);
         }
-        let rows = self.waiting.lock().take(partition);
         match &self.sorter {
-            Some(sorter) => sorter.sort(&rows, &mut |sorted| writers.write(partition, &sorted))?,
-            None => writers.write_all(partition, &rows)?,
+            Some(sorter) => {
+                sorter.finish(partition, &mut |rows| writers.write(partition, &rows))?
+            }
+            None => {
+                let rows = self.waiting.lock().take(partition);
+                writers.write_all(partition, &rows)?;
+            }
         }
         writers.close(partition)
     }

@@ -100,10 +100,11 @@ impl Worker {
         metrics: &ExecutionPlanMetricsSet,
     ) -> Self {
         let (settings, table) = (shared.job.settings, shared.job.target.table());
+        let is_unsorted = table.metadata().default_sort_order().is_unsorted();
         let percent = match settings.mode {
-            Mode::Insert if table.metadata().default_sort_order().is_unsorted() => WRITERS + SOURCE,
-            Mode::Append | Mode::MergeOnRead => WRITERS + PATCHES,
-            Mode::Insert | Mode::CopyOnWrite => WRITERS,
+            Mode::Insert if is_unsorted => WRITERS + SOURCE,
+            Mode::Append | Mode::MergeOnRead if is_unsorted => WRITERS + PATCHES,
+            _ => WRITERS,
         };
         let writers = |percent| {
             let memory = Share::new("Iceberg open files", context, percent, workers);
