@@ -70,7 +70,9 @@ def parse_options() -> Options:
     return Options(
         cases=cases,
         peers=[peer for name, peer in PEERS.items() if name in names],
-        method=Method(given.runs or (1 if given.check_only else 2), caps, given.check_only),
+        method=Method(
+            given.runs or (1 if given.check_only else 2), caps, given.check_only, given.floor
+        ),
         output=given.output,
         build_only=given.build_only,
         prepare=given.prepare and given.prepare.resolve(),
@@ -112,6 +114,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="DIR",
         help="where results.md and results.svg go (default: %(default)s)",
     )
+    add("--floor", action="store_true", help="also time zstd and the disk alone, in memory")
     only = parser.add_mutually_exclusive_group().add_argument
     only("--check-only", action="store_true", help="run once and cold: the figures mean nothing")
     only("--build-only", action="store_true", help="fill the cache and stop")

@@ -27,6 +27,7 @@ class Cost:
     files: int
     metadata_bytes: int
     manifests: Manifests | None
+    floor_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,10 @@ Results = dict[Case, dict[str, Outcome]]
 
 
 def best(costs: Sequence[Cost]) -> Cost:
-    """Returns the fastest run, with the highest peak of all."""
+    """Returns the fastest run, with the highest peak and the lowest floor of all."""
     fastest = min(costs, key=lambda cost: cost.seconds)
-    return replace(fastest, peak_bytes=max(cost.peak_bytes for cost in costs))
+    floor = min((cost.floor_seconds for cost in costs if cost.floor_seconds), default=None)
+    return replace(fastest, peak_bytes=max(cost.peak_bytes for cost in costs), floor_seconds=floor)
 
 
 def cost_of(results: Results, case: Case, engine: str) -> Cost | None:

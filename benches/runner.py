@@ -13,9 +13,10 @@ from typing import Self
 import duckdb
 
 from benches.cache import cache_directory, starting_table
-from benches.cases import TIGHT_LIMIT, Case
+from benches.cases import TIGHT_LIMIT, UNLIMITED, Case
 from benches.check import WrongResultError, check, check_untouched, count_manifests
 from benches.engines import icesql
+from benches.floor import measure_floor
 from benches.job import Job, Receipt
 from benches.results import Cost, Outcome, Unfinished, best
 from benches.roster import Peer
@@ -38,6 +39,7 @@ class Method:
     runs: int
     caps: Caps
     check_only: bool
+    floor: bool
 
     def warm_up(self, case: Case) -> Case | None:
         """Returns what a peer runs untimed before `case`."""
@@ -66,7 +68,8 @@ class Runner:
         """Measures icesql."""
         caps = replace(self._method.caps, seconds=self._method.caps.seconds * _ICESQL_PATIENCE)
         try:
-            return self._best_of_runs(case, lambda job: _run_icesql(job, caps))
+            floor = self._method.floor and case.limit == UNLIMITED
+            return self._best_of_runs(case, lambda job: _run_icesql(job, caps), floor=floor)
         except _RefusedError:
             return Unfinished("refused, naming the limit", failed=False)
         except StoppedError as error:
@@ -98,7 +101,9 @@ class Runner:
             if peer not in self._workers:
                 worker.close()
 
-    def _best_of_runs(self, case: Case, run: Callable[[Job], tuple[Receipt, int]]) -> Cost:
+    def _best_of_runs(
+        self, case: Case, run: Callable[[Job], tuple[Receipt, int]], *, floor: bool = False
+    ) -> Cost:
         costs = []
         for _ in range(self._method.runs):
             with _job(case) as job:
@@ -107,7 +112,8 @@ class Runner:
                     os.sync()
                 receipt, peak_bytes = run(job)
                 check(job, receipt)
-                costs.append(_cost(job, receipt, peak_bytes))
+                floor_seconds = measure_floor(job, receipt) if floor else None
+                costs.append(replace(_cost(job, receipt, peak_bytes), floor_seconds=floor_seconds))
         return best(costs)
 
 

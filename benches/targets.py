@@ -66,6 +66,10 @@ def further_figures(results: Results, case: Case) -> Iterator[Figure]:
     ours = cost_of(results, case, ICESQL)
     if not ours:
         return
+    if ours.floor_seconds:
+        yield Figure("floor", ours.floor_seconds, " s")
+        if faster := speedup(results, case):
+            yield Figure("fastest peer / floor", faster.value * ours.seconds / ours.floor_seconds)
     modest = case.limit == MODEST_LIMIT
     if modest:
         yield Figure("peak", ours.peak_bytes / 1e9, " GB", at_most=1)
