@@ -21,6 +21,8 @@ pub enum ErrorKind {
     Conflict,
     /// The commit may have happened. Its files are kept: look at the table before redoing it.
     CommitUnknown,
+    /// The operation's [batch](crate::Operation::with_batch) is in the table, so it was skipped.
+    AlreadyCommitted,
     /// A file or the catalog could not be read or written.
     Storage,
 }

@@ -37,10 +37,13 @@
 //!
 //! Readers and writers of data files block: call them from a thread that may.
 
+mod alter;
 mod catalog;
 mod commit;
 mod error;
 mod filter;
+mod inspect;
+mod maintain;
 mod manifest;
 mod metadata;
 mod partition;
@@ -48,6 +51,7 @@ mod plan;
 mod properties;
 mod puffin;
 mod read;
+mod refs;
 mod sort;
 mod staging;
 mod storage;
@@ -57,13 +61,23 @@ mod value;
 mod varint;
 mod write;
 
+pub use alter::{
+    Alteration, ColumnChange, IfExists, PartitionField, Position, RefChange, SortTerm, Term,
+};
 pub use catalog::{Catalog, Committer, Outcome, SqliteCatalog, TableChange};
-pub use commit::{Append, Isolation, Operation, Overwrite, Rewrite, RowDelta, Transaction};
+pub use commit::{
+    Append, BATCH_PROPERTY_PREFIX, Isolation, Operation, Overwrite, Rewrite, RowDelta, Transaction,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use filter::{Filter, KeySummary};
+pub use inspect::MetadataTable;
+pub use maintain::{
+    Compaction, DeleteCompaction, Expiry, FileKind, Garbage, Sweep, rewrite_manifests,
+};
 pub use partition::{Partition, Partitioner, apply_transform};
 pub use plan::FileTask;
 pub use read::{FileReader, Rows};
+pub use refs::Version;
 pub use sort::SortKeys;
 pub use staging::Staging;
 pub use storage::Storage;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use iceberg::spec::{DataFile, ManifestContentType, PrimitiveType};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::filter::{FileEvidence, Filter, ManifestEvidence, may_share_keys};
 use crate::manifest::{Entry, path_bounds, referenced_file};
 use crate::partition::Partition;
@@ -88,6 +88,18 @@ impl Table {
         }
         tasks.sort_by_key(|task| task.entry.sequence);
         Ok(tasks)
+    }
+
+    /// Like [`plan`](Self::plan), but fails unless every file [matches fully](FileTask::matches_fully).
+    pub async fn plan_whole_files(&self, filter: &Filter) -> Result<Vec<FileTask>> {
+        let tasks = self.plan(filter).await?;
+        match tasks.iter().find(|task| !task.matches_fully) {
+            Some(task) => Err(Error::invalid(format!(
+                "only some rows of {} may match the overwrite's filter",
+                task.entry.path()
+            ))),
+            None => Ok(tasks),
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::str::FromStr;
 
+use iceberg::spec::FormatVersion;
+
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -33,5 +35,20 @@ impl<'a> Properties<'a> {
     pub(crate) fn bad(self, key: &str) -> Error {
         let value = self.text(key).unwrap_or_default();
         Error::invalid(format!("invalid value '{value}' for table property {key}"))
+    }
+}
+
+/// `format-version` is given as a property, but is not stored as one.
+pub(crate) fn take_format_version(
+    properties: &mut HashMap<String, String>,
+) -> Result<Option<FormatVersion>> {
+    let version = Properties(properties).get::<u8>("format-version")?;
+    properties.remove("format-version");
+    match version {
+        None => Ok(None),
+        Some(1) => Ok(Some(FormatVersion::V1)),
+        Some(2) => Ok(Some(FormatVersion::V2)),
+        Some(3) => Ok(Some(FormatVersion::V3)),
+        Some(other) => Err(Error::unsupported(format!("format version {other}"))),
     }
 }

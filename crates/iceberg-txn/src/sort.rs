@@ -3,8 +3,9 @@
 use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
 use arrow::row::{RowConverter, Rows, SortField};
-use iceberg::spec::{NullOrder, SortDirection, Transform};
+use iceberg::spec::{self, NullOrder, SortDirection, Transform};
 
+use crate::alter::{SortTerm, sort_fields};
 use crate::error::{Error, Result};
 use crate::partition::apply_transform;
 use crate::table::Table;
@@ -20,8 +21,17 @@ pub struct SortKeys {
 impl SortKeys {
     /// `None` if the table has no sort order.
     pub fn new(table: &Table) -> Result<Option<Self>> {
+        Self::with_fields(table, &table.metadata().default_sort_order().fields)
+    }
+
+    /// For another order than the table's. `None` if there are no terms.
+    pub fn by(table: &Table, terms: &[SortTerm]) -> Result<Option<Self>> {
+        Self::with_fields(table, &sort_fields(table.schema(), terms)?)
+    }
+
+    fn with_fields(table: &Table, order: &[spec::SortField]) -> Result<Option<Self>> {
         let (mut sources, mut fields) = (Vec::new(), Vec::new());
-        for field in &table.metadata().default_sort_order().fields {
+        for field in order {
             if field.transform == Transform::Unknown {
                 return Err(Error::unsupported("sorting by an unknown transform"));
             }

@@ -29,6 +29,15 @@ pub struct Staging {
     pub(crate) with_lineage: Arc<Options>,
 }
 
+impl Staging {
+    /// The same, for data files of another size than the table's target.
+    pub fn with_target_file_size(&self, bytes: usize) -> Self {
+        let [options, with_lineage] =
+            [&self.options, &self.with_lineage].map(|it| Arc::new(it.with_file_bytes(bytes)));
+        Self { options, with_lineage, ..self.clone() }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Uncommitted {
     storage: Storage,

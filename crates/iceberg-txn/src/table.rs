@@ -4,17 +4,18 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef as ArrowSchemaRef;
-use iceberg::TableIdent;
 use iceberg::metadata_columns::{delete_file_path_field, delete_file_pos_field};
 use iceberg::spec::{
-    FormatVersion, NestedField, NestedFieldRef, PartitionSpecRef, PrimitiveType, SchemaRef,
-    StructType, TableMetadata, Transform,
+    FormatVersion, MAIN_BRANCH, NestedField, NestedFieldRef, PartitionSpecRef, PrimitiveType,
+    SchemaRef, SnapshotRef, StructType, TableMetadata, Transform,
 };
+use iceberg::{TableIdent, TableUpdate};
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 use crate::manifest::ManifestCache;
 use crate::properties::Properties;
+use crate::refs::{Head, Refs};
 use crate::storage::Storage;
 use crate::types::arrow_schema;
 
@@ -24,6 +25,8 @@ pub struct Table {
     ident: TableIdent,
     metadata: Arc<TableMetadata>,
     metadata_location: Option<String>,
+    pub(crate) refs: Arc<Refs>,
+    pub(crate) head: Head,
     pub(crate) storage: Storage,
     pub(crate) manifests: Arc<ManifestCache>,
     pub(crate) committed: Committed,
@@ -46,6 +49,15 @@ pub(crate) struct Committed {
     pub(crate) sequence: i64,
 }
 
+impl Committed {
+    fn at(snapshot: Option<&SnapshotRef>) -> Self {
+        Self {
+            snapshot_id: snapshot.map(|snapshot| snapshot.snapshot_id()),
+            sequence: snapshot.map_or(0, |snapshot| snapshot.sequence_number()),
+        }
+    }
+}
+
 impl Table {
     /// Makes a table, for implementations of [`Catalog`](crate::Catalog).
     ///
@@ -55,13 +67,23 @@ impl Table {
         metadata: TableMetadata,
         metadata_location: Option<String>,
         storage: Storage,
+    ) -> Result<Self> {
+        let refs = Refs::of(&serde_json::to_value(&metadata)?, &metadata)?;
+        Ok(Self::with_refs(ident, metadata, refs, metadata_location, storage))
+    }
+
+    pub(crate) fn with_refs(
+        ident: TableIdent,
+        metadata: TableMetadata,
+        refs: Refs,
+        metadata_location: Option<String>,
+        storage: Storage,
     ) -> Self {
         Self {
             ident,
-            committed: Committed {
-                snapshot_id: metadata.current_snapshot_id(),
-                sequence: metadata.current_snapshot().map_or(0, |head| head.sequence_number()),
-            },
+            refs: Arc::new(refs),
+            head: Head::Branch(MAIN_BRANCH.into()),
+            committed: Committed::at(metadata.current_snapshot()),
             committed_row_ids: metadata.next_row_id(),
             derived: Arc::default(),
             metadata: Arc::new(metadata),
@@ -121,27 +143,45 @@ impl Table {
     }
 
     fn recency(&self, schema: &SchemaRef) -> (bool, i32) {
-        (schema.schema_id() == self.metadata.current_schema_id(), schema.schema_id())
+        (schema.schema_id() == self.schema().schema_id(), schema.schema_id())
     }
 
-    pub(crate) fn schema(&self) -> &SchemaRef {
-        self.metadata.current_schema()
+    /// The current schema, or after [time travel](Self::at) that of the snapshot.
+    pub fn schema(&self) -> &SchemaRef {
+        let then = self.branch().is_none().then(|| self.snapshot()?.schema_id()).flatten();
+        then.and_then(|id| self.metadata.schema_by_id(id)).unwrap_or(self.metadata.current_schema())
     }
 
     pub(crate) fn properties(&self) -> Properties<'_> {
         Properties(self.metadata.properties())
     }
 
-    pub(crate) fn with_pending(&self, metadata: TableMetadata) -> Self {
-        Self { metadata: Arc::new(metadata), derived: Arc::default(), ..self.clone() }
+    pub(crate) fn saved_at(self, location: String) -> Self {
+        Self { metadata_location: Some(location), ..self }
+    }
+
+    pub(crate) fn with_head(&self, head: Head) -> Self {
+        let (derived, manifests) = Default::default();
+        let moved = Self { head, derived, manifests, ..self.clone() };
+        Self { committed: Committed::at(moved.snapshot()), ..moved }
+    }
+
+    /// The table as it will be once `updates` are committed, at `time` if one is given.
+    pub(crate) fn with_pending(&self, updates: &[TableUpdate], time: Option<i64>) -> Result<Self> {
+        let metadata = self.metadata().clone();
+        let metadata = Arc::new(crate::metadata::change(metadata, None, updates, time)?.metadata);
+        // Entries are read in the types of the current schema.
+        let manifests = match metadata.current_schema_id() == self.metadata.current_schema_id() {
+            true => Arc::clone(&self.manifests),
+            false => Arc::default(),
+        };
+        let refs = Arc::new(self.refs.after(updates));
+        Ok(Self { metadata, refs, manifests, derived: Arc::default(), ..self.clone() })
     }
 
     pub(crate) fn check_supported(&self) -> Result<()> {
         let is_encrypted = self.properties().text("encryption.key-id").is_some()
-            || self
-                .metadata
-                .current_snapshot()
-                .is_some_and(|head| head.encryption_key_id().is_some());
+            || self.snapshot().is_some_and(|head| head.encryption_key_id().is_some());
         if is_encrypted {
             return Err(Error::unsupported("encryption").within(&self.ident));
         }
@@ -203,7 +243,7 @@ impl std::fmt::Debug for Table {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Table")
             .field("ident", &self.ident)
-            .field("snapshot", &self.metadata.current_snapshot_id())
+            .field("snapshot", &self.snapshot_id())
             .finish_non_exhaustive()
     }
 }

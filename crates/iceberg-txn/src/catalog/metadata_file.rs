@@ -5,20 +5,21 @@ use std::sync::Arc;
 
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use iceberg::TableUpdate;
 use iceberg::spec::{FormatVersion, TableMetadata};
+use iceberg::{TableIdent, TableUpdate};
 use serde_json::Value as Json;
 use uuid::Uuid;
 
 use super::{TableChange, metadata_json, not_found};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::refs::Refs;
 use crate::staging::Uncommitted;
 use crate::storage::Storage;
 use crate::table::Table;
 
-pub(super) struct MetadataFile {
-    pub(super) location: String,
-    pub(super) metadata: TableMetadata,
+pub(crate) struct MetadataFile {
+    location: String,
+    pub(crate) metadata: TableMetadata,
     json: Json,
 }
 
@@ -31,7 +32,7 @@ pub(super) struct NextVersion {
 }
 
 impl MetadataFile {
-    pub(super) async fn read(storage: &Storage, location: String) -> Result<Self> {
+    pub(crate) async fn read(storage: &Storage, location: String) -> Result<Self> {
         let mut bytes = storage.read(&location).await?;
         if bytes.starts_with(&[0x1f, 0x8b]) {
             let compressed = std::mem::take(&mut bytes);
@@ -39,6 +40,12 @@ impl MetadataFile {
         }
         let json: Json = serde_json::from_slice(&bytes).within(&location)?;
         Ok(Self { metadata: metadata_json::parse(&json).within(&location)?, json, location })
+    }
+
+    pub(super) fn into_table(self, ident: &TableIdent, storage: &Storage) -> Result<Table> {
+        let refs = Refs::of(&self.json, &self.metadata).within(&self.location)?;
+        let location = Some(self.location);
+        Ok(Table::with_refs(ident.clone(), self.metadata, refs, location, storage.clone()))
     }
 }
 
@@ -64,16 +71,22 @@ pub(super) fn write_next(
     if base.format_version() > FormatVersion::V1 && change.updates.iter().any(is_stale) {
         return Err(Error::conflict("another writer committed first"));
     }
-    let built = crate::metadata::change(base, previous.clone(), |builder| {
-        change
-            .updates
-            .iter()
-            .try_fold(builder, |builder, update| update.clone().apply(builder))
-            .map_err(conflict)
-    })?;
-    let mut bytes = serde_json::to_vec(&metadata_json::serialize(&built.metadata, json)?)?;
+    let refs = Refs::of(&json, &base)?.after(&change.updates);
+    if change.based_on.is_some() && change.based_on != previous {
+        return Err(Error::conflict("another writer committed first"));
+    }
+    let was_v1 = base.format_version() == FormatVersion::V1;
+    let mut built = crate::metadata::change(base, previous.clone(), &change.updates, change.time)
+        .map_err(|error| error.with_kind(ErrorKind::Conflict))?;
+    let json = metadata_json::serialize(&built.metadata, &refs, json)?;
+    if was_v1 && built.metadata.format_version() > FormatVersion::V1 {
+        // Only now does the crate keep the table's tags and branches.
+        built.metadata = metadata_json::parse(&json)?;
+    }
+    let mut bytes = serde_json::to_vec(&json)?;
 
-    let unsaved = Table::new(change.ident.clone(), built.metadata.clone(), None, storage.clone());
+    let unsaved =
+        Table::with_refs(change.ident.clone(), built.metadata, refs, None, storage.clone());
     let properties = unsaved.properties();
     let gzip = properties.or("write.metadata.compression-codec", String::new())? == "gzip";
     let clean = properties.or("write.metadata.delete-after-commit.enabled", false)?;
@@ -91,7 +104,7 @@ pub(super) fn write_next(
     );
     files.put(&location, &bytes)?;
     Ok(NextVersion {
-        table: Table::new(change.ident.clone(), built.metadata, Some(location), storage.clone()),
+        table: unsaved.saved_at(location),
         previous,
         expired: built
             .expired_metadata_logs

@@ -5,11 +5,12 @@
 
 use std::collections::HashMap;
 
-use iceberg::spec::{FormatVersion, TableMetadata, Transform, Type};
+use iceberg::spec::{TableMetadata, Transform, Type};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use crate::error::{Error, Result};
+use crate::refs::Refs;
 
 /// Lists whose items never change, each with the keys that tell its items apart.
 const LISTS: [(&str, &[&str]); 9] = [
@@ -107,9 +108,10 @@ fn check_type(of: &Json, ids: &mut Vec<i64>) -> Result<()> {
 }
 
 /// `old` is the JSON of the version that `metadata` follows.
-pub(super) fn serialize(metadata: &TableMetadata, mut old: Json) -> Result<Json> {
+pub(super) fn serialize(metadata: &TableMetadata, refs: &Refs, mut old: Json) -> Result<Json> {
     let mut json = serde_json::to_value(metadata)?;
     sort_lists(&mut json);
+    json["refs"] = serde_json::to_value(&refs.0)?;
     for (list, keys) in LISTS {
         let identity = |item: &Json| Vec::from_iter(keys.iter().map(|key| item[key].to_string()));
         let mut earlier: HashMap<_, _> =
@@ -127,7 +129,7 @@ pub(super) fn serialize(metadata: &TableMetadata, mut old: Json) -> Result<Json>
         }
     }
     if let Some(Json::Object(refs)) = old.remove("refs") {
-        keep_refs(metadata, &mut json, refs);
+        keep_ref_keys(&mut json, refs);
     }
     for (key, value) in old {
         let is_known =
@@ -156,17 +158,7 @@ fn sort_lists(json: &mut Json) {
     }
 }
 
-fn keep_refs(metadata: &TableMetadata, json: &mut Json, old: serde_json::Map<String, Json>) {
-    let old = old.into_iter().filter(|(_, reference)| reference.is_object());
-    // The crate drops the tags and branches of a v1 table.
-    if metadata.format_version() == FormatVersion::V1 {
-        json["refs"] = old.collect();
-        if let Some(head) = metadata.current_snapshot_id() {
-            json["refs"]["main"]["type"] = "branch".into();
-            json["refs"]["main"]["snapshot-id"] = head.into();
-        }
-        return;
-    }
+fn keep_ref_keys(json: &mut Json, old: serde_json::Map<String, Json>) {
     for (name, reference) in old {
         if let (Some(Json::Object(new)), Json::Object(keys)) =
             (json["refs"].get_mut(name), reference)

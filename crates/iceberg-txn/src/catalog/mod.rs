@@ -9,6 +9,7 @@ use std::fmt::Debug;
 use async_trait::async_trait;
 use iceberg::spec::TableMetadata;
 use iceberg::{NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
+pub(crate) use metadata_file::MetadataFile;
 pub use sqlite::SqliteCatalog;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -26,6 +27,11 @@ pub struct TableChange {
     pub requirements: Vec<TableRequirement>,
     /// The changes to its metadata, in order.
     pub updates: Vec<TableUpdate>,
+    /// The metadata file that the updates were made for. A catalog that can should reject them
+    /// after any other commit, since no requirement covers properties, retention or a new tag.
+    pub based_on: Option<String>,
+    /// The time to record in place of the clock's, in milliseconds since 1970.
+    pub time: Option<i64>,
 }
 
 impl TableChange {
@@ -35,7 +41,7 @@ impl TableChange {
         requirements: Vec<TableRequirement>,
         updates: Vec<TableUpdate>,
     ) -> Self {
-        Self { ident, initial: None, requirements, updates }
+        Self { ident, initial: None, requirements, updates, based_on: None, time: None }
     }
 }
 
@@ -82,6 +88,12 @@ pub trait Catalog: Committer + Debug {
         namespace: &NamespaceIdent,
         creation: TableCreation,
     ) -> Result<Table>;
+
+    /// Adds the table that the metadata file at `location` describes.
+    async fn register_table(&self, ident: &TableIdent, location: &str) -> Result<Table>;
+
+    /// Gives a table another name. Its files stay where they are.
+    async fn rename_table(&self, from: &TableIdent, to: &TableIdent) -> Result<()>;
 
     /// Removes a table from the catalog. Its files stay.
     async fn drop_table(&self, ident: &TableIdent) -> Result<()>;

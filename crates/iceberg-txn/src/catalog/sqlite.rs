@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use iceberg::spec::{FormatVersion, TableMetadataBuilder};
+use iceberg::spec::TableMetadataBuilder;
 use iceberg::{NamespaceIdent, TableCreation, TableIdent};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqlitePool, SqlitePoolOptions};
 use sqlx::{Sqlite, query, query_scalar};
@@ -14,7 +14,7 @@ use super::metadata_file::{MetadataFile, NextVersion, write_next};
 use super::{Catalog, Committer, Outcome, TableChange, not_found};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::partition::escape;
-use crate::properties::Properties;
+use crate::properties::take_format_version;
 use crate::staging::Uncommitted;
 use crate::storage::Storage;
 use crate::table::Table;
@@ -116,6 +116,16 @@ impl SqliteCatalog {
             false => {
                 Err(Error::new(ErrorKind::NotFound, format!("namespace {namespace} not found")))
             }
+        }
+    }
+
+    async fn require_free(&self, ident: &TableIdent) -> Result<()> {
+        if ident.name().is_empty() {
+            return Err(Error::invalid("a table needs a name"));
+        }
+        match self.tables(ident.namespace()).await?.contains(ident) {
+            true => Err(exists(ident)),
+            false => Ok(()),
         }
     }
 
@@ -274,7 +284,7 @@ impl Catalog for SqliteCatalog {
 
     async fn load_table(&self, ident: &TableIdent) -> Result<Table> {
         let file = self.current(ident).await?.ok_or_else(|| not_found(ident))?;
-        Ok(Table::new(ident.clone(), file.metadata, Some(file.location), self.storage.clone()))
+        file.into_table(ident, &self.storage)
     }
 
     async fn stage_table(
@@ -283,12 +293,7 @@ impl Catalog for SqliteCatalog {
         mut creation: TableCreation,
     ) -> Result<Table> {
         let ident = TableIdent::new(namespace.clone(), creation.name.clone());
-        if ident.name().is_empty() {
-            return Err(Error::invalid("a table needs a name"));
-        }
-        if self.tables(namespace).await?.contains(&ident) {
-            return Err(exists(&ident));
-        }
+        self.require_free(&ident).await?;
         let segments: Vec<String> =
             namespace.iter().chain([&creation.name]).map(|name| escape(name)).collect();
         let location = creation
@@ -300,17 +305,34 @@ impl Catalog for SqliteCatalog {
             HashMap::from([("write.parquet.compression-codec".to_owned(), "zstd".to_owned())]);
         properties.extend(self.table_defaults.clone());
         properties.extend(creation.properties);
-        creation.format_version = match Properties(&properties).get::<u8>("format-version")? {
-            None => creation.format_version,
-            Some(1) => FormatVersion::V1,
-            Some(2) => FormatVersion::V2,
-            Some(3) => FormatVersion::V3,
-            Some(other) => return Err(Error::unsupported(format!("format version {other}"))),
-        };
-        properties.remove("format-version");
+        creation.format_version =
+            take_format_version(&mut properties)?.unwrap_or(creation.format_version);
         creation.properties = properties;
         let metadata = TableMetadataBuilder::from_table_creation(creation)?.build()?.metadata;
-        Ok(Table::new(ident, metadata, None, self.storage.clone()))
+        Table::new(ident, metadata, None, self.storage.clone())
+    }
+
+    async fn register_table(&self, ident: &TableIdent, location: &str) -> Result<Table> {
+        self.require_free(ident).await?;
+        let file = MetadataFile::read(&self.storage, location.to_owned()).await?;
+        let table = file.into_table(ident, &self.storage)?;
+        let version = NextVersion { table, previous: None, expired: Vec::new() };
+        self.swap(&mut *self.pool.acquire().await?, &version).await?;
+        Ok(version.table)
+    }
+
+    async fn rename_table(&self, from: &TableIdent, to: &TableIdent) -> Result<()> {
+        self.require_free(to).await?;
+        let sql = format!(
+            "UPDATE iceberg_tables SET table_namespace = ?4, table_name = ?5 WHERE {KEY} AND {}",
+            self.is_table()
+        );
+        let rename = self.about(&sql, from).bind(to.namespace().join(".")).bind(to.name());
+        match rename.execute(&self.pool).await {
+            Ok(done) if done.rows_affected() == 0 => Err(not_found(from)),
+            Err(sqlx::Error::Database(error)) if error.is_unique_violation() => Err(exists(to)),
+            other => Ok(other.map(drop)?),
+        }
     }
 
     async fn drop_table(&self, ident: &TableIdent) -> Result<()> {

@@ -24,6 +24,8 @@ pub(super) struct Changes<'a> {
     pub(super) removed: Vec<Arc<Entry>>,
     /// For added files that do not take the new snapshot's.
     pub(super) data_sequence: Option<i64>,
+    /// The spec whose manifests are all written anew, in the order of their partitions.
+    pub(super) reclusters: Option<i32>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -93,12 +95,18 @@ impl ManifestWriter<'_> {
             let merge = manifests.iter().filter(|manifest| is_small(manifest)).count()
                 + added.len().min(1)
                 >= merge_at;
+            let reclusters = changes.reclusters == Some(spec_id) && manifests.len() > 1;
             let (replaced, kept): (Vec<_>, Vec<_>) = manifests.into_iter().partition(|manifest| {
-                touched.contains(manifest.manifest_path.as_str()) || (merge && is_small(manifest))
+                reclusters
+                    || touched.contains(manifest.manifest_path.as_str())
+                    || (merge && is_small(manifest))
             });
             counts.replaced += replaced.len();
             counts.kept += kept.len();
-            let carried = self.table.entries(replaced).await?;
+            let mut carried = self.table.entries(replaced).await?;
+            if reclusters {
+                carried.sort_by_cached_key(|entry| entry.partition.to_values());
+            }
             let carried = carried.iter().filter(|old| old.is_live()).map(|old| {
                 let (status, snapshot_id) = match removed.contains(&old.identity()) {
                     true => (ManifestStatus::Deleted, self.snapshot_id),
@@ -134,7 +142,7 @@ impl ManifestWriter<'_> {
         let (scratch, metadata, id) =
             (FileIO::new_with_memory(), self.table.metadata(), self.snapshot_id);
         let output = scratch.new_output(SCRATCH)?.writer().await?;
-        let (parent, sequence) = (metadata.current_snapshot_id(), metadata.next_sequence_number());
+        let (parent, sequence) = (self.table.snapshot_id(), metadata.next_sequence_number());
         let mut writer = match metadata.format_version() {
             FormatVersion::V1 => ManifestListWriter::v1(output, id, parent),
             FormatVersion::V2 => ManifestListWriter::v2(output, id, parent, sequence),

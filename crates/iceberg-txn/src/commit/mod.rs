@@ -1,11 +1,16 @@
 //! Turns operations into snapshots, and snapshots into a commit.
 
+mod attempt;
+mod batch;
 mod manifests;
 mod operation;
+mod removals;
 mod snapshot;
 mod summary;
 mod transaction;
 mod validate;
 
+pub use batch::BATCH_PROPERTY_PREFIX;
 pub use operation::{Append, Isolation, Operation, Overwrite, Rewrite, RowDelta};
+pub(crate) use removals::dangling;
 pub use transaction::Transaction;

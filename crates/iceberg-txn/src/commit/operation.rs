@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use iceberg::spec::{DataContentType, FormatVersion};
 
 use crate::error::{Error, Result};
 use crate::filter::Filter;
-use crate::manifest::{is_vector, referenced_file};
+use crate::manifest::{Entry, is_vector, referenced_file};
 use crate::plan::FileTask;
 use crate::table::Table;
 use crate::write::NewFile;
@@ -41,7 +42,13 @@ impl FromStr for Isolation {
 pub struct Operation {
     pub(super) added: Vec<NewFile>,
     pub(super) removed: Vec<FileTask>,
-    pub(super) remove_matching: Option<Filter>,
+    pub(super) replaces: Option<Replaced>,
+    /// Position delete files whose rows `row_deletes` hold now.
+    pub(super) folded: Vec<Arc<Entry>>,
+    /// Whether it removes the delete files that no longer apply to any data file.
+    pub(super) drops_dangling: bool,
+    /// The spec whose manifests it writes anew.
+    pub(super) reclusters: Option<i32>,
     /// Data files, each with its new position delete file.
     pub(super) row_deletes: Vec<(FileTask, NewFile)>,
     /// Equality delete files.
@@ -50,6 +57,15 @@ pub struct Operation {
     /// The rows that no other commit may have changed.
     pub(super) serial_reads: Option<Filter>,
     pub(super) summary: HashMap<String, String>,
+    pub(super) batch: Option<(String, u64)>,
+}
+
+/// Files that an overwrite finds anew at each attempt to commit.
+#[derive(Clone, Debug)]
+pub(super) enum Replaced {
+    Matching(Filter),
+    /// Those in the partitions of the added files.
+    Partitions,
 }
 
 impl Operation {
@@ -57,12 +73,16 @@ impl Operation {
         Self {
             added,
             removed: Vec::new(),
-            remove_matching: None,
+            replaces: None,
+            folded: Vec::new(),
+            drops_dangling: false,
+            reclusters: None,
             row_deletes: Vec::new(),
             key_deletes: Vec::new(),
             is_rewrite: false,
             serial_reads,
             summary: HashMap::new(),
+            batch: None,
         }
     }
 
@@ -71,10 +91,16 @@ impl Operation {
         Self { serial_reads: (isolation == Isolation::Serializable).then_some(filter), ..self }
     }
 
-    /// Adds an entry to the snapshot's summary.
+    /// Adds an entry to the snapshot's summary. The keys that Iceberg itself writes are refused.
     pub fn with_summary(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.summary.insert(key.into(), value.into());
         self
+    }
+
+    /// Makes the operation safe to replay: if the table has this batch of this application, the
+    /// push or the commit fails with [`AlreadyCommitted`](crate::ErrorKind::AlreadyCommitted).
+    pub fn with_batch(self, application: impl Into<String>, number: u64) -> Self {
+        Self { batch: Some((application.into(), number)), ..self }
     }
 
     /// The data files whose rows the operation takes to be as they were planned.
@@ -101,6 +127,9 @@ impl Operation {
     }
 
     pub(super) fn check(&self, table: &Table) -> Result<()> {
+        if let Some(key) = self.summary.keys().find(|key| super::summary::is_reserved(key)) {
+            return Err(Error::invalid(format!("the snapshot property '{key}' is reserved")));
+        }
         let mut seen = HashSet::new();
         if let Some(task) = self.changed().find(|task| !seen.insert(task.entry.path())) {
             return Err(Error::invalid(format!(
@@ -183,9 +212,17 @@ impl Overwrite {
     /// It fails if metadata cannot prove that each file matches either wholly or not at all.
     pub fn matching(filter: Filter, added: Vec<NewFile>) -> Self {
         Self(Operation {
-            remove_matching: Some(filter.clone()),
+            replaces: Some(Replaced::Matching(filter.clone())),
+            drops_dangling: true,
             ..Operation::new(added, Some(filter))
         })
+    }
+
+    /// Replaces the partitions that `added` are in, or all of a table that has none. Files of other
+    /// specs stay. It counts as having read nothing.
+    pub fn partitions(added: Vec<NewFile>) -> Self {
+        let replaces = Some(Replaced::Partitions);
+        Self(Operation { replaces, drops_dangling: true, ..Operation::new(added, None) })
     }
 }
 
@@ -232,7 +269,22 @@ impl Rewrite {
     /// Their rows keep their ids only if [`Patch`](crate::Patch) or
     /// [`DataWriter::with_lineage`](crate::DataWriter::with_lineage) wrote them.
     pub fn new(removed: Vec<FileTask>, added: Vec<NewFile>) -> Self {
-        Self(Operation { removed, is_rewrite: true, ..Operation::new(added, None) })
+        let operation = Operation::new(added, None);
+        Self(Operation { removed, is_rewrite: true, drops_dangling: true, ..operation })
+    }
+
+    /// Leaves the delete files that are about several data files, even if none of these is left.
+    pub fn keeping_dangling_deletes(self) -> Self {
+        Self(Operation { drops_dangling: false, ..self.0 })
+    }
+
+    pub(crate) fn deletes(row_deletes: Vec<(FileTask, NewFile)>, folded: Vec<Arc<Entry>>) -> Self {
+        Self(Operation { row_deletes, folded, ..Self::new(Vec::new(), Vec::new()).0 })
+    }
+
+    pub(crate) fn manifests(spec_id: i32) -> Self {
+        let rewrite = Self::new(Vec::new(), Vec::new()).keeping_dangling_deletes();
+        Self(Operation { reclusters: Some(spec_id), ..rewrite.0 })
     }
 }
 

@@ -6,11 +6,29 @@ use iceberg::spec::{DataContentType, DataFile, Operation as Label, Summary};
 
 use super::Operation;
 use super::manifests::{Changes, ManifestCounts};
+use super::operation::Replaced;
 use crate::manifest::is_vector;
 
 /// Each is the end of three keys: for what was added, what was removed, and the total.
 const TOTALLED: [&str; 6] =
     ["records", "files-size", "data-files", "delete-files", "position-deletes", "equality-deletes"];
+
+/// Whether a key is one that readers and other writers rely on.
+pub(super) fn is_reserved(key: &str) -> bool {
+    let others = ["dvs", "position-delete-files", "equality-delete-files"];
+    let counted = ["added-", "deleted-", "removed-", "total-"].map(|verb| key.strip_prefix(verb));
+    let fixed = [
+        "",
+        "operation",
+        "replace-partitions",
+        "changed-partition-count",
+        "manifests-created",
+        "manifests-kept",
+        "manifests-replaced",
+    ];
+    fixed.contains(&key)
+        || counted.iter().flatten().any(|name| TOTALLED.contains(name) || others.contains(name))
+}
 
 pub(super) fn summarize(
     operation: &Operation,
@@ -46,12 +64,15 @@ pub(super) fn summarize(
     set("manifests-created".into(), manifests.created as u64);
     set("manifests-kept".into(), manifests.kept as u64);
     set("manifests-replaced".into(), manifests.replaced as u64);
+    if matches!(operation.replaces, Some(Replaced::Partitions)) {
+        entries.insert("replace-partitions".into(), "true".into());
+    }
     Summary { operation: label(operation), additional_properties: entries }
 }
 
 /// Other writers choose by this label which snapshots to check for conflicts.
 fn label(operation: &Operation) -> Label {
-    let deletes = operation.remove_matching.is_some()
+    let deletes = operation.replaces.is_some()
         || !operation.key_deletes.is_empty()
         || operation.changed().next().is_some();
     match (deletes, operation.added.is_empty()) {

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use iceberg::spec::{FormatVersion, MAIN_BRANCH, TableMetadataBuilder, UnboundPartitionSpec};
-use iceberg::{TableRequirement, TableUpdate};
+use iceberg::spec::FormatVersion;
 
-use super::{Operation, snapshot, validate};
-use crate::catalog::{Catalog, Outcome, TableChange};
+use super::attempt::Attempt;
+use super::{Operation, batch, validate};
+use crate::alter::Alteration;
+use crate::catalog::{Catalog, Outcome};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::partition::Partition;
+use crate::refs::Version;
 use crate::sort::SortKeys;
 use crate::staging::{Staging, Uncommitted};
 use crate::table::Table;
@@ -24,6 +26,7 @@ use crate::write::Options;
 pub struct Transaction {
     catalog: Arc<dyn Catalog>,
     base: Table,
+    alterations: Vec<Alteration>,
     /// Each with the id of its snapshot.
     pending: Vec<(Operation, i64)>,
     /// The id of a spec without fields that the commit adds.
@@ -31,15 +34,6 @@ pub struct Transaction {
     attempt: Attempt,
     staging: Staging,
     retry: Retry,
-}
-
-/// The pending operations, applied to one version of the table.
-#[derive(Debug)]
-struct Attempt {
-    parent: Option<i64>,
-    table: Table,
-    updates: Vec<TableUpdate>,
-    manifests: Arc<Uncommitted>,
 }
 
 #[derive(Debug)]
@@ -53,6 +47,39 @@ struct Retry {
 impl Transaction {
     /// Starts from `table`, and writes nothing yet. Refuses a table that we cannot write correctly.
     pub fn new(catalog: Arc<dyn Catalog>, table: Table) -> Result<Self> {
+        Self::start(catalog, Attempt::on(table.clone(), None)?, table, Vec::new())
+    }
+
+    /// Like [`new`](Self::new), but first makes `alterations`, which commit with the operations.
+    ///
+    /// A `time`, in milliseconds since 1970, dates the commit and its snapshots. It may be neither
+    /// in the future nor before the table's last change.
+    pub async fn altering(
+        catalog: Arc<dyn Catalog>,
+        table: Table,
+        alterations: Vec<Alteration>,
+        time: Option<i64>,
+    ) -> Result<Self> {
+        // The `iceberg` crate would panic on these as it copies the metadata.
+        check_schemas(&table).within(table.ident())?;
+        let mut attempt = Attempt::on(table.clone(), time).within(table.ident())?;
+        for alteration in &alterations {
+            attempt.alter(alteration).await.within(table.ident())?;
+        }
+        Self::start(catalog, attempt, table, alterations)
+    }
+
+    fn start(
+        catalog: Arc<dyn Catalog>,
+        attempt: Attempt,
+        base: Table,
+        alterations: Vec<Alteration>,
+    ) -> Result<Self> {
+        if base.branch().is_none() {
+            let message = format!("cannot write to a tag or a past version of {}", base.ident());
+            return Err(Error::invalid(message));
+        }
+        let table = attempt.table.clone();
         let options = Arc::new(check_writable(&table)?);
         let properties = table.properties();
         let millis = |name, default| {
@@ -64,20 +91,14 @@ impl Transaction {
             max_wait: millis("max-wait", 60_000)?,
             timeout: millis("total-timeout", 1_800_000)?,
         };
-        Ok(Self {
-            catalog,
-            pending: Vec::new(),
-            added_spec: None,
-            attempt: Attempt::on(table.clone()),
-            staging: Staging {
-                files: Uncommitted::new(table.storage.clone()),
-                table: table.clone(),
-                with_lineage: Arc::new(options.with_lineage(&table)),
-                options,
-            },
-            base: table,
-            retry,
-        })
+        let staging = Staging {
+            files: Uncommitted::new(table.storage.clone()),
+            with_lineage: Arc::new(options.with_lineage(&table)),
+            options,
+            table,
+        };
+        let pending = Vec::new();
+        Ok(Self { catalog, base, alterations, pending, added_spec: None, attempt, staging, retry })
     }
 
     /// The table with the pending operations applied.
@@ -95,7 +116,7 @@ impl Transaction {
     /// If the table has no spec without fields, the commit adds one, and does not make it the
     /// default. Call this before [`staging`](Self::staging).
     pub fn ensure_unpartitioned(&mut self) -> Result<Partition> {
-        if self.base.metadata().format_version() == FormatVersion::V1 {
+        if self.table().metadata().format_version() == FormatVersion::V1 {
             return Err(Error::unsupported("an equality delete on format version 1"));
         }
         let known = self.table().metadata().partition_specs_iter().len();
@@ -111,6 +132,11 @@ impl Transaction {
     /// Adds an operation, which [`table`](Self::table) then shows.
     pub async fn push(&mut self, operation: impl Into<Operation>) -> Result<()> {
         let (operation, id) = (operation.into(), rand::random_range(1..=i64::MAX));
+        if self.alterations.iter().any(|it| matches!(it, Alteration::Ref(_))) {
+            return Err(Error::unsupported("an operation after a change of a branch or a tag"));
+        }
+        // A replaced table forgets its batches, but not in time to be replaced twice by one.
+        operation.batch.iter().try_for_each(|id| batch::record(&self.base, id).map(drop))?;
         operation.check_origin(&self.base).within(self.base.ident())?;
         self.attempt.apply(&operation, id).await.within(self.base.ident())?;
         self.pending.push((operation, id));
@@ -121,7 +147,7 @@ impl Transaction {
     ///
     /// On any error but [`ErrorKind::CommitUnknown`], nothing is committed and no file is left.
     pub async fn commit(mut self) -> Result<Table> {
-        if self.pending.is_empty() && self.base.metadata_location().is_some() {
+        if self.attempt.updates.is_empty() && self.base.metadata_location().is_some() {
             return Ok(self.base.clone());
         }
         let failed = format!("cannot commit to {}", self.base.ident());
@@ -133,7 +159,8 @@ impl Transaction {
                     let committed =
                         self.pending.iter().flat_map(|(operation, _)| operation.new_files());
                     self.staging.files.remove_except(committed.map(|new| new.file.file_path()));
-                    return Ok(tables.pop().unwrap_or_else(|| self.table().clone()));
+                    let table = tables.pop().unwrap_or_else(|| self.table().clone());
+                    return Ok(table.with_head(self.base.head.clone()));
                 }
                 Outcome::Unknown(error) => {
                     let context =
@@ -162,39 +189,9 @@ impl Transaction {
 
     async fn swap(&self) -> Result<Outcome> {
         futures::try_join!(self.staging.files.sync(), self.attempt.manifests.sync())?;
-        let metadata = self.base.metadata();
-        let initial = self.base.metadata_location().is_none().then(|| metadata.clone());
-        let mut requirements = match initial {
-            Some(_) => vec![TableRequirement::NotExist],
-            None => vec![
-                TableRequirement::UuidMatch { uuid: metadata.uuid() },
-                TableRequirement::RefSnapshotIdMatch {
-                    r#ref: MAIN_BRANCH.into(),
-                    snapshot_id: self.attempt.parent,
-                },
-            ],
-        };
-        // A new spec makes no snapshot, but takes the next id and escapes a partition's deletes.
-        let has_keys = self.pending.iter().any(|(operation, _)| !operation.key_deletes.is_empty());
-        if initial.is_none() && (has_keys || self.added_spec.is_some()) {
-            requirements.extend([
-                TableRequirement::DefaultSpecIdMatch {
-                    default_spec_id: self.table().metadata().default_partition_spec_id(),
-                },
-                TableRequirement::LastAssignedPartitionIdMatch {
-                    last_assigned_partition_id: self.table().metadata().last_partition_id(),
-                },
-            ]);
-        }
-        let change = TableChange {
-            ident: self.base.ident().clone(),
-            initial,
-            requirements,
-            updates: self.attempt.updates.clone(),
-        };
         // From here on, being dropped must not remove what a commit may name.
         self.keep_files(true);
-        Ok(self.catalog.commit(&[change]).await)
+        Ok(self.catalog.commit(&[self.attempt.to_change()]).await)
     }
 
     fn keep_files(&self, keep: bool) {
@@ -202,21 +199,46 @@ impl Transaction {
         self.attempt.manifests.set_keep(keep);
     }
 
+    /// Validates the operations against other writers' commits so far, and replays them on top.
+    ///
+    /// The commit does this as often as it must, but each time uses up a retry.
+    pub async fn rebase(mut self) -> Result<Self> {
+        self.replay().await.within(self.base.ident())?;
+        Ok(self)
+    }
+
     async fn replay(&mut self) -> Result<()> {
-        let mut head = self.catalog.load_table(self.base.ident()).await?;
+        let head = self.catalog.load_table(self.base.ident()).await?;
         if head.metadata().uuid() != self.base.metadata().uuid() {
             return Err(Error::conflict("the table was dropped and created again"));
         }
-        check_writable(&head)?;
+        // The rival may be this very batch, which explains any conflict.
+        for id in self.pending.iter().filter_map(|(operation, _)| operation.batch.as_ref()) {
+            batch::record(&head, id)?;
+        }
+        let branch = Version::Branch(self.base.branch().unwrap_or_default().to_owned());
+        let mut head = head.at(&branch).map_err(|error| error.with_kind(ErrorKind::Conflict))?;
+        check_schemas(&head)?;
         // Entries are read in the types of the current schema.
         if head.schema().schema_id() == self.base.schema().schema_id() {
             head.manifests = Arc::clone(&self.base.manifests);
         }
+        self.attempt.manifests.close();
+        self.attempt = Attempt::on(head.clone(), self.attempt.time)?;
+        for alteration in &self.alterations {
+            self.attempt.alter(alteration).await?;
+        }
+        check_writable(self.table())?;
+        if self.pending.is_empty() {
+            return Ok(());
+        }
+        match self.alterations.is_empty() {
+            true => validate::against_schema(&self.base, &head)?,
+            false => validate::same_layout(&self.staging.table, self.table())?,
+        }
         for (operation, _) in &self.pending {
             validate::against_commits(operation, &self.base, &head).await?;
         }
-        self.attempt.manifests.close();
-        self.attempt = Attempt::on(head);
         if let Some(spec_id) = self.added_spec
             && self.attempt.unpartitioned_spec()? != spec_id
         {
@@ -236,45 +258,8 @@ impl Drop for Transaction {
     }
 }
 
-impl Attempt {
-    fn on(table: Table) -> Self {
-        Self {
-            parent: table.metadata().current_snapshot_id(),
-            updates: Vec::new(),
-            manifests: Uncommitted::new(table.storage.clone()),
-            table,
-        }
-    }
-
-    async fn apply(&mut self, operation: &Operation, id: i64) -> Result<()> {
-        let snapshot = snapshot::produce(&self.table, operation, id, &self.manifests).await?;
-        // Unlike a bare update of the ref, this keeps the branch's retention.
-        self.change(|builder| Ok(builder.set_branch_snapshot(snapshot, MAIN_BRANCH)?))
-    }
-
-    /// Finds a spec that partitions nothing, or adds one.
-    fn unpartitioned_spec(&mut self) -> Result<i32> {
-        let find = |table: &Table| {
-            let specs = table.metadata().partition_specs_iter();
-            specs.filter(|spec| spec.is_unpartitioned()).map(|spec| spec.spec_id()).min()
-        };
-        if find(&self.table).is_none() {
-            self.change(|builder| {
-                Ok(builder.add_partition_spec(UnboundPartitionSpec::builder().build())?)
-            })?;
-        }
-        find(&self.table).ok_or_else(|| Error::invalid("cannot add a spec without fields"))
-    }
-
-    fn change(
-        &mut self,
-        apply: impl FnOnce(TableMetadataBuilder) -> Result<TableMetadataBuilder>,
-    ) -> Result<()> {
-        let built = crate::metadata::change(self.table.metadata().clone(), None, apply)?;
-        self.updates.extend(built.changes);
-        self.table = self.table.with_pending(built.metadata);
-        Ok(())
-    }
+fn check_schemas(table: &Table) -> Result<()> {
+    table.metadata().schemas_iter().try_for_each(|schema| check_defaults(schema))
 }
 
 /// Returns the options of its data files.
@@ -282,7 +267,7 @@ fn check_writable(table: &Table) -> Result<Options> {
     table.check_supported()?;
     let check = || {
         table.arrow_schema()?;
-        table.metadata().schemas_iter().try_for_each(|schema| check_defaults(schema))?;
+        check_schemas(table)?;
         SortKeys::new(table)?;
         Options::for_data(table)
     };

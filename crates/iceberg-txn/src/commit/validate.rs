@@ -5,7 +5,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use iceberg::spec::{DataContentType, ManifestStatus, Operation as Label, SnapshotRef};
+use iceberg::spec::{
+    DataContentType, ManifestStatus, NestedFieldRef, Operation as Label, SnapshotRef,
+};
 
 use super::Operation;
 use crate::error::{Error, Result};
@@ -41,6 +43,38 @@ pub(super) async fn against_commits(
     }
 }
 
+/// Checks that files written in the schema of `base` are fit for `head`.
+pub(super) fn against_schema(base: &Table, head: &Table) -> Result<()> {
+    let (old, new) = (base.schema(), head.schema());
+    if old.schema_id() == new.schema_id() {
+        return Ok(());
+    }
+    let may_lack = |field: &NestedFieldRef| match old.field_by_id(field.id) {
+        Some(old) => field.required && !old.required,
+        None => {
+            let is_column = new.as_struct().field_by_id(field.id).is_some();
+            is_column && field.required && field.initial_default.is_none()
+        }
+    };
+    // With another history, the table may have been replaced.
+    match new.field_id_to_fields().values().any(may_lack) || commits_since(base, head).is_err() {
+        true => Err(Error::conflict("another commit changed the schema")),
+        false => Ok(()),
+    }
+}
+
+/// Checks that alterations, when made `again`, gave out the ids that files were `written` with.
+pub(super) fn same_layout(written: &Table, again: &Table) -> Result<()> {
+    let (old, new) = (written.metadata(), again.metadata());
+    let is_same = old.current_schema().as_struct() == new.current_schema().as_struct()
+        && old.default_partition_spec() == new.default_partition_spec()
+        && old.format_version() == new.format_version();
+    match is_same {
+        true => Ok(()),
+        false => Err(Error::conflict("another commit changed the schema or the partitioning")),
+    }
+}
+
 /// Prevents a deleted row from coming back, and an updated row from surviving its deletion.
 ///
 /// Java's `validateNoNewDeletesForDataFiles`.
@@ -53,8 +87,16 @@ pub(super) fn against_deletes(operation: &Operation, live: &DeleteIndex) -> Resu
             (delete.sequence > task.read.sequence || is_vector(&delete.file))
                 && !known.contains(&delete.identity())
         });
-        // Rewritten files keep an old sequence number, so equality deletes still reach them.
-        if new.any(|delete| !(operation.is_rewrite && delete.is_equality())) {
+        // Rewritten files keep an old sequence number, so equality deletes still reach them,
+        // unless they have left the partition.
+        let still_applies = |delete: &Entry| {
+            let mut added = operation.added.iter();
+            (operation.is_rewrite && delete.is_equality())
+                && (delete.is_unpartitioned
+                    || operation.added.is_empty()
+                    || added.any(|new| new.partition() == delete.partition))
+        };
+        if new.any(|delete| !still_applies(delete)) {
             return Err(Error::conflict(format!(
                 "another commit deleted rows from {}",
                 task.entry.path()
@@ -65,9 +107,9 @@ pub(super) fn against_deletes(operation: &Operation, live: &DeleteIndex) -> Resu
 }
 
 fn commits_since(base: &Table, head: &Table) -> Result<Vec<SnapshotRef>> {
-    let (read, metadata) = (base.metadata().current_snapshot_id(), head.metadata());
+    let (read, metadata) = (base.snapshot_id(), head.metadata());
     let mut snapshots = Vec::new();
-    let mut next = metadata.current_snapshot_id();
+    let mut next = head.snapshot_id();
     while next != read {
         let snapshot = next
             .and_then(|id| metadata.snapshot_by_id(id))

@@ -60,6 +60,10 @@ impl Entry {
         (self.path(), self.file.content_offset())
     }
 
+    pub(crate) fn is_data(&self) -> bool {
+        self.file.content_type() == DataContentType::Data
+    }
+
     pub(crate) fn is_equality(&self) -> bool {
         self.file.content_type() == DataContentType::EqualityDeletes
     }
@@ -110,10 +114,17 @@ impl Table {
     }
 
     pub(crate) async fn current_manifests(&self) -> Result<Vec<ManifestFile>> {
-        match self.metadata().current_snapshot() {
+        match self.snapshot() {
             Some(snapshot) => self.manifest_list(snapshot).await,
             None => Ok(Vec::new()),
         }
+    }
+
+    /// The data and delete files of the snapshot.
+    pub(crate) async fn live_entries(&self) -> Result<Vec<Arc<Entry>>> {
+        let mut entries = self.entries(self.current_manifests().await?).await?;
+        entries.retain(|entry| entry.is_live());
+        Ok(entries)
     }
 
     /// The entries of `manifests`, in order, deleted ones too.

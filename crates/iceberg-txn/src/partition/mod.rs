@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::distinct;
 use iceberg::spec::{Literal, NestedFieldRef, PrimitiveLiteral, PrimitiveType, Struct, Transform};
-pub(crate) use path::{data_location, escape};
+pub(crate) use path::{data_location, escape, show};
 use std::hash::{Hash, Hasher};
 pub use transform::apply_transform;
 pub(crate) use transform::{result_range, source_range};
@@ -30,6 +30,10 @@ impl Partition {
     /// The id of the partition spec.
     pub fn spec_id(&self) -> i32 {
         self.spec_id
+    }
+
+    pub(crate) fn to_values(&self) -> Vec<Option<Value>> {
+        self.values.iter().map(partition_value).collect()
     }
 
     fn identities(&self) -> impl Iterator<Item = Option<Identity<'_>>> {

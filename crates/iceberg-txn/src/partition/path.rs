@@ -74,7 +74,7 @@ fn partition_path(spec: &BoundSpec, partition: &Partition) -> Result<String> {
     Ok(path)
 }
 
-fn show(transform: Transform, value: &Value, of: &DataType) -> Result<String> {
+pub(crate) fn show(transform: Transform, value: &Value, of: &DataType) -> Result<String> {
     Ok(match (transform, value) {
         (Transform::Year, Value::Int(year)) => format!("{:04}", 1970 + year),
         (Transform::Month, Value::Int(month)) => {

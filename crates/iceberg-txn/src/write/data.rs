@@ -95,9 +95,7 @@ impl DataWriter {
     /// Adds rows in the table's column order. A [`Partitioner`] must have put them in this partition.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         for rows in self.slices(batch) {
-            if self.file.as_ref().is_some_and(|file| file.size() >= self.options.file_bytes) {
-                self.end_file()?;
-            }
+            self.end_full_file()?;
             let (columns, sort_order_id) = (self.stored(&rows)?, self.sort_order_id);
             let file = self.file()?;
             file.sort_order_id = sort_order_id;
@@ -154,6 +152,13 @@ impl DataWriter {
             Some(file) => file,
             none => none.insert(FileWriter::create(&self.staging, &self.partition, &self.options)?),
         })
+    }
+
+    pub(super) fn end_full_file(&mut self) -> Result<()> {
+        match self.file.as_ref().is_some_and(|file| file.size() >= self.options.file_bytes) {
+            true => self.end_file(),
+            false => Ok(()),
+        }
     }
 
     fn end_file(&mut self) -> Result<()> {

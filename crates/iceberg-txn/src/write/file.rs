@@ -86,6 +86,10 @@ impl FileWriter {
         self.writer.bytes_written() + self.group.as_ref().map_or(0, Encoder::encoded_size)
     }
 
+    pub(super) fn has_row_group(&self) -> bool {
+        !self.writer.flushed_row_groups().is_empty()
+    }
+
     pub(super) fn memory_size(&self) -> usize {
         self.group.as_ref().map_or(0, Encoder::memory_size)
     }

@@ -77,6 +77,10 @@ impl Options {
         Self { fields, columns: OnceLock::new(), ..self.clone() }
     }
 
+    pub(crate) fn with_file_bytes(&self, file_bytes: usize) -> Self {
+        Self { file_bytes, ..self.clone() }
+    }
+
     pub(super) fn columns(&self) -> Result<Arc<[Column]>> {
         if let Some(columns) = self.columns.get() {
             return Ok(Arc::clone(columns));

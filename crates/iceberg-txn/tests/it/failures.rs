@@ -53,6 +53,12 @@ impl Catalog for Faulty {
     ) -> Result<Table> {
         self.inner.stage_table(namespace, creation).await
     }
+    async fn register_table(&self, ident: &TableIdent, location: &str) -> Result<Table> {
+        self.inner.register_table(ident, location).await
+    }
+    async fn rename_table(&self, from: &TableIdent, to: &TableIdent) -> Result<()> {
+        self.inner.rename_table(from, to).await
+    }
     async fn drop_table(&self, ident: &TableIdent) -> Result<()> {
         self.inner.drop_table(ident).await
     }

@@ -74,7 +74,7 @@ impl Fixture {
         let location = table.metadata_location().map(String::from);
         let table =
             Table::new(self.ident.clone(), metadata.unwrap().metadata, location, Storage::local());
-        Transaction::new(Arc::clone(&self.catalog) as _, table).unwrap()
+        Transaction::new(Arc::clone(&self.catalog) as _, table.unwrap()).unwrap()
     }
 
     /// Prepares a transaction of one operation, and leaves it uncommitted.

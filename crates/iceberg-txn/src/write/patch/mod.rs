@@ -6,6 +6,7 @@
 //!
 //! In format version 3 the new file spells out the lineage that its rows inherited from the old.
 
+mod append;
 mod copy;
 mod edits;
 mod row_group;

@@ -1,0 +1,179 @@
+//! Partition specs and sort orders.
+
+use std::fmt;
+
+use iceberg::TableUpdate;
+use iceberg::spec::{
+    self, FormatVersion, NullOrder, Schema, SortDirection, SortField, SortOrder,
+    TableMetadataBuilder, Transform, UnboundPartitionSpec,
+};
+
+use super::fields::named;
+use crate::error::{Error, Result};
+use crate::table::Table;
+
+/// A transform of a column.
+#[derive(Clone, Debug)]
+pub struct Term(pub Transform, pub String);
+
+/// One field of a sort order.
+#[derive(Clone, Debug)]
+pub struct SortTerm(pub Term, pub SortDirection, pub NullOrder);
+
+/// Finds a field of the current partition spec.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum PartitionField {
+    /// By its name, or else as the identity of the column of that name.
+    Named(String),
+    /// By what it holds.
+    Of(Term),
+}
+
+impl Term {
+    fn source_id(&self, schema: &Schema) -> Result<i32> {
+        let field = named(schema, &self.1)?;
+        let is_single = crate::types::locate(schema.as_struct().fields(), field.id).is_some();
+        match is_single && self.0.result_type(&field.field_type).is_ok() {
+            true => Ok(field.id),
+            false => Err(Error::invalid(format!(
+                "cannot take {self}: its type is {}, or it is in a list or a map",
+                field.field_type
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {}", self.0, self.1)
+    }
+}
+
+pub(crate) fn sort_fields(schema: &Schema, terms: &[SortTerm]) -> Result<Vec<SortField>> {
+    let field = |SortTerm(term, direction, null_order): &SortTerm| {
+        let (source_id, transform) = (term.source_id(schema)?, term.0);
+        Ok(SortField { source_id, transform, direction: *direction, null_order: *null_order })
+    };
+    terms.iter().map(field).collect()
+}
+
+pub(super) fn set_order(fields: Vec<SortField>) -> Vec<TableUpdate> {
+    let sort_order = SortOrder { order_id: (!fields.is_empty()).into(), fields };
+    let sort_order_id = TableMetadataBuilder::LAST_ADDED.into();
+    vec![
+        TableUpdate::AddSortOrder { sort_order },
+        TableUpdate::SetDefaultSortOrder { sort_order_id },
+    ]
+}
+
+pub(super) fn evolve_spec(
+    table: &Table,
+    drop: &[PartitionField],
+    add: &[(Term, Option<String>)],
+) -> Result<Vec<TableUpdate>> {
+    let mut spec = NewSpec::new(table, table.metadata().format_version(), table.schema());
+    for field in drop {
+        let id = spec.find(field)?;
+        spec.drop(|field| field.field_id == id);
+    }
+    spec.finish(add)
+}
+
+pub(super) struct NewSpec<'a> {
+    table: &'a Table,
+    schema: &'a Schema,
+    /// Then a field's place is its id, and a dropped one stays, as a void transform.
+    is_v1: bool,
+    fields: Vec<spec::PartitionField>,
+    last_id: i32,
+}
+
+impl<'a> NewSpec<'a> {
+    pub(super) fn new(table: &'a Table, version: FormatVersion, schema: &'a Schema) -> Self {
+        let fields = table.metadata().default_partition_spec().fields().to_vec();
+        let last_id = table.metadata().last_partition_id();
+        Self { table, schema, is_v1: version == FormatVersion::V1, fields, last_id }
+    }
+
+    fn find(&self, wanted: &PartitionField) -> Result<i32> {
+        let term = match wanted {
+            PartitionField::Named(name) => {
+                let mut fields = self.fields.iter();
+                if let Some(field) = fields.find(|field| field.name.eq_ignore_ascii_case(name)) {
+                    return Ok(field.field_id);
+                }
+                Term(Transform::Identity, name.clone())
+            }
+            PartitionField::Of(term) => term.clone(),
+        };
+        let source = term.source_id(self.schema).ok();
+        let mut fields = self.fields.iter();
+        let found = fields.find(|it| Some(it.source_id) == source && it.transform == term.0);
+        found
+            .map(|field| field.field_id)
+            .ok_or_else(|| Error::invalid(format!("the table is not partitioned by {term}")))
+    }
+
+    pub(super) fn drop(&mut self, is_dropped: impl Fn(&spec::PartitionField) -> bool) {
+        if !self.is_v1 {
+            return self.fields.retain(|field| !is_dropped(field));
+        }
+        for field in self.fields.iter_mut().filter(|field| is_dropped(field)) {
+            field.transform = Transform::Void;
+        }
+    }
+
+    fn add(&mut self, term: &Term, name: Option<&String>) -> Result<()> {
+        let (source_id, transform) = (term.source_id(self.schema)?, term.0);
+        let is_same = |field: &&spec::PartitionField| {
+            field.source_id == source_id && field.transform == transform
+        };
+        if self.fields.iter().any(|field| is_same(&field)) {
+            return Err(Error::invalid(format!("the table is already partitioned by {term}")));
+        }
+        // A field that comes back has its old id. In version 1, only until the commit that drops it.
+        let metadata = self.table.metadata();
+        let specs = metadata.partition_specs_iter();
+        let specs = specs.filter(|it| !self.is_v1 || *it == metadata.default_partition_spec());
+        let earlier = specs.flat_map(|spec| spec.fields()).filter(is_same);
+        let earlier = earlier.filter(|field| name.is_none_or(|name| *name == field.name));
+        let field = earlier.min_by_key(|field| field.field_id).cloned().unwrap_or_else(|| {
+            let source = self.schema.name_by_field_id(source_id).unwrap_or_default();
+            let name = name.cloned().unwrap_or_else(|| usual_name(source, transform));
+            self.last_id += 1;
+            spec::PartitionField { source_id, field_id: self.last_id, name, transform }
+        });
+        for void in self.fields.iter_mut().filter(|it| it.transform == Transform::Void) {
+            if void.name == field.name {
+                void.name = format!("{}_{}", void.name, void.field_id);
+            }
+        }
+        match self.fields.iter_mut().find(|old| old.field_id == field.field_id) {
+            Some(void) => *void = field,
+            None => self.fields.push(field),
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self, add: &[(Term, Option<String>)]) -> Result<Vec<TableUpdate>> {
+        add.iter().try_for_each(|(term, name)| self.add(term, name.as_ref()))?;
+        if self.fields.iter().any(|field| self.schema.field_by_id(field.source_id).is_none()) {
+            return Err(Error::unsupported("losing a partition column in format version 1"));
+        }
+        let fields = self.fields.into_iter().map(spec::PartitionField::into_unbound);
+        let spec = UnboundPartitionSpec::builder().add_partition_fields(fields);
+        let spec = spec.map_err(|error| Error::invalid(error.message()))?.build();
+        let spec_id = TableMetadataBuilder::LAST_ADDED;
+        Ok(vec![TableUpdate::AddSpec { spec }, TableUpdate::SetDefaultSpec { spec_id }])
+    }
+}
+
+fn usual_name(source: &str, transform: Transform) -> String {
+    match transform {
+        Transform::Identity => source.to_owned(),
+        Transform::Bucket(count) => format!("{source}_bucket_{count}"),
+        Transform::Truncate(width) => format!("{source}_trunc_{width}"),
+        other => format!("{source}_{other}"),
+    }
+}

@@ -1,0 +1,175 @@
+//! The pending changes of a transaction, applied to one version of the table.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use iceberg::spec::{FormatVersion, MAIN_BRANCH, UnboundPartitionSpec};
+use iceberg::{TableRequirement, TableUpdate};
+
+use super::{Append, Operation, batch, snapshot};
+use crate::alter::{Alteration, RefChange};
+use crate::catalog::TableChange;
+use crate::error::{Error, Result};
+use crate::refs::show_time;
+use crate::staging::Uncommitted;
+use crate::table::Table;
+
+#[derive(Debug)]
+pub(super) struct Attempt {
+    origin: Table,
+    pub(super) table: Table,
+    pub(super) updates: Vec<TableUpdate>,
+    pub(super) manifests: Arc<Uncommitted>,
+    /// In place of the clock's.
+    pub(super) time: Option<i64>,
+    /// Whether the operations are right only under the origin's partitioning.
+    needs_spec: bool,
+}
+
+impl Attempt {
+    pub(super) fn on(mut table: Table, time: Option<i64>) -> Result<Self> {
+        if let Some(time) = time {
+            let last = table.metadata().last_updated_ms();
+            if time > chrono::Utc::now().timestamp_millis() {
+                return Err(Error::invalid(format!("{} is in the future", show_time(time))));
+            } else if table.metadata_location().is_none() {
+                table = table.with_pending(&[], Some(time))?;
+            } else if time < last {
+                let (time, last) = (show_time(time), show_time(last));
+                let message = format!("cannot commit at {time}, before the last change at {last}");
+                return Err(Error::invalid(message));
+            }
+        }
+        Ok(Self {
+            updates: Vec::new(),
+            manifests: Uncommitted::new(table.storage.clone()),
+            origin: table.clone(),
+            table,
+            time,
+            needs_spec: false,
+        })
+    }
+
+    pub(super) async fn alter(&mut self, alteration: &Alteration) -> Result<()> {
+        if let Alteration::Ref(change @ RefChange::Set(name, _, retention, if_exists)) = alteration
+            && change.needs_empty_snapshot(&self.table)
+        {
+            let id = rand::random_range(1..=i64::MAX);
+            let add = self.snapshot(&Append::new(Vec::new()).into(), id).await?;
+            let with_snapshot = self.table.with_pending(std::slice::from_ref(&add), self.time)?;
+            let change = RefChange::Set(name.clone(), Some(id), retention.clone(), *if_exists);
+            let set = Alteration::Ref(change).updates(&with_snapshot)?;
+            return self.change([vec![add], set].concat());
+        }
+        self.change(alteration.updates(&self.table)?)
+    }
+
+    pub(super) async fn apply(&mut self, operation: &Operation, id: i64) -> Result<()> {
+        let branch = self.table.branch().unwrap_or(MAIN_BRANCH);
+        if branch != MAIN_BRANCH && self.table.metadata().format_version() == FormatVersion::V1 {
+            return Err(Error::unsupported("writing to a branch in format version 1"));
+        }
+        let batch = operation.batch.as_ref().map(|id| batch::record(&self.table, id));
+        let mut updates = Vec::from_iter(batch.transpose()?);
+        updates.push(self.snapshot(operation, id).await?);
+        updates.push(self.table.refs.move_branch(branch, id));
+        // A new spec makes no snapshot, but escapes a partition's deletes.
+        self.needs_spec |= !operation.key_deletes.is_empty();
+        self.change(updates)
+    }
+
+    async fn snapshot(&self, operation: &Operation, id: i64) -> Result<TableUpdate> {
+        // Later than the last change even if clocks differ, since v1 has no other order.
+        let earliest = self.table.metadata().last_updated_ms() + 1;
+        let time = self.time.unwrap_or(chrono::Utc::now().timestamp_millis().max(earliest));
+        let snapshot = snapshot::produce(&self.table, operation, id, time, &self.manifests).await?;
+        Ok(TableUpdate::AddSnapshot { snapshot })
+    }
+
+    /// Finds a spec that partitions nothing, or adds one.
+    pub(super) fn unpartitioned_spec(&mut self) -> Result<i32> {
+        let find = |table: &Table| {
+            let specs = table.metadata().partition_specs_iter();
+            specs.filter(|spec| spec.is_unpartitioned()).map(|spec| spec.spec_id()).min()
+        };
+        if find(&self.table).is_none() {
+            let spec = UnboundPartitionSpec::builder().build();
+            self.change(vec![TableUpdate::AddSpec { spec }])?;
+        }
+        find(&self.table).ok_or_else(|| Error::invalid("cannot add a spec without fields"))
+    }
+
+    fn change(&mut self, mut updates: Vec<TableUpdate>) -> Result<()> {
+        updates.retain(|update| match update {
+            TableUpdate::SetProperties { updates } => !updates.is_empty(),
+            TableUpdate::RemoveProperties { removals } => !removals.is_empty(),
+            _ => true,
+        });
+        if !updates.is_empty() {
+            self.table = self.table.with_pending(&updates, self.time)?;
+            self.updates.extend(updates);
+        }
+        Ok(())
+    }
+
+    pub(super) fn to_change(&self) -> TableChange {
+        let is_new = self.origin.metadata_location().is_none();
+        TableChange {
+            ident: self.origin.ident().clone(),
+            initial: is_new.then(|| self.origin.metadata().clone()),
+            requirements: if is_new {
+                vec![TableRequirement::NotExist]
+            } else {
+                self.requirements()
+            },
+            updates: self.updates.clone(),
+            based_on: self.origin.metadata_location().map(Into::into),
+            time: self.time,
+        }
+    }
+
+    /// All that the updates were derived from must be as it was.
+    fn requirements(&self) -> Vec<TableRequirement> {
+        use TableRequirement as Must;
+        let (origin, metadata) = (&self.origin, self.origin.metadata());
+        let (mut refs, mut needs_spec) = (BTreeSet::new(), self.needs_spec);
+        let mut requirements = vec![
+            Must::UuidMatch { uuid: metadata.uuid() },
+            Must::CurrentSchemaIdMatch { current_schema_id: metadata.current_schema_id() },
+        ];
+        for update in &self.updates {
+            match update {
+                TableUpdate::SetSnapshotRef { ref_name, .. }
+                | TableUpdate::RemoveSnapshotRef { ref_name } => drop(refs.insert(ref_name)),
+                TableUpdate::RemoveSnapshots { .. } => refs.extend(origin.refs.0.keys()),
+                TableUpdate::AddSpec { .. } => needs_spec = true,
+                TableUpdate::AddSchema { .. } => {
+                    requirements.push(Must::LastAssignedFieldIdMatch {
+                        last_assigned_field_id: metadata.last_column_id(),
+                    })
+                }
+                TableUpdate::AddSortOrder { .. } => {
+                    requirements.push(Must::DefaultSortOrderIdMatch {
+                        default_sort_order_id: metadata.default_sort_order_id(),
+                    })
+                }
+                _ => {}
+            }
+        }
+        if needs_spec {
+            requirements.extend([
+                Must::DefaultSpecIdMatch { default_spec_id: metadata.default_partition_spec_id() },
+                Must::LastAssignedPartitionIdMatch {
+                    last_assigned_partition_id: metadata.last_partition_id(),
+                },
+            ]);
+        }
+        // The `iceberg` crate would not find the others.
+        refs.retain(|name| *name == MAIN_BRANCH || metadata.format_version() > FormatVersion::V1);
+        requirements.extend(refs.into_iter().map(|name| Must::RefSnapshotIdMatch {
+            r#ref: name.clone(),
+            snapshot_id: origin.refs.snapshot_id(name),
+        }));
+        requirements
+    }
+}

@@ -1,0 +1,158 @@
+//! Removes old snapshots, by Java's rules, and then the files that only they needed.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use iceberg::TableUpdate;
+use iceberg::spec::{FormatVersion, MAIN_BRANCH, SnapshotRetention, TableMetadata};
+
+use super::garbage::{FileKind, Garbage, check_enabled};
+use super::neighbours::{add_neighbours, homes};
+use super::reach::{Reach, real};
+use crate::alter::Alteration;
+use crate::catalog::{Catalog, MetadataFile};
+use crate::commit::Transaction;
+use crate::error::{Context, Error, Result};
+use crate::table::Table;
+
+const DEFAULT_MAX_AGE_MS: i64 = 5 * 24 * 3_600_000;
+
+/// Which snapshots to remove. Those of branches and tags stay, as does what their limits keep.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Expiry {
+    /// In milliseconds since 1970, in place of `history.expire.max-snapshot-age-ms`.
+    pub older_than: Option<i64>,
+    /// In place of `history.expire.min-snapshots-to-keep`.
+    pub retain_last: Option<u32>,
+    /// Snapshots to remove besides, however young.
+    pub snapshot_ids: Vec<i64>,
+    /// Whether to delete the metadata files too that are as old and have left the metadata log.
+    pub deletes_old_metadata: bool,
+    /// Whether only to list the files.
+    pub dry_run: bool,
+}
+
+impl Expiry {
+    /// Commits, and then deletes what no table of the catalog needs. If any metadata cannot be read, it does neither.
+    ///
+    /// `time` dates the commit, as in [`Transaction::altering`].
+    pub async fn run(
+        &self,
+        catalog: Arc<dyn Catalog>,
+        table: &Table,
+        time: Option<i64>,
+    ) -> Result<Garbage> {
+        let expire = vec![Alteration::Expire(self.clone())];
+        let transaction =
+            Transaction::altering(Arc::clone(&catalog), table.clone(), expire, time).await?;
+        let (mut expired, mut kept) = (Reach::default(), Reach::default());
+        let mut after = transaction.table().clone();
+        let gone = table.metadata().snapshots().cloned();
+        let gone = gone.filter(|it| after.metadata().snapshot_by_id(it.snapshot_id()).is_none());
+        expired.add_snapshots(table, gone.collect()).await?;
+        kept.add_snapshots(&after, after.metadata().snapshots().cloned().collect()).await?;
+        if self.deletes_old_metadata {
+            add_old_metadata(&mut expired, table, self.cutoff(table)?).await?;
+        }
+        if !expired.files.is_empty() {
+            add_neighbours(&mut kept, catalog.as_ref(), table, &homes(table)?, false).await?;
+        }
+        if !self.dry_run {
+            after = transaction.commit().await?;
+            // The commit itself may have pushed a file out of the log.
+            let log = table.metadata().metadata_log().iter();
+            let cutoff = self.cutoff(table)?;
+            for entry in log.filter(|it| self.deletes_old_metadata && it.timestamp_ms < cutoff) {
+                expired.add(table, &entry.metadata_file, FileKind::Metadata)?;
+            }
+        }
+        // Others may have committed in between.
+        kept.add_table(&after).await?;
+        let unneeded = expired.files.into_iter().filter(|(path, _)| !kept.has(path));
+        Garbage(unneeded.collect()).delete_unless(self.dry_run).await
+    }
+
+    fn cutoff(&self, table: &Table) -> Result<i64> {
+        let age =
+            table.properties().or("history.expire.max-snapshot-age-ms", DEFAULT_MAX_AGE_MS)?;
+        Ok(self.older_than.unwrap_or(chrono::Utc::now().timestamp_millis().saturating_sub(age)))
+    }
+
+    pub(crate) fn updates(&self, table: &Table) -> Result<Vec<TableUpdate>> {
+        check_enabled(table)?;
+        let (metadata, properties) = (table.metadata(), table.properties());
+        let (now, cutoff) = (chrono::Utc::now().timestamp_millis(), self.cutoff(table)?);
+        let min_count = match self.retain_last {
+            Some(0) => return Err(Error::invalid("retain_last must be at least 1")),
+            Some(count) => count as usize,
+            None => properties.positive("history.expire.min-snapshots-to-keep", 1)?,
+        };
+        let max_ref_age = properties.or("history.expire.max-ref-age-ms", i64::MAX)?;
+
+        let (mut updates, mut kept, mut in_refs) = (Vec::new(), HashSet::new(), HashSet::new());
+        for (name, reference) in &table.refs.0 {
+            let (SnapshotRetention::Branch { max_ref_age_ms, .. }
+            | SnapshotRetention::Tag { max_ref_age_ms }) = reference.retention;
+            let id = reference.snapshot_id;
+            let age =
+                metadata.snapshot_by_id(id).map_or(0, |it| now.saturating_sub(it.timestamp_ms()));
+            let can_go = name != MAIN_BRANCH && metadata.format_version() > FormatVersion::V1;
+            if can_go && age > max_ref_age_ms.unwrap_or(max_ref_age) {
+                updates.push(TableUpdate::RemoveSnapshotRef { ref_name: name.clone() });
+                continue;
+            }
+            if self.snapshot_ids.contains(&id) {
+                return Err(Error::invalid(format!("cannot expire {id}: {name} points at it")));
+            }
+            kept.insert(id);
+            if let SnapshotRetention::Branch {
+                min_snapshots_to_keep, max_snapshot_age_ms, ..
+            } = reference.retention
+            {
+                let count = min_snapshots_to_keep.map_or(min_count, |count| count as usize);
+                let cutoff = max_snapshot_age_ms.map_or(cutoff, |age| now.saturating_sub(age));
+                let recent = table.ancestors(Some(id)).enumerate();
+                let recent =
+                    recent.take_while(|(nth, it)| *nth < count || it.timestamp_ms() >= cutoff);
+                kept.extend(recent.map(|(_, it)| it.snapshot_id()));
+                in_refs.extend(table.ancestors(Some(id)).map(|it| it.snapshot_id()));
+            }
+        }
+        let gone = metadata.snapshots().filter(|it| {
+            let id = it.snapshot_id();
+            let is_young_stray = !in_refs.contains(&id) && it.timestamp_ms() >= cutoff;
+            self.snapshot_ids.contains(&id) || !(kept.contains(&id) || is_young_stray)
+        });
+        let snapshot_ids = Vec::from_iter(gone.map(|it| it.snapshot_id()));
+        for snapshot_id in snapshot_ids.iter().copied() {
+            if metadata.statistics_for_snapshot(snapshot_id).is_some() {
+                updates.push(TableUpdate::RemoveStatistics { snapshot_id });
+            }
+            if metadata.partition_statistics_for_snapshot(snapshot_id).is_some() {
+                updates.push(TableUpdate::RemovePartitionStatistics { snapshot_id });
+            }
+        }
+        updates.extend(
+            (!snapshot_ids.is_empty()).then_some(TableUpdate::RemoveSnapshots { snapshot_ids }),
+        );
+        Ok(updates)
+    }
+}
+
+/// Follows the metadata log back through the logs of its files, which proves whose each file is.
+async fn add_old_metadata(found: &mut Reach, table: &Table, cutoff: i64) -> Result<()> {
+    let oldest = |metadata: &TableMetadata| {
+        let mut log = metadata.metadata_log().iter().map(|entry| entry.metadata_file.clone());
+        log.find(|location| table.storage.path(location).is_ok_and(|path| real(&path).is_ok()))
+    };
+    let (mut next, mut visited) = (oldest(table.metadata()), HashSet::new());
+    while let Some(location) = next.filter(|location| visited.insert(location.clone())) {
+        let earlier = MetadataFile::read(&table.storage, location).await.within(table.ident())?;
+        for entry in earlier.metadata.metadata_log().iter().filter(|it| it.timestamp_ms < cutoff) {
+            found.add(table, &entry.metadata_file, FileKind::Metadata)?;
+        }
+        next = oldest(&earlier.metadata);
+    }
+    Ok(())
+}

@@ -1,0 +1,34 @@
+//! Compaction, and the removal of what a table no longer needs.
+
+mod compaction;
+mod deletes;
+mod expiry;
+mod garbage;
+mod neighbours;
+mod options;
+mod orphans;
+mod reach;
+
+pub use compaction::Compaction;
+pub use deletes::DeleteCompaction;
+pub use expiry::Expiry;
+pub use garbage::{FileKind, Garbage};
+use iceberg::spec::ManifestContentType;
+pub use orphans::Sweep;
+
+use crate::commit::Rewrite;
+use crate::error::Result;
+use crate::table::Table;
+
+/// Merges the manifests of a spec, and orders their entries by partition.
+///
+/// `None` if there is at most one for data and one for deletes.
+pub async fn rewrite_manifests(table: &Table, spec_id: i32) -> Result<Option<Rewrite>> {
+    table.spec(spec_id)?;
+    let mut manifests = table.current_manifests().await?;
+    manifests.retain(|it| {
+        it.partition_spec_id == spec_id && (it.has_added_files() || it.has_existing_files())
+    });
+    let data = manifests.iter().filter(|it| it.content == ManifestContentType::Data).count();
+    Ok((data.max(manifests.len() - data) > 1).then(|| Rewrite::manifests(spec_id)))
+}
