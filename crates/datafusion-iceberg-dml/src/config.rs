@@ -1,16 +1,139 @@
 //! The `iceberg.*` settings.
 
-use datafusion::common::config::ConfigExtension;
-use datafusion::common::extensions_options;
+use std::any::Any;
+use std::collections::BTreeMap;
 
-extensions_options! {
-    pub(crate) struct IcebergOptions {
-        /// The most bytes that one write holds in memory before it spills, if the memory pool
-        /// would allow more.
-        pub buffer_size: usize, default = 4 << 30
+use datafusion::arrow::array::timezone::Tz;
+use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
+use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
+use datafusion::common::{Result, config_datafusion_err, config_err};
+use iceberg_txn::Operation;
+
+const SNAPSHOT_PROPERTY: &str = "snapshot-property.";
+
+#[derive(Clone, Debug)]
+pub(crate) struct IcebergOptions {
+    pub(crate) buffer_size: usize,
+    pub(crate) overwrites_dynamically: bool,
+    commit_time: Option<String>,
+    pub(crate) application_id: Option<String>,
+    pub(crate) batch_id: Option<u64>,
+    pub(crate) snapshot_properties: BTreeMap<String, String>,
+}
+
+static DEFAULTS: IcebergOptions = IcebergOptions {
+    buffer_size: 4 << 30,
+    overwrites_dynamically: false,
+    commit_time: None,
+    application_id: None,
+    batch_id: None,
+    snapshot_properties: BTreeMap::new(),
+};
+
+impl IcebergOptions {
+    pub(crate) fn of(config: &ConfigOptions) -> &Self {
+        config.extensions.get().unwrap_or(&DEFAULTS)
     }
+
+    pub(crate) fn with_summary(&self, operation: Operation) -> Operation {
+        let properties = self.snapshot_properties.iter();
+        properties.fold(operation, |operation, (key, value)| operation.with_summary(key, value))
+    }
+}
+
+/// In which a time without an offset is read.
+pub(crate) fn time_zone(config: &ConfigOptions) -> &str {
+    config.execution.time_zone.as_deref().unwrap_or("+00:00")
+}
+
+/// In milliseconds since 1970.
+pub(crate) fn commit_time(config: &ConfigOptions) -> Result<Option<i64>> {
+    let text = IcebergOptions::of(config).commit_time.as_deref();
+    text.map(|text| millis(text, time_zone(config))).transpose()
+}
+
+fn millis(text: &str, zone: &str) -> Result<i64> {
+    Ok(string_to_datetime(&zone.parse::<Tz>()?, text)?.timestamp_millis())
 }
 
 impl ConfigExtension for IcebergOptions {
     const PREFIX: &'static str = "iceberg";
+}
+
+impl ExtensionOptions for IcebergOptions {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(self.clone())
+    }
+
+    /// An empty value restores the default.
+    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let invalid = || config_datafusion_err!("invalid value '{value}' for iceberg.{key}");
+        let given = Some(value).filter(|value| !value.is_empty());
+        match (key, key.strip_prefix(SNAPSHOT_PROPERTY)) {
+            ("buffer_size", _) => {
+                let size = given.map_or(Ok(DEFAULTS.buffer_size), str::parse);
+                self.buffer_size = size.map_err(|_| invalid())?;
+            }
+            ("partition_overwrite_mode", _) => {
+                self.overwrites_dynamically = match value.to_lowercase().as_str() {
+                    "dynamic" => true,
+                    "static" | "" => false,
+                    _ => return Err(invalid()),
+                }
+            }
+            ("commit_time", _) => {
+                given.map(|text| millis(text, "+00:00")).transpose().map_err(|_| invalid())?;
+                self.commit_time = given.map(Into::into);
+            }
+            ("application_id", _) => self.application_id = given.map(Into::into),
+            ("batch_id", _) => {
+                self.batch_id = given.map(str::parse).transpose().map_err(|_| invalid())?;
+            }
+            (_, Some(name)) if given.is_none() => drop(self.snapshot_properties.remove(name)),
+            (_, Some(name)) => drop(self.snapshot_properties.insert(name.into(), value.into())),
+            _ => return config_err!("there is no setting iceberg.{key}"),
+        }
+        Ok(())
+    }
+
+    fn entries(&self) -> Vec<ConfigEntry> {
+        let entry = |key: &str, value, description| ConfigEntry {
+            key: format!("iceberg.{key}"),
+            value,
+            description,
+        };
+        let mode = if self.overwrites_dynamically { "dynamic" } else { "static" };
+        let mut entries = vec![
+            entry(
+                "buffer_size",
+                Some(self.buffer_size.to_string()),
+                "The most bytes that one write holds before it spills, if the pool allows more",
+            ),
+            entry(
+                "partition_overwrite_mode",
+                Some(mode.into()),
+                "If dynamic, INSERT OVERWRITE replaces only the partitions that it writes to",
+            ),
+            entry("commit_time", self.commit_time.clone(), "A past time to give commits"),
+            entry("application_id", self.application_id.clone(), "Whose batch batch_id is"),
+            entry(
+                "batch_id",
+                self.batch_id.map(|id| id.to_string()),
+                "A write is skipped if its table has this batch already",
+            ),
+        ];
+        entries.extend(self.snapshot_properties.iter().map(|(name, value)| {
+            let key = format!("{SNAPSHOT_PROPERTY}{name}");
+            entry(&key, Some(value.clone()), "An entry for the summaries of new snapshots")
+        }));
+        entries
+    }
 }

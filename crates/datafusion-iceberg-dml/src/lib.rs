@@ -30,6 +30,7 @@
 //! ```
 
 mod assign;
+mod batch;
 mod config;
 mod error;
 mod functions;
@@ -64,7 +65,7 @@ pub trait IcebergSession: sealed::Sealed {
 
     /// Plans one statement: DataFusion's SQL, and ours for Iceberg tables.
     ///
-    /// CREATE and DROP take effect at once. INSERT, MERGE, UPDATE and DELETE write nothing until
+    /// CREATE, ALTER, DROP and maintenance take effect at once. INSERT, MERGE, UPDATE and DELETE write nothing until
     /// the DataFrame is executed, and run again each time that it is.
     async fn iceberg_sql(&self, sql: &str) -> Result<DataFrame>;
 

@@ -68,7 +68,8 @@ impl WritePlanner {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let target = &node.write.target;
         // Pinned first and held, so that scans of it in the source see the same snapshot.
-        let table = target.pin_for_writing(state).await?;
+        let pinned = target.pin(state).await?;
+        let transaction = target.begin(state, &pinned).await?;
         let source = match &node.source {
             // People sort an INSERT to cluster its files, and dealing out batches would undo that.
             Some(source) if node.write.merge.is_none() && is_sorted(source) => {
@@ -80,9 +81,9 @@ impl WritePlanner {
             None => None,
         };
         match (&node.write.merge, source) {
-            (Some(merge), source) => plan_merge(state, target, table, merge, source),
+            (Some(merge), source) => plan_merge(state, transaction, merge, source),
             (None, Some(source)) => {
-                plan_insert(state, target, table, source, &node.write.replaced_keys).await
+                plan_insert(state, transaction, source, &node.write.replaces).await
             }
             (None, None) => datafusion::common::internal_err!("an INSERT has no source"),
         }

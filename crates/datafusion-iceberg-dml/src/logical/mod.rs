@@ -4,4 +4,4 @@ mod merge;
 mod node;
 
 pub(crate) use merge::{Action, Clause, Command, JoinKey, Merge, Side};
-pub(crate) use node::{Write, WriteNode};
+pub(crate) use node::{Replaces, Write, WriteNode};

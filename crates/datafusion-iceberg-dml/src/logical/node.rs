@@ -5,10 +5,13 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+use iceberg_txn::Filter;
 
 use super::{Command, Merge};
+use crate::config::IcebergOptions;
 use crate::physical::result_schema;
 use crate::provider::IcebergTable;
 
@@ -17,13 +20,35 @@ pub(crate) struct Write {
     pub(crate) target: IcebergTable,
     /// `None` for an INSERT, whose source has the table's columns.
     pub(crate) merge: Option<Merge>,
-    /// Field ids. An INSERT deletes the older rows that agree with one of its own in all of them.
-    pub(crate) replaced_keys: Vec<i32>,
+    pub(crate) replaces: Replaces,
+}
+
+/// The older rows that an INSERT deletes.
+#[derive(Clone, Debug)]
+pub(crate) enum Replaces {
+    Nothing,
+    /// Those that agree with one of its own in all these fields.
+    Keys(Vec<i32>),
+    Matching(Filter),
+    /// Those of the partitions that it writes to.
+    Partitions,
+    /// The table is replaced.
+    Table,
+}
+
+impl Replaces {
+    /// `filter` is what the statement's PARTITION clause fixes.
+    pub(crate) fn for_overwrite(config: &ConfigOptions, filter: Filter) -> Self {
+        match IcebergOptions::of(config).overwrites_dynamically {
+            true => Self::Partitions,
+            false => Self::Matching(filter),
+        }
+    }
 }
 
 impl Write {
     pub(crate) fn insert(target: IcebergTable) -> Self {
-        Self { target, merge: None, replaced_keys: Vec::new() }
+        Self { target, merge: None, replaces: Replaces::Nothing }
     }
 }
 
@@ -70,7 +95,11 @@ impl UserDefinedLogicalNodeCore for WriteNode {
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let command = self.write.merge.as_ref().map_or("insert", |merge| merge.command.name());
+        let command = match (&self.write.merge, &self.write.replaces) {
+            (Some(merge), _) => merge.command.name(),
+            (None, Replaces::Nothing | Replaces::Keys(_)) => "insert",
+            (None, _) => "overwrite",
+        };
         write!(f, "IcebergWrite: command={command}, table={}", self.write.target.table.ident())
     }
 

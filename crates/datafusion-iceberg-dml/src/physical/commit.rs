@@ -19,23 +19,29 @@ use datafusion::physical_plan::{
 use futures::{TryStreamExt, stream};
 use iceberg::spec::DataContentType;
 use iceberg_txn::{
-    Append, FileTask, Filter, Isolation, Operation, Overwrite, RowDelta, Transaction,
+    Append, ErrorKind, FileTask, Filter, Isolation, Operation, Overwrite, RowDelta, Transaction,
 };
 use parking_lot::Mutex;
 
 use super::counters::{Counters, result_schema};
 use super::target::Target;
 use super::write::Written;
+use crate::batch::Batch;
+use crate::config::IcebergOptions;
 use crate::error::External;
+use crate::logical::Replaces;
 
 #[derive(Debug)]
 pub(super) struct Commit {
     pub(super) transaction: Mutex<Option<Transaction>>,
     pub(super) target: Arc<Target>,
-    /// `None` for an INSERT, which depends on no row.
+    /// `None` for an INSERT that depends on no row.
     pub(super) isolation: Option<Isolation>,
     /// What the statement's source read of the same table.
     pub(super) source_reads: Vec<Filter>,
+    pub(super) replaces: Replaces,
+    pub(super) options: IcebergOptions,
+    pub(super) batch: Option<Batch>,
     pub(super) is_merge: bool,
 }
 
@@ -45,29 +51,61 @@ impl Commit {
         mut transaction: Transaction,
         mut reports: SendableRecordBatchStream,
     ) -> Result<Counters> {
+        let table = self.target.table();
+        let skip = |batch: &Batch| batch.skipped(table).map(|()| Counters::default());
+        if let Some(batch) = &self.batch
+            && table.has_batch(&batch.application, batch.number).external()?
+        {
+            return skip(batch);
+        }
         let mut written = Written::default();
         while let Some(report) = reports.try_next().await? {
-            written.merge(Written::decode(self.target.table(), &report)?);
+            written.merge(Written::decode(table, &report)?);
         }
-        let counters = written.counters;
-        if counters.changed() > 0 {
-            let reads =
-                Filter::any(self.source_reads.iter().cloned().chain([self.target.filter()]));
-            let isolation = self.isolation.unwrap_or(Isolation::Snapshot);
-            let mut operation = self.operation(written).await?.reading(reads, isolation);
-            for (name, rows) in counters.named().into_iter().filter(|_| self.is_merge) {
-                operation = operation.with_summary(
-                    format!("spark.merge-into.{}", name.replace('_', "-")),
-                    rows.to_string(),
-                );
+        let (counters, mut operation) = (written.counters, None);
+        let overwrites = matches!(self.replaces, Replaces::Matching(_));
+        if counters.changed() > 0 || self.batch.is_some() || overwrites {
+            operation = Some(self.describe(self.operation(written).await?, counters));
+        }
+        let commit = async {
+            if let Some(operation) = operation {
+                transaction.push(operation).await?;
             }
-            transaction.push(operation).await.external()?;
+            transaction.commit().await
+        };
+        match (commit.await, &self.batch) {
+            (Err(error), Some(batch)) if error.kind() == ErrorKind::AlreadyCommitted => skip(batch),
+            (result, batch) => {
+                let table = result.external()?;
+                batch.iter().for_each(|batch| batch.committed(&table));
+                Ok(counters)
+            }
         }
-        transaction.commit().await.external()?;
-        Ok(counters)
+    }
+
+    /// Adds what the statement read, and what its snapshot is to record.
+    fn describe(&self, operation: Operation, counters: Counters) -> Operation {
+        let reads = Filter::any(self.source_reads.iter().cloned().chain([self.target.filter()]));
+        let operation = operation.reading(reads, self.isolation.unwrap_or(Isolation::Snapshot));
+        let mut operation = self.options.with_summary(operation);
+        for (name, rows) in counters.named().into_iter().filter(|_| self.is_merge) {
+            let key = format!("spark.merge-into.{}", name.replace('_', "-"));
+            operation = operation.with_summary(key, rows.to_string());
+        }
+        match &self.batch {
+            Some(batch) => operation.with_batch(&batch.application, batch.number),
+            None => operation,
+        }
     }
 
     async fn operation(&self, written: Written) -> Result<Operation> {
+        match &self.replaces {
+            Replaces::Matching(filter) => {
+                return Ok(Overwrite::matching(filter.clone(), written.files).into());
+            }
+            Replaces::Partitions => return Ok(Overwrite::partitions(written.files).into()),
+            Replaces::Nothing | Replaces::Keys(_) | Replaces::Table => {}
+        }
         // A small file that took in inserts may be one that the statement never read.
         let mut tasks: HashMap<&str, &FileTask> =
             self.target.tasks().iter().map(|task| (task.data().file_path(), task)).collect();

@@ -11,7 +11,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use iceberg::spec::FormatVersion;
-use iceberg_txn::{Filter, Table, Transaction};
+use iceberg_txn::{Filter, Isolation, Table, Transaction};
 use parking_lot::Mutex;
 
 use super::IcebergScanExec;
@@ -24,24 +24,33 @@ use super::settings::Settings;
 use super::target::{Target, TargetScanExec};
 use super::write::{DeletedKeys, Mode, WriteExec, WriteJob};
 use crate::assign::assigned_value;
+use crate::batch::Batch;
+use crate::config::IcebergOptions;
 use crate::error::{External, unsupported};
-use crate::logical::{Action, Clause, Command, Merge, Side};
-use crate::provider::IcebergTable;
+use crate::logical::{Action, Clause, Command, Merge, Replaces, Side};
 use crate::pruning::{as_column, to_filter};
 
 pub(crate) async fn plan_insert(
     session: &dyn Session,
-    provider: &IcebergTable,
-    table: Arc<Table>,
+    mut transaction: Transaction,
     source: Arc<dyn ExecutionPlan>,
-    replaced_keys: &[i32],
+    replaces: &Replaces,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let mut transaction =
-        Transaction::new(Arc::clone(&provider.catalog.inner), table.as_ref().clone()).external()?;
-    let deleted_keys = match replaced_keys {
-        [] => None,
-        ids => Some(DeletedKeys::new(&mut transaction, ids).await?),
-    };
+    let (mut deleted_keys, mut source_reads) = (None, scans_of(transaction.table(), &source)?);
+    match replaces {
+        Replaces::Nothing => source_reads.clear(),
+        Replaces::Keys(ids) => {
+            source_reads.clear();
+            deleted_keys = Some(DeletedKeys::new(&mut transaction, ids).await?);
+        }
+        // Fails before any row is written.
+        Replaces::Matching(filter) => {
+            transaction.table().plan_whole_files(filter).await.external()?;
+        }
+        Replaces::Partitions => {}
+        // The new schema may lack the columns that the source filtered on.
+        Replaces::Table => source_reads.fill(Filter::ALL),
+    }
     let table = Arc::new(transaction.table().clone());
     let settings = Settings::new(&table, None)?;
     let target = Target::new(session, FileScan::new(session, table, Vec::new())?);
@@ -51,14 +60,18 @@ pub(crate) async fn plan_insert(
         staging: transaction.staging().clone(),
         updated_columns: Vec::new(),
         absorb_inserts: false,
-        moves_row_ids: false,
+        lineage: Vec::new(),
+        order: None,
         deleted_keys,
     };
     let commit = Commit {
         transaction: Mutex::new(Some(transaction)),
         target,
-        isolation: None,
-        source_reads: Vec::new(),
+        isolation: (!source_reads.is_empty()).then_some(Isolation::Serializable),
+        source_reads,
+        replaces: replaces.clone(),
+        options: IcebergOptions::of(session.config_options()).clone(),
+        batch: Batch::of(session.config())?,
         is_merge: false,
     };
     Ok(Arc::new(IcebergCommitExec::new(
@@ -69,13 +82,11 @@ pub(crate) async fn plan_insert(
 
 pub(crate) fn plan_merge(
     state: &SessionState,
-    provider: &IcebergTable,
-    table: Arc<Table>,
+    transaction: Transaction,
     merge: &Merge,
     source: Option<Arc<dyn ExecutionPlan>>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let transaction =
-        Transaction::new(Arc::clone(&provider.catalog.inner), table.as_ref().clone()).external()?;
+    let table = Arc::new(transaction.table().clone());
     let mut settings = Settings::new(&table, Some(merge.command))?;
     let isolation = settings.isolation;
     if merge.clauses.iter().all(|clause| clause.side == Side::SourceOnly) {
@@ -94,7 +105,8 @@ pub(crate) fn plan_merge(
         && updates
         && can(|action| matches!(action, Action::Insert(_)))
         && table.metadata().default_sort_order().is_unsorted();
-    let moves_row_ids = updates && !table.lineage_columns().is_empty();
+    // A row that an update moves to another file takes its `_row_id` along.
+    let lineage = table.lineage_columns().into_iter().take(updates.into()).collect();
 
     let lowering = Lowering::new(state, table, merge, clauses)?;
     let target = Arc::clone(&lowering.target);
@@ -106,7 +118,8 @@ pub(crate) fn plan_merge(
         staging: transaction.staging().clone(),
         updated_columns,
         absorb_inserts,
-        moves_row_ids,
+        lineage,
+        order: None,
         deleted_keys: None,
     };
     let commit = Commit {
@@ -114,6 +127,9 @@ pub(crate) fn plan_merge(
         target,
         isolation: Some(isolation),
         source_reads,
+        replaces: Replaces::Nothing,
+        options: IcebergOptions::of(state.config_options()).clone(),
+        batch: Batch::of(state.config())?,
         is_merge: merge.command == Command::Merge,
     };
     Ok(Arc::new(IcebergCommitExec::new(
@@ -128,7 +144,8 @@ fn scans_of(table: &Table, source: &Arc<dyn ExecutionPlan>) -> Result<Vec<Filter
     source.apply(|plan| {
         let scan = plan
             .downcast_ref::<IcebergScanExec>()
-            .filter(|scan| scan.scan.table.metadata().uuid() == table.metadata().uuid());
+            .filter(|scan| scan.scan.table.metadata().uuid() == table.metadata().uuid())
+            .filter(|scan| scan.scan.table.branch() == table.branch());
         filters.extend(scan.map(|scan| scan.filter.clone()));
         Ok(TreeNodeRecursion::Continue)
     })?;

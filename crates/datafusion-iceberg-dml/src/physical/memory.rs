@@ -29,9 +29,7 @@ pub(super) struct Share {
 impl Share {
     /// One of `ways` equal parts of `percent` of what the write may use.
     pub(super) fn new(name: &str, context: &TaskContext, percent: usize, ways: usize) -> Self {
-        let options = context.session_config().options().extensions.get::<IcebergOptions>();
-        let wanted =
-            options.map_or(IcebergOptions::default().buffer_size, |options| options.buffer_size);
+        let wanted = IcebergOptions::of(context.session_config().options()).buffer_size;
         let total = match context.memory_pool().memory_limit() {
             MemoryLimit::Finite(limit) => limit.min(wanted),
             _ => wanted,

@@ -12,6 +12,7 @@
 //! The operators of one write share its state, so a plan runs once.
 
 mod commit;
+mod compact;
 mod counters;
 mod file_scan;
 mod join;
@@ -29,6 +30,7 @@ mod write;
 
 use std::sync::Arc;
 
+pub(crate) use compact::{Compactor, Strategy};
 pub(crate) use counters::result_schema;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::EquivalenceProperties;

@@ -37,8 +37,18 @@ impl IcebergScanExec {
         columns: Vec<NestedFieldRef>,
         filter: Option<Filter>,
     ) -> Result<Self> {
-        let max_partitions = session.config().target_partitions();
         let tasks = table.plan(filter.as_ref().unwrap_or(&Filter::ALL)).await.external()?;
+        Self::of_files(session, table, columns, filter, tasks)
+    }
+
+    pub(super) fn of_files(
+        session: &dyn Session,
+        table: Arc<Table>,
+        columns: Vec<NestedFieldRef>,
+        filter: Option<Filter>,
+        tasks: Vec<FileTask>,
+    ) -> Result<Self> {
+        let max_partitions = session.config().target_partitions();
         let is_complete = filter.is_none() && tasks.iter().all(|task| task.deletes().len() == 0);
         let mut partitions = vec![(0, Vec::new()); max_partitions.min(tasks.len()).max(1)];
         for task in tasks {

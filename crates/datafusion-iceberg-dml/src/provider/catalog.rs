@@ -8,11 +8,12 @@ use datafusion::catalog::{CatalogProvider, SchemaProvider, Session, TableProvide
 use datafusion::common::{ResolvedTableReference, Result, exec_err};
 use datafusion::prelude::SessionContext;
 use iceberg::{NamespaceIdent, TableIdent};
-use iceberg_txn::{Catalog, ErrorKind, Table};
+use iceberg_txn::{Alteration, Catalog, ErrorKind, Table, Transaction, Version};
 use parking_lot::Mutex;
 
 use super::IcebergTable;
-use crate::config::IcebergOptions;
+use crate::batch::LastBatches;
+use crate::config::{IcebergOptions, commit_time};
 use crate::error::External;
 
 /// A session's Iceberg catalogs. Its catalog list may wrap them, so they are also kept here.
@@ -41,14 +42,14 @@ pub(crate) async fn register(
         config.get_extension::<Registered>().map(Arc::unwrap_or_clone).unwrap_or_default();
     registered.0.insert(name.to_owned(), catalog);
     config.set_extension(Arc::new(registered));
-    if config.options().extensions.get::<IcebergOptions>().is_none() {
-        config.options_mut().extensions.insert(IcebergOptions::default());
-    }
+    config.set_extension(config.get_extension::<LastBatches>().unwrap_or_default());
+    let options = IcebergOptions::of(config.options()).clone();
+    config.options_mut().extensions.insert(options);
     Ok(())
 }
 
-/// A statement is known by the nanosecond at which it started.
-type Pin = (TableIdent, Option<i64>);
+/// A table, a branch, and a statement, which is known by the nanosecond at which it started.
+type Pin = (TableIdent, String, Option<i64>);
 
 #[derive(Debug)]
 pub(crate) struct IcebergCatalog {
@@ -112,20 +113,34 @@ impl IcebergCatalog {
             .collect()
     }
 
+    /// Starts a transaction at the time that the session sets, if it sets one.
+    pub(crate) async fn begin(
+        &self,
+        session: &dyn Session,
+        table: &Table,
+        alterations: Vec<Alteration>,
+    ) -> Result<Transaction> {
+        let (catalog, time) = (Arc::clone(&self.inner), commit_time(session.config_options())?);
+        Transaction::altering(catalog, table.clone(), alterations, time).await.external()
+    }
+
     /// The version of a table that the session's current statement sees, however often it asks.
     pub(crate) async fn pin(
         &self,
         session: &dyn Session,
         ident: &TableIdent,
+        branch: &str,
     ) -> Result<Arc<Table>> {
         let started = session.execution_props().query_execution_start_time;
-        let key = (ident.clone(), started.and_then(|time| time.timestamp_nanos_opt()));
+        let key =
+            (ident.clone(), branch.to_owned(), started.and_then(|time| time.timestamp_nanos_opt()));
         let mut pinned = self.pinned.lock().await;
         pinned.retain(|_, table| table.strong_count() > 0);
         if let Some(table) = pinned.get(&key).and_then(Weak::upgrade) {
             return Ok(table);
         }
-        let table = Arc::new(self.inner.load_table(ident).await.external()?);
+        let table = self.inner.load_table(ident).await.external()?;
+        let table = Arc::new(table.at(&Version::Branch(branch.to_owned())).external()?);
         pinned.insert(key, Arc::downgrade(&table));
         Ok(table)
     }

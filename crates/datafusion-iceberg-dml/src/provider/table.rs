@@ -14,11 +14,12 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use iceberg::spec::NestedFieldRef;
-use iceberg_txn::{Filter, Table, arrow_field};
+use iceberg_txn::{Alteration, Filter, Table, Transaction, arrow_field};
 
 use super::IcebergCatalog;
 use crate::assign::default_value;
 use crate::error::{External, unsupported};
+use crate::logical::Replaces;
 use crate::physical::{IcebergScanExec, plan_insert};
 use crate::pruning::to_filter;
 
@@ -30,8 +31,10 @@ pub(crate) const METADATA_COLUMNS: [&str; 6] =
 #[derive(Clone, Debug)]
 pub(crate) struct IcebergTable {
     pub(crate) catalog: Arc<IcebergCatalog>,
-    /// As it was when the statement named it.
+    /// As it was when the statement named it, and then as `alteration` leaves it.
     pub(crate) table: Table,
+    /// What a write to it commits first.
+    pub(crate) alteration: Option<Alteration>,
     /// The table's, and then any metadata columns.
     pub(crate) columns: Vec<NestedFieldRef>,
     schema: SchemaRef,
@@ -40,12 +43,19 @@ pub(crate) struct IcebergTable {
 
 impl IcebergTable {
     pub(crate) fn new(catalog: Arc<IcebergCatalog>, table: Table) -> Result<Self> {
-        let columns = table.metadata().current_schema().as_struct().fields().to_vec();
+        let columns = table.schema().as_struct().fields().to_vec();
         let defaults = columns.iter().filter(|field| field.write_default.is_some());
         let defaults = defaults.map(|field| Ok((field.name.clone(), default_value(field)?)));
         let (schema, defaults) =
             (table.arrow_schema().external()?, defaults.collect::<Result<_>>()?);
-        Ok(Self { catalog, columns, schema, defaults, table })
+        Ok(Self { catalog, columns, schema, defaults, table, alteration: None })
+    }
+
+    pub(crate) fn altered(&self, alteration: Alteration) -> Result<Self> {
+        let table = self.table.altered(&alteration).external()?;
+        let altered = Self::new(Arc::clone(&self.catalog), table)?;
+        let names = Vec::from_iter(self.metadata_columns().iter().map(|it| it.name.as_str()));
+        Self { alteration: Some(alteration), ..altered }.with_metadata_columns(&names)
     }
 
     /// Adds each of `names` that the table has, unless there is a column of that name already.
@@ -68,15 +78,15 @@ impl IcebergTable {
     }
 
     pub(crate) fn fields(&self) -> &[NestedFieldRef] {
-        self.table.metadata().current_schema().as_struct().fields()
+        self.table.schema().as_struct().fields()
     }
 
     /// The version that the session's current statement reads.
     pub(crate) async fn pin(&self, session: &dyn Session) -> Result<Arc<Table>> {
-        if self.table.metadata_location().is_none() {
+        let (Some(_), Some(branch)) = (self.table.metadata_location(), self.table.branch()) else {
             return Ok(Arc::new(self.table.clone()));
-        }
-        let table = self.catalog.pin(session, self.table.ident()).await?;
+        };
+        let table = self.catalog.pin(session, self.table.ident(), branch).await?;
         if table.metadata().uuid() != self.table.metadata().uuid() {
             return plan_err!(
                 "table {} was dropped and created again after this view or statement was planned",
@@ -86,20 +96,19 @@ impl IcebergTable {
         Ok(table)
     }
 
-    /// The version that the session's current statement changes.
-    pub(crate) async fn pin_for_writing(&self, session: &dyn Session) -> Result<Arc<Table>> {
-        let table = self.pin(session).await?;
-        if table.metadata().current_schema_id() != self.table.metadata().current_schema_id() {
-            return plan_err!(
-                "the schema of {} changed after this statement was planned",
-                table.ident()
-            );
+    /// Starts a write to the [pinned](Self::pin) version of the table.
+    pub(crate) async fn begin(&self, session: &dyn Session, pinned: &Table) -> Result<Transaction> {
+        let alterations = self.alteration.iter().cloned().collect();
+        let transaction = self.catalog.begin(session, pinned, alterations).await?;
+        if transaction.table().schema().as_struct() != self.table.schema().as_struct() {
+            let table = pinned.ident();
+            return plan_err!("the schema of {table} changed after this statement was planned");
         }
-        Ok(table)
+        Ok(transaction)
     }
 
     fn filter(&self, conditions: &[&Expr], table: &Table) -> Filter {
-        let current = table.metadata().current_schema();
+        let current = table.schema();
         let field_of = |column: &datafusion::common::Column| {
             let field = &self.columns[self.schema.index_of(&column.name).ok()?];
             let now = current.field_by_id(field.id)?;
@@ -156,9 +165,12 @@ impl TableProvider for IcebergTable {
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        if operation != InsertOp::Append {
-            return unsupported(operation.to_string().to_uppercase());
-        }
-        plan_insert(session, self, self.pin_for_writing(session).await?, input, &[]).await
+        let replaces = match operation {
+            InsertOp::Append => Replaces::Nothing,
+            InsertOp::Overwrite => Replaces::for_overwrite(session.config_options(), Filter::ALL),
+            InsertOp::Replace => return unsupported("REPLACE INTO"),
+        };
+        let transaction = self.begin(session, self.pin(session).await?.as_ref()).await?;
+        plan_insert(session, transaction, input, &replaces).await
     }
 }

@@ -33,9 +33,10 @@ use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 use super::names::{self, Spellings};
 use super::refusals::Refusals;
+use super::selectors::{self, Rename};
 use super::types::SparkTypes;
 use super::wildcards::HideMetadataColumns;
-use super::{syntax, tokens};
+use super::{respell, syntax, tokens};
 use crate::error::refuse;
 use crate::functions;
 use crate::provider::{IcebergTable, METADATA_COLUMNS};
@@ -43,6 +44,8 @@ use crate::provider::{IcebergTable, METADATA_COLUMNS};
 pub(super) struct Binder<'a> {
     pub(super) state: &'a SessionState,
     pub(super) spellings: Spellings,
+    /// Whether the statement is a MERGE WITH SCHEMA EVOLUTION.
+    pub(super) evolves_schema: bool,
     tables: HashMap<ResolvedTableReference, Arc<dyn TableProvider>>,
     types: Arc<dyn TypePlanner>,
 }
@@ -53,6 +56,8 @@ impl<'a> Binder<'a> {
         state: &'a SessionState,
         mut tokens: Vec<TokenWithSpan>,
     ) -> Result<(Self, Statement)> {
+        let versions = selectors::take_versions(state, &mut tokens).await?;
+        let evolves_schema = respell::writes(state, &mut tokens)?;
         let metadata: Vec<&str> =
             METADATA_COLUMNS.into_iter().filter(|name| tokens::mentions(&tokens, name)).collect();
         let wants_metadata = !metadata.is_empty();
@@ -60,11 +65,20 @@ impl<'a> Binder<'a> {
             "a metadata column in a statement",
             &[(wants_metadata && tokens::mentions(&tokens, "natural"), "a NATURAL join")],
         )?;
+        let mut statement = tokens::parse(state, tokens.clone())?;
+        let selected = selectors::select(state, &mut statement, &versions).await?;
+        syntax::visit(&mut statement, &mut Rename(&selected))?;
         let mut loaded = HashMap::new();
-        for reference in state.resolve_table_references(&tokens::parse(state, tokens.clone())?)? {
+        for reference in state.resolve_table_references(&statement)? {
             let name = names::resolve(state, reference.clone());
-            let Ok(schema) = state.schema_for_ref(reference) else { continue };
-            let Some(mut table) = schema.table(&name.table).await? else { continue };
+            let table = match selected.iter().flatten().find(|selected| selected.name == name) {
+                Some(selected) => Some(Arc::clone(&selected.provider)),
+                None => match state.schema_for_ref(reference) {
+                    Ok(schema) => schema.table(&name.table).await?,
+                    Err(_) => None,
+                },
+            };
+            let Some(mut table) = table else { continue };
             if let Some(iceberg) = table.downcast_ref::<IcebergTable>().filter(|_| wants_metadata) {
                 table = Arc::new(iceberg.clone().with_metadata_columns(&metadata)?);
             }
@@ -89,6 +103,7 @@ impl<'a> Binder<'a> {
         let binder = Self {
             state,
             spellings,
+            evolves_schema,
             tables,
             types: Arc::new(SparkTypes {
                 session: session_types,
@@ -96,6 +111,7 @@ impl<'a> Binder<'a> {
             }),
         };
         let mut statement = tokens::parse(state, tokens)?;
+        syntax::visit(&mut statement, &mut Rename(&selected))?;
         syntax::visit(&mut statement, &mut Refusals)?;
         syntax::visit(&mut statement, &mut syntax::Mend)?;
         syntax::visit(&mut statement, &mut &binder.spellings)?;

@@ -8,10 +8,12 @@ use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
-use iceberg::spec::{NestedFieldRef, PartitionSpec, Schema, Transform, UnboundPartitionSpec};
+use iceberg::spec::{NestedFieldRef, PartitionSpec, Schema, Transform};
+use iceberg_txn::Term;
 
 use super::names::field_named;
 use super::types::SchemaBuilder;
+use super::words::{eat, end, expect, list, property, term};
 use super::{names, tokens};
 use crate::error::{External, unsupported};
 use crate::provider::IcebergCatalog;
@@ -19,12 +21,13 @@ use crate::provider::IcebergCatalog;
 pub(super) struct CreateTable {
     pub(super) catalog: Arc<IcebergCatalog>,
     pub(super) name: ResolvedTableReference,
+    pub(super) creates: bool,
+    pub(super) replaces: bool,
     pub(super) if_not_exists: bool,
     pub(super) columns: Vec<NestedFieldRef>,
     /// The index of each column that has a DEFAULT, and its value.
     pub(super) defaults: Vec<(usize, Vec<TokenWithSpan>)>,
-    /// Each with the name of its source column.
-    pub(super) partitioning: Vec<(Transform, String)>,
+    pub(super) partitioning: Vec<Term>,
     pub(super) properties: HashMap<String, String>,
     pub(super) location: Option<String>,
     pub(super) query: Option<Vec<TokenWithSpan>>,
@@ -32,13 +35,22 @@ pub(super) struct CreateTable {
 
 /// `None` unless the statement creates a table in an Iceberg catalog.
 pub(super) fn parse(state: &SessionState, tokens: &[TokenWithSpan]) -> Result<Option<CreateTable>> {
-    let dialect = tokens::dialect(state)?;
-    let parser = &mut tokens::parser(state, dialect.as_ref(), tokens.to_vec())?.parser;
-    let replaces =
-        parser.parse_keywords(&[Keyword::CREATE, Keyword::OR, Keyword::REPLACE, Keyword::TABLE]);
-    if !replaces && !parser.parse_keywords(&[Keyword::CREATE, Keyword::TABLE]) {
-        return Ok(None);
+    let forms: [&[&str]; 3] =
+        [&["CREATE", "TABLE"], &["CREATE", "OR", "REPLACE", "TABLE"], &["REPLACE", "TABLE"]];
+    match forms.iter().any(|form| tokens::starts_with(tokens, form)) {
+        true => tokens::read(state, tokens, |parser| read(state, tokens, parser)),
+        false => Ok(None),
     }
+}
+
+fn read(
+    state: &SessionState,
+    tokens: &[TokenWithSpan],
+    parser: &mut Parser,
+) -> Result<Option<CreateTable>> {
+    let creates = eat(parser, &["CREATE"]);
+    let replaces = eat(parser, &["OR", "REPLACE"]) || eat(parser, &["REPLACE"]);
+    expect(parser, &["TABLE"])?;
     let if_not_exists = parser.parse_keywords(&[Keyword::IF, Keyword::NOT, Keyword::EXISTS]);
     let name =
         names::resolve(state, names::table_reference(state, &parser.parse_object_name(false)?)?);
@@ -50,12 +62,14 @@ pub(super) fn parse(state: &SessionState, tokens: &[TokenWithSpan]) -> Result<Op
             false => Ok(None),
         };
     };
-    if replaces {
-        return unsupported("CREATE OR REPLACE TABLE");
+    if replaces && if_not_exists {
+        return plan_err!("REPLACE does not go with IF NOT EXISTS");
     }
     let mut create = CreateTable {
         catalog,
         name,
+        creates,
+        replaces,
         if_not_exists,
         columns: Vec::new(),
         defaults: Vec::new(),
@@ -84,7 +98,7 @@ pub(super) fn parse(state: &SessionState, tokens: &[TokenWithSpan]) -> Result<Op
             },
             Keyword::PARTITIONED | Keyword::PARTITION => {
                 parser.expect_keyword_is(Keyword::BY)?;
-                create.partitioning.extend(list(parser, partition_field)?);
+                create.partitioning.extend(list(parser, term)?);
             }
             Keyword::TBLPROPERTIES => create.properties.extend(list(parser, property)?),
             Keyword::COMMENT => {
@@ -98,80 +112,14 @@ pub(super) fn parse(state: &SessionState, tokens: &[TokenWithSpan]) -> Result<Op
             _ => return unsupported(format!("CREATE TABLE with {clause}")),
         }
     }
-    while parser.consume_token(&Token::SemiColon) {}
-    parser.expect_token(&Token::EOF)?;
+    end(parser)?;
     Ok(Some(create))
 }
 
-fn list<T>(parser: &mut Parser, item: fn(&mut Parser) -> Result<T>) -> Result<Vec<T>> {
-    parser.expect_token(&Token::LParen)?;
-    let mut items = vec![item(parser)?];
-    while parser.consume_token(&Token::Comma) {
-        items.push(item(parser)?);
-    }
-    parser.expect_token(&Token::RParen)?;
-    Ok(items)
-}
-
-fn dotted(parser: &mut Parser) -> Result<String> {
-    let mut parts = vec![parser.parse_identifier()?.value];
-    while parser.consume_token(&Token::Period) {
-        parts.push(parser.parse_identifier()?.value);
-    }
-    Ok(parts.join("."))
-}
-
-fn property(parser: &mut Parser) -> Result<(String, String)> {
-    let key = dotted(parser)?;
-    let _ = parser.consume_token(&Token::Eq);
-    match parser.next_token().token {
-        Token::SingleQuotedString(value) | Token::Number(value, _) => Ok((key, value)),
-        Token::Word(word) => Ok((key, word.value)),
-        _ => plan_err!("table property {key} needs a value"),
-    }
-}
-
-fn partition_field(parser: &mut Parser) -> Result<(Transform, String)> {
-    let name = dotted(parser)?;
-    if !parser.consume_token(&Token::LParen) {
-        return Ok((Transform::Identity, name));
-    }
-    // The number may come before the column or after it.
-    let (mut number, mut column) = (None, None);
-    while number.is_none() || column.is_none() {
-        match parser.peek_token().token {
-            Token::Number(..) if number.is_none() => number = Some(parser.parse_literal_uint()?),
-            _ if column.is_none() => column = Some(dotted(parser)?),
-            _ => break,
-        }
-        if (number.is_some() && column.is_some()) || !parser.consume_token(&Token::Comma) {
-            break;
-        }
-    }
-    parser.expect_token(&Token::RParen)?;
-    let transform = match (name.to_lowercase().as_str(), number) {
-        ("bucket", Some(count @ 1..=0x7fff_ffff)) => Transform::Bucket(count as u32),
-        ("truncate", Some(width @ 1..=0x7fff_ffff)) => Transform::Truncate(width as u32),
-        ("bucket" | "truncate", _) => {
-            return plan_err!("{name} takes a positive number and a column");
-        }
-        ("identity", None) => Transform::Identity,
-        ("year" | "years", None) => Transform::Year,
-        ("month" | "months", None) => Transform::Month,
-        ("day" | "days" | "date", None) => Transform::Day,
-        ("hour" | "hours" | "date_hour", None) => Transform::Hour,
-        _ => return unsupported(format!("the partition transform {name}, with these arguments,")),
-    };
-    Ok((transform, column.ok_or_else(|| plan_datafusion_err!("{name} needs a column"))?))
-}
-
 /// Names the fields as Java does.
-pub(super) fn partition_spec(
-    schema: &Schema,
-    partitioning: &[(Transform, String)],
-) -> Result<UnboundPartitionSpec> {
+pub(super) fn partition_spec(schema: &Schema, partitioning: &[Term]) -> Result<PartitionSpec> {
     let mut spec = PartitionSpec::builder(schema.clone());
-    for (transform, source) in partitioning {
+    for Term(transform, source) in partitioning {
         let field = field_named(schema, source);
         let field =
             field.ok_or_else(|| plan_datafusion_err!("partition column {source} not found"))?;
@@ -190,5 +138,5 @@ pub(super) fn partition_spec(
         };
         spec = spec.add_partition_field(source, name, *transform).external()?;
     }
-    Ok(spec.build().external()?.into_unbound())
+    spec.build().external()
 }

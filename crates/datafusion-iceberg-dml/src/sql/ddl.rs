@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
+use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::common::{Result, plan_err};
-use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlanBuilder, UNNAMED_TABLE};
 use datafusion::prelude::DataFrame;
 use datafusion::sql::parser::Statement as DfStatement;
 use datafusion::sql::sqlparser::ast::{
@@ -14,29 +12,33 @@ use datafusion::sql::sqlparser::ast::{
 };
 use iceberg::spec::{FormatVersion, Schema};
 use iceberg::{NamespaceIdent, TableCreation, TableIdent};
-use iceberg_txn::{ErrorKind, Transaction};
+use iceberg_txn::{Alteration, ErrorKind, Table, Term};
 
 use super::context::Binder;
 use super::create_table::{CreateTable, partition_spec};
+use super::output::{nothing, show, texts};
 use super::types::describe;
 use super::{bind, names, new_columns};
 use crate::error::{External, refuse, unsupported};
 use crate::provider::{IcebergCatalog, IcebergTable};
 
-pub(super) async fn create_table(state: SessionState, create: CreateTable) -> Result<DataFrame> {
-    let (catalog, ident) = (&create.catalog, IcebergCatalog::ident(&create.name)?);
+pub(super) async fn create_table(
+    state: &SessionState,
+    mut create: CreateTable,
+) -> Result<DataFrame> {
+    let (catalog, ident) = (Arc::clone(&create.catalog), IcebergCatalog::ident(&create.name)?);
     if catalog.temporary_names(&create.name.schema).contains(&ident.name) {
         return if create.if_not_exists {
-            nothing(&state)
+            nothing(state)
         } else {
             plan_err!("a view or temporary table {} already exists", create.name)
         };
     }
-    let query = match create.query {
+    let query = match create.query.take() {
         Some(_) if !create.columns.is_empty() => {
             return unsupported("CREATE TABLE with both a column list and AS");
         }
-        Some(tokens) => match Binder::prepare(&state, tokens).await? {
+        Some(tokens) => match Binder::prepare(state, tokens).await? {
             (binder, DfStatement::Statement(query)) if bind::is_query(&query) => {
                 Some(binder.plan_query(DfStatement::Statement(query))?)
             }
@@ -45,50 +47,72 @@ pub(super) async fn create_table(state: SessionState, create: CreateTable) -> Re
         None => None,
     };
     let mut fields = match &query {
-        Some(query) => new_columns::of_query(&state, query)?,
-        None => create.columns,
+        Some(query) => new_columns::of_query(state, query)?,
+        None => std::mem::take(&mut create.columns),
     };
-    for (column, value) in create.defaults {
-        new_columns::set_default(&state, &mut fields[column], value).await?;
+    for (column, value) in std::mem::take(&mut create.defaults) {
+        let default = new_columns::default_of(state, &fields[column], &value).await?;
+        Arc::make_mut(&mut fields[column]).write_default = default;
     }
     if fields.is_empty() {
         return plan_err!("table {} needs at least one column", create.name);
     }
     let has_defaults = fields.iter().any(|field| field.write_default.is_some());
     let schema = Schema::builder().with_fields(fields).build().external()?;
-    let creation = TableCreation::builder()
-        .name(ident.name.clone())
-        .location_opt(create.location)
-        .partition_spec(partition_spec(&schema, &create.partitioning)?)
-        .schema(schema)
-        .properties(create.properties)
-        .build();
-    let Some(table) = unless(
-        create.if_not_exists,
-        ErrorKind::AlreadyExists,
-        catalog.inner.stage_table(&ident.namespace, creation).await,
-    )?
-    else {
-        return nothing(&state);
-    };
-    if has_defaults && table.metadata().format_version() < FormatVersion::V3 {
+    let Some(target) = empty_table(&create, &ident, schema).await? else { return nothing(state) };
+    if has_defaults && target.table.metadata().format_version() < FormatVersion::V3 {
         return plan_err!("a column default needs format version 3: set 'format-version' = '3'");
     }
-    crate::physical::check_settings(&table)?;
+    crate::physical::check_settings(&target.table)?;
     let result = match query {
         Some(query) => {
-            let insert = bind::insert_all(IcebergTable::new(Arc::clone(catalog), table)?, query)?;
+            let insert = bind::insert_all(target, query)?;
             let mut counts = DataFrame::new(state.clone(), insert).collect().await?;
-            counts.pop().map_or_else(|| nothing(&state), |count| show(&state, count))
+            counts.pop().map_or_else(|| nothing(state), |count| show(state, count))
         }
         None => {
-            let transaction = Transaction::new(Arc::clone(&catalog.inner), table).external()?;
+            let transaction = target.begin(state, target.pin(state).await?.as_ref()).await?;
             unless(create.if_not_exists, ErrorKind::AlreadyExists, transaction.commit().await)?;
-            nothing(&state)
+            nothing(state)
         }
     };
     catalog.note_table(&ident, true);
     result
+}
+
+/// The table as its next commit will create or replace it. `None` if it is to be left alone.
+async fn empty_table(
+    create: &CreateTable,
+    ident: &TableIdent,
+    schema: Schema,
+) -> Result<Option<IcebergTable>> {
+    let (catalog, spec) = (&create.catalog, partition_spec(&schema, &create.partitioning)?);
+    let provider = |table| IcebergTable::new(Arc::clone(catalog), table);
+    let properties = create.properties.clone();
+    if create.replaces
+        && let Some(old) =
+            unless(create.creates, ErrorKind::NotFound, catalog.inner.load_table(ident).await)?
+    {
+        let place = |location: &str| std::path::PathBuf::from(location.trim_start_matches("file:"));
+        let moves = create
+            .location
+            .as_ref()
+            .is_some_and(|new| place(new) != place(old.metadata().location()));
+        refuse("REPLACE TABLE", &[(moves, "another LOCATION")])?;
+        let names = spec.fields().iter().map(|field| Some(field.name.clone()));
+        let partitioning: Vec<(Term, _)> = create.partitioning.iter().cloned().zip(names).collect();
+        let replace = Alteration::Replace { schema: schema.into(), partitioning, properties };
+        return provider(old)?.altered(replace).map(Some);
+    }
+    let creation = TableCreation::builder()
+        .name(ident.name.clone())
+        .location_opt(create.location.clone())
+        .partition_spec(spec.into_unbound())
+        .schema(schema)
+        .properties(properties)
+        .build();
+    let staged = catalog.inner.stage_table(&ident.namespace, creation).await;
+    unless(create.if_not_exists, ErrorKind::AlreadyExists, staged)?.map(provider).transpose()
 }
 
 /// `None` if the statement is not ours.
@@ -186,7 +210,7 @@ pub(super) async fn run(state: &SessionState, statement: &Statement) -> Result<O
                 .map(|namespace| namespace.join("."));
             show(state, RecordBatch::try_from_iter([("namespace", texts(namespaces))])?).map(Some)
         }
-        Statement::ExplainTable { hive_format, table_name, .. } => {
+        Statement::ExplainTable { hive_format, table_name, .. } if table_name.0.len() <= 3 => {
             let Some((catalog, ident)) = table(state, table_name)? else { return Ok(None) };
             // It may be a file, which DataFusion describes.
             let Some(table) =
@@ -195,7 +219,7 @@ pub(super) async fn run(state: &SessionState, statement: &Statement) -> Result<O
                 return Ok(None);
             };
             refuse("DESCRIBE", &[(hive_format.is_some(), "EXTENDED or FORMATTED")])?;
-            let fields = table.metadata().current_schema().as_struct().fields().iter();
+            let fields = table.schema().as_struct().fields().iter();
             let columns = [
                 ("column_name", texts(fields.clone().map(|field| field.name.clone()))),
                 ("data_type", texts(fields.clone().map(|field| describe(&field.field_type)))),
@@ -218,8 +242,21 @@ fn unless<T>(allowed: bool, kind: ErrorKind, result: iceberg_txn::Result<T>) -> 
     }
 }
 
+/// For a `statement` that only an Iceberg table can take.
+pub(super) async fn load(
+    state: &SessionState,
+    statement: &str,
+    name: &ObjectName,
+) -> Result<(Arc<IcebergCatalog>, Table)> {
+    let Some((catalog, ident)) = table(state, name)? else {
+        return unsupported(format!("{statement} on {name}, which is not an Iceberg table,"));
+    };
+    let table = catalog.inner.load_table(&ident).await.external()?;
+    Ok((catalog, table))
+}
+
 /// `None` for a name in another kind of catalog, or of a view or an external table.
-fn table(
+pub(super) fn table(
     state: &SessionState,
     name: &ObjectName,
 ) -> Result<Option<(Arc<IcebergCatalog>, TableIdent)>> {
@@ -266,21 +303,4 @@ fn shown_in(options: &ShowStatementOptions) -> Result<Option<&ObjectName>> {
         || options.limit_from.is_some();
     refuse("SHOW", &[(filtered, "a filter")])?;
     Ok(options.show_in.as_ref().and_then(|within| within.parent_name.as_ref()))
-}
-
-fn texts(values: impl IntoIterator<Item = String>) -> ArrayRef {
-    Arc::new(values.into_iter().map(Some).collect::<StringArray>())
-}
-
-fn show(state: &SessionState, rows: RecordBatch) -> Result<DataFrame> {
-    let table = MemTable::try_new(rows.schema(), vec![vec![rows]])?;
-    Ok(DataFrame::new(
-        state.clone(),
-        LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(Arc::new(table)), None)?
-            .build()?,
-    ))
-}
-
-fn nothing(state: &SessionState) -> Result<DataFrame> {
-    Ok(DataFrame::new(state.clone(), LogicalPlanBuilder::empty(false).build()?))
 }

@@ -1,16 +1,25 @@
 //! From a statement's text to a DataFrame.
 
+mod alter;
 mod bind;
+mod constant;
 mod context;
 mod create_table;
 mod ddl;
 mod names;
 mod new_columns;
+mod output;
+mod procedures;
 mod refusals;
+mod respell;
+mod selectors;
+mod settings;
+mod show_create;
 mod syntax;
 mod tokens;
 mod types;
 mod wildcards;
+mod words;
 
 use std::sync::Arc;
 
@@ -20,21 +29,19 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{DdlStatement, ExplainOption, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
+use crate::config::IcebergOptions;
 use crate::error::unsupported;
 use crate::planner::WritePlanner;
 use crate::provider::{IcebergCatalog, IcebergTable};
-use crate::{Upsert, semantics};
+use crate::{Upsert, batch, semantics};
 
 pub(crate) async fn run(context: &SessionContext, sql: &str) -> Result<DataFrame> {
-    let state = statement_state(context.state());
+    let mut state = statement_state(context.state());
+    batch::Statement::set(state.config_mut(), sql);
     let tokens = tokens::tokenize(&state, sql)?;
-    if let Some(create) = create_table::parse(&state, &tokens)? {
-        return ddl::create_table(state, create).await;
-    }
-    if let Statement::Statement(statement) = tokens::parse(&state, tokens.clone())?
-        && let Some(result) = ddl::run(&state, &statement).await?
-    {
+    if let Some(result) = run_at_once(context, &state, &tokens).await? {
         return Ok(result);
     }
     if tokens::mentions(&tokens, "information_schema") {
@@ -61,13 +68,47 @@ pub(crate) async fn run(context: &SessionContext, sql: &str) -> Result<DataFrame
     }
 }
 
+/// `None` unless the statement is one of ours that needs no plan.
+async fn run_at_once(
+    context: &SessionContext,
+    state: &SessionState,
+    tokens: &[TokenWithSpan],
+) -> Result<Option<DataFrame>> {
+    let starts = |words: &[&str]| tokens::starts_with(tokens, words);
+    if starts(&["ALTER"]) {
+        alter::run(state, tokens).await.map(Some)
+    } else if starts(&["CALL"]) || starts(&["OPTIMIZE"]) || starts(&["VACUUM"]) {
+        procedures::run(state, tokens).await.map(Some)
+    } else if starts(&["SET"]) || starts(&["RESET"]) {
+        settings::run(context, state, tokens)
+    } else if starts(&["SHOW", "CREATE", "TABLE"]) || starts(&["SHOW", "TBLPROPERTIES"]) {
+        show_create::run(state, tokens).await
+    } else if let Some(create) = create_table::parse(state, tokens)? {
+        ddl::create_table(state, create).await.map(Some)
+    } else if ["CREATE", "DROP", "SHOW", "DESC", "DESCRIBE", "EXPLAIN"].iter().any(|it| starts(&[it]))
+        // Time travel is for the binder to parse.
+        && let Ok(Statement::Statement(statement)) = tokens::parse(state, tokens.to_vec())
+    {
+        ddl::run(state, &statement).await
+    } else {
+        Ok(None)
+    }
+}
+
 pub(crate) async fn plan_upsert(
     context: &SessionContext,
     table: TableReference,
     rows: LogicalPlan,
     options: &Upsert,
 ) -> Result<DataFrame> {
-    let state = statement_state(context.state());
+    let mut state = statement_state(context.state());
+    let mut settings = IcebergOptions::of(state.config_options()).clone();
+    if options.batch.is_some() {
+        (settings.application_id, settings.batch_id) = options.batch.clone().unzip();
+        batch::Statement::set(state.config_mut(), "");
+    }
+    settings.snapshot_properties.extend(options.summary.iter().cloned());
+    state.config_mut().options_mut().extensions.insert(settings);
     let Some(found) = state.schema_for_ref(table.clone())?.table(table.table()).await? else {
         return plan_err!("table '{}' not found", names::resolve(&state, table));
     };

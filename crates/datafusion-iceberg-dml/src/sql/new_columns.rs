@@ -1,32 +1,31 @@
 //! The columns of a new table: their defaults, or the types that its query gives them.
 
-use std::sync::Arc;
-
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, plan_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use datafusion::prelude::DataFrame;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
-use iceberg::spec::NestedFieldRef;
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+use iceberg::spec::{Literal, NestedField, NestedFieldRef};
 use iceberg_txn::{Value, arrow_field};
 
 use super::bind;
 use super::context::Binder;
+use super::tokens::keywords;
 use super::types::SchemaBuilder;
 use crate::assign::assign;
 use crate::error::{External, unsupported};
 use crate::provider::IcebergTable;
 use crate::semantics::has_nanos;
 
-pub(super) async fn set_default(
+pub(super) async fn default_of(
     state: &SessionState,
-    column: &mut NestedFieldRef,
-    value: Vec<TokenWithSpan>,
-) -> Result<()> {
-    let select = [TokenWithSpan::wrap(Token::make_keyword("SELECT"))].into_iter().chain(value);
-    let (binder, statement) = Binder::prepare(state, select.collect()).await?;
+    column: &NestedField,
+    value: &[TokenWithSpan],
+) -> Result<Option<Literal>> {
+    let select = [&keywords(&["SELECT"]), value].concat();
+    let (binder, statement) = Binder::prepare(state, select).await?;
     let query = binder.plan_query(statement)?;
     let varies = has_expr(&query, |expr| match expr {
         Expr::ScalarFunction(call) => call.func.signature().volatility != Volatility::Immutable,
@@ -40,25 +39,26 @@ pub(super) async fn set_default(
     let rows = DataFrame::new(state.clone(), query).select([value])?.collect().await?;
     let values = rows.iter().map(|batch| batch.column(0));
     let Some(value) = values.into_iter().find(|value| value.null_count() < value.len()) else {
-        return Ok(());
+        return Ok(None);
     };
     let of = column.field_type.as_primitive_type();
     let value = Value::from_array(value, 0);
     // JSON has no such numbers.
     let value = value.filter(|value| !matches!(value, Value::Float(number) if !number.is_finite()));
     match of.zip(value).and_then(|(of, value)| value.to_literal(of)) {
-        Some(default) => Arc::make_mut(column).write_default = Some(default),
-        None => {
-            return unsupported(format!(
-                "a nested, infinite or NaN default, as column {} has,",
-                column.name
-            ));
-        }
+        None => unsupported(format!(
+            "a nested, infinite or NaN default, as column {} has,",
+            column.name
+        )),
+        default => Ok(default),
     }
-    Ok(())
 }
 
 pub(super) fn of_query(state: &SessionState, query: &LogicalPlan) -> Result<Vec<NestedFieldRef>> {
+    builder_for(query)?.fields_for(bind::analyzed_schema(state, query)?.fields())
+}
+
+pub(super) fn builder_for(query: &LogicalPlan) -> Result<SchemaBuilder> {
     // Many files and functions give nanoseconds unasked, and Spark cannot read such a column.
     let mut keeps_nanos = has_expr(
         query,
@@ -72,8 +72,7 @@ pub(super) fn of_query(state: &SessionState, query: &LogicalPlan) -> Result<Vec<
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
-    SchemaBuilder::keeping_nanos(keeps_nanos)
-        .fields_for(bind::analyzed_schema(state, query)?.fields())
+    Ok(SchemaBuilder::keeping_nanos(keeps_nanos))
 }
 
 fn has_expr(plan: &LogicalPlan, wanted: fn(&Expr) -> bool) -> Result<bool> {

@@ -4,7 +4,7 @@ use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err}
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
-use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use crate::error::unsupported;
@@ -13,18 +13,9 @@ use crate::error::unsupported;
 pub(super) const ALL_COLUMNS: &str = "\0*";
 
 /// DataFusion would fail on these obscurely, or accept them and do nothing.
-const REFUSED_STATEMENTS: [&str; 9] =
-    ["ALTER", "TRUNCATE", "CALL", "BEGIN", "START", "COMMIT", "ROLLBACK", "SAVEPOINT", "REPLACE"];
-const REFUSED_PHRASES: [(&[&str], &str); 6] = [
-    (&["VERSION", "AS", "OF"], "time travel"),
-    (&["TIMESTAMP", "AS", "OF"], "time travel"),
-    (&["SYSTEM_TIME", "AS", "OF"], "time travel"),
-    (&["SYSTEM_VERSION", "AS", "OF"], "time travel"),
-    (&["WITH", "SCHEMA", "EVOLUTION"], "WITH SCHEMA EVOLUTION"),
-    (&["THEN", "DO", "NOTHING"], "DO NOTHING"),
-];
+const REFUSED_STATEMENTS: [&str; 5] = ["BEGIN", "START", "COMMIT", "ROLLBACK", "SAVEPOINT"];
 
-pub(super) fn dialect(state: &SessionState) -> Result<Box<dyn Dialect>> {
+fn dialect(state: &SessionState) -> Result<Box<dyn Dialect>> {
     let name = &state.config_options().sql_parser.dialect;
     dialect_from_str(name).ok_or_else(|| plan_datafusion_err!("unknown SQL dialect {name}"))
 }
@@ -35,6 +26,9 @@ pub(super) fn tokenize(state: &SessionState, sql: &str) -> Result<Vec<TokenWithS
         .tokenize_with_location()
         .map_err(ParserError::from)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    if starts_with(&tokens, &["REPLACE", "INTO"]) {
+        return unsupported("REPLACE INTO");
+    }
     if let Some(keyword) =
         REFUSED_STATEMENTS.iter().find(|keyword| starts_with(&tokens, &[keyword]))
     {
@@ -42,10 +36,8 @@ pub(super) fn tokenize(state: &SessionState, sql: &str) -> Result<Vec<TokenWithS
     }
     let mut respelled = Vec::with_capacity(tokens.len());
     for (index, token) in tokens.iter().enumerate() {
-        if let Some((_, feature)) =
-            REFUSED_PHRASES.iter().find(|(words, _)| starts_with(&tokens[index..], words))
-        {
-            return unsupported(feature);
+        if starts_with(&tokens[index..], &["THEN", "DO", "NOTHING"]) {
+            return unsupported("DO NOTHING");
         }
         let follows = |words: &[&str]| {
             index.checked_sub(words.len()).is_some_and(|start| starts_with(&tokens[start..], words))
@@ -78,13 +70,40 @@ fn nanosecond_literal(tokens: &[TokenWithSpan]) -> Option<&'static str> {
     types.into_iter().find(|(name, _)| starts_with(tokens, &[name])).map(|(_, of)| of)
 }
 
-pub(super) fn parser<'a>(
+fn parser<'a>(
     state: &SessionState,
     dialect: &'a dyn Dialect,
     tokens: Vec<TokenWithSpan>,
 ) -> Result<DFParser<'a>, DataFusionError> {
     let depth = state.config_options().sql_parser.recursion_limit;
     DFParserBuilder::new(tokens).with_dialect(dialect).with_recursion_limit(depth).build()
+}
+
+/// Has `read` take what it wants from the start of `tokens`.
+pub(super) fn read<T>(
+    state: &SessionState,
+    tokens: &[TokenWithSpan],
+    read: impl FnOnce(&mut Parser) -> Result<T>,
+) -> Result<T> {
+    let dialect = dialect(state)?;
+    read(&mut parser(state, dialect.as_ref(), tokens.to_vec())?.parser)
+}
+
+/// Like [`read`], but for all of a text that is the argument of a procedure.
+pub(super) fn read_text<T>(
+    state: &SessionState,
+    text: &str,
+    item: impl FnOnce(&mut Parser) -> Result<T>,
+) -> Result<T> {
+    read(state, &tokenize(state, text)?, |parser| {
+        let item = item(parser)?;
+        parser.expect_token(&Token::EOF)?;
+        Ok(item)
+    })
+}
+
+pub(super) fn keywords(words: &[&str]) -> Vec<TokenWithSpan> {
+    words.iter().map(|word| TokenWithSpan::wrap(Token::make_keyword(word))).collect()
 }
 
 pub(super) fn parse(state: &SessionState, tokens: Vec<TokenWithSpan>) -> Result<Statement> {

@@ -118,33 +118,44 @@ impl SchemaBuilder {
                 return unsupported(format!("a {keyword:?} constraint"));
             }
             let name = parser.parse_identifier()?.value;
-            let _ = parser.consume_token(&Token::Colon);
-            let of = self.parse_type(parser)?;
-            let mut field = self.field(&name, of, false);
-            while !self.owes_close
-                && let Token::Word(option) = parser.peek_token().token
-            {
-                if parser.parse_keywords(&[Keyword::NOT, Keyword::NULL]) {
-                    field.required = true;
-                } else if self.depth == 0 && parser.parse_keyword(Keyword::DEFAULT) {
-                    let start = parser.index();
-                    // A whole expression would take in a NOT NULL after it.
-                    parser.parse_prefix()?;
-                    self.defaults.push((fields.len(), start..parser.index()));
-                } else if parser.parse_keyword(Keyword::COMMENT) {
-                    field.doc = Some(parser.parse_literal_string()?);
-                } else if !parser.parse_keyword(Keyword::NULL) {
-                    return unsupported(format!("the option {option} of column {name}"));
-                }
-            }
-            fields.push(field.into());
+            fields.push(self.parse_field(parser, &name, fields.len())?.into());
             if self.owes_close || !parser.consume_token(&Token::Comma) {
                 return distinct(fields);
             }
         }
     }
 
-    fn parse_type(&mut self, parser: &mut Parser) -> Result<Type> {
+    /// Parses what follows a field's name, up to any FIRST or AFTER. `index` goes with its default.
+    pub(super) fn parse_field(
+        &mut self,
+        parser: &mut Parser,
+        name: &str,
+        index: usize,
+    ) -> Result<NestedField> {
+        let _ = parser.consume_token(&Token::Colon);
+        let of = self.parse_type(parser)?;
+        let mut field = self.field(name, of, false);
+        while !self.owes_close
+            && let Token::Word(option) = parser.peek_token().token
+            && !matches!(option.keyword, Keyword::FIRST | Keyword::AFTER)
+        {
+            if parser.parse_keywords(&[Keyword::NOT, Keyword::NULL]) {
+                field.required = true;
+            } else if self.depth == 0 && parser.parse_keyword(Keyword::DEFAULT) {
+                let start = parser.index();
+                // A whole expression would take in a NOT NULL after it.
+                parser.parse_prefix()?;
+                self.defaults.push((index, start..parser.index()));
+            } else if parser.parse_keyword(Keyword::COMMENT) {
+                field.doc = Some(parser.parse_literal_string()?);
+            } else if !parser.parse_keyword(Keyword::NULL) {
+                return unsupported(format!("the option {option} of column {name}"));
+            }
+        }
+        Ok(field)
+    }
+
+    pub(super) fn parse_type(&mut self, parser: &mut Parser) -> Result<Type> {
         let name = parser.parse_identifier()?.value.to_uppercase();
         if !matches!(name.as_str(), "STRUCT" | "ARRAY" | "MAP") {
             return parse_primitive(&name, parser).map(Type::from);
@@ -182,7 +193,7 @@ impl SchemaBuilder {
         distinct(fields.iter().map(field).collect::<Result<_>>()?)
     }
 
-    fn type_for(&mut self, of: &DataType, column: &str) -> Result<Type> {
+    pub(super) fn type_for(&mut self, of: &DataType, column: &str) -> Result<Type> {
         use DataType::*;
         let primitive = match of {
             Boolean => PrimitiveType::Boolean,

@@ -19,6 +19,8 @@ pub struct Upsert {
     pub(crate) latest_by: Option<String>,
     pub(crate) skip_unchanged: bool,
     pub(crate) blind: bool,
+    pub(crate) summary: Vec<(String, String)>,
+    pub(crate) batch: Option<(String, u64)>,
 }
 
 impl Upsert {
@@ -45,6 +47,17 @@ impl Upsert {
     /// Readers apply the deletes until the table is compacted, and not every engine can.
     pub fn with_blind(self, blind: bool) -> Self {
         Self { blind, ..self }
+    }
+
+    /// Adds an entry to the snapshot's summary.
+    pub fn with_summary(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.summary.push((key.into(), value.into()));
+        self
+    }
+
+    /// Makes the upsert safe to replay: it does nothing if the table has this batch already.
+    pub fn with_batch(self, application: impl Into<String>, number: u64) -> Self {
+        Self { batch: Some((application.into(), number)), ..self }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use datafusion::common::DataFusionError;
 use datafusion::physical_plan::collect;
-use datafusion_iceberg_dml::IcebergSession;
+use datafusion_iceberg_dml::{IcebergSession, Upsert};
 use iceberg_txn::ErrorKind;
 
 use crate::lake::*;
@@ -77,4 +77,65 @@ async fn what_a_subquery_read_of_the_target_is_validated_too() {
             (true, vec!["1 1".into(), "11 5".into()])
         );
     }
+}
+
+#[tokio::test]
+async fn an_overwrite_that_read_its_table_loses_no_rival_row() {
+    let late = "INSERT OVERWRITE t SELECT id, n + 1 FROM t WHERE id = 2";
+    let insert = "INSERT INTO t VALUES (2, 9)";
+    assert_eq!(race(MODES[0], "serializable", insert, late).await, (false, vec!["2 9".into()]));
+    let blind = "INSERT OVERWRITE t VALUES (2, 1)";
+    assert_eq!(race(MODES[0], "serializable", insert, blind).await, (true, vec!["2 1".into()]));
+}
+
+#[tokio::test]
+async fn a_write_survives_a_new_column_but_not_a_new_table() {
+    let insert = "INSERT INTO t VALUES (3, 3)";
+    let add = "ALTER TABLE t ADD COLUMN extra INT";
+    assert_eq!(race(MODES[0], "snapshot", add, insert).await, (true, vec!["3 3".into()]));
+    let replace = "CREATE OR REPLACE TABLE t AS SELECT 'a' AS id, 1 AS n";
+    assert_eq!(race(MODES[0], "snapshot", replace, insert).await, (false, vec!["a 1".into()]));
+    // Both would give their new column the same id.
+    let evolve = "MERGE WITH SCHEMA EVOLUTION INTO t USING (SELECT 5 AS id, 1 AS n, 'x' AS other) s
+        ON t.id = s.id WHEN NOT MATCHED THEN INSERT *";
+    assert_eq!(race(MODES[0], "snapshot", add, evolve).await, (false, Vec::new()));
+}
+
+#[tokio::test]
+async fn a_compaction_and_a_change_of_its_files_never_both_commit() {
+    let compact = "CALL system.rewrite_data_files('t', options => map('rewrite-all', 'true'))";
+    for mode in MODES {
+        assert_eq!(race(mode, "snapshot", compact, &upsert(1)).await, (false, Vec::new()));
+    }
+}
+
+#[tokio::test]
+async fn of_two_writers_of_one_batch_only_the_first_commits() {
+    for statement in ["INSERT INTO t VALUES (2, 1)", &upsert(1)] {
+        let lake = Lake::new(MODES[0]).await;
+        lake.sql("CREATE TABLE t AS SELECT 1 AS id, 0 AS n").await;
+        lake.sql("SET iceberg.application_id = loader").await;
+        lake.sql("SET iceberg.batch_id = 1").await;
+        let late = lake.context.iceberg_sql(statement).await.unwrap();
+        let late = late.create_physical_plan().await.unwrap();
+        assert!(lake.sql(statement).await[0].starts_with('1'));
+        let before = lake.listing();
+        let counts = lines(&collect(late, lake.context.task_ctx()).await.unwrap());
+        assert!(counts[0].starts_with('0'), "{counts:?}");
+        assert_eq!(lake.sql("SELECT sum(n) FROM t").await, ["1"]);
+        assert_eq!(lake.listing(), before);
+    }
+}
+
+#[tokio::test]
+async fn an_upsert_carries_its_summary_and_its_batch() {
+    let lake = Lake::new(MODES[0]).await;
+    lake.sql("CREATE TABLE t (id BIGINT)").await;
+    let options = Upsert::default().with_keys(["id"]).with_summary("job", "a").with_batch("app", 3);
+    for (id, inserted) in [(1, 1), (2, 0)] {
+        let rows = lake.context.sql(&format!("SELECT {id} AS id")).await.unwrap();
+        let report = lake.context.iceberg_upsert("t", rows, &options).await.unwrap();
+        assert_eq!(report.inserted, inserted);
+    }
+    assert_eq!(lake.sql("SELECT summary['job'] FROM t.snapshots").await, ["a"]);
 }

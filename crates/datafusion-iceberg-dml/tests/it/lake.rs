@@ -10,11 +10,8 @@ use datafusion::common::Result;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_iceberg_dml::IcebergSession;
-use iceberg::spec::{NullOrder, SortDirection, SortField, SortOrder, Transform};
-use iceberg::{TableIdent, TableUpdate};
-use iceberg_txn::{
-    Catalog, Committer, FileTask, Filter, Outcome, SqliteCatalog, Table, TableChange,
-};
+use iceberg::TableIdent;
+use iceberg_txn::{Catalog, FileTask, Filter, SqliteCatalog, Table};
 use tempfile::TempDir;
 
 pub(crate) const MODES: [&str; 2] = ["copy-on-write", "merge-on-read"];
@@ -60,25 +57,6 @@ impl Lake {
         self.catalog.load_table(&TableIdent::from_strs(["default", name]).unwrap()).await.unwrap()
     }
 
-    /// SQL cannot give a table a sort order.
-    pub(crate) async fn sort_by(&self, name: &str, column: &str, direction: SortDirection) {
-        let table = self.table(name).await;
-        let field = SortField {
-            source_id: table.metadata().current_schema().field_id_by_name(column).unwrap(),
-            transform: Transform::Identity,
-            direction,
-            null_order: NullOrder::First,
-        };
-        let updates = vec![
-            TableUpdate::AddSortOrder {
-                sort_order: SortOrder { order_id: 1, fields: vec![field] },
-            },
-            TableUpdate::SetDefaultSortOrder { sort_order_id: 1 },
-        ];
-        let change = TableChange::new(table.ident().clone(), Vec::new(), updates);
-        assert!(matches!(self.catalog.commit(&[change]).await, Outcome::Committed(_)));
-    }
-
     pub(crate) async fn files(&self, name: &str) -> Vec<FileTask> {
         self.table(name).await.plan(&Filter::ALL).await.unwrap()
     }
@@ -94,6 +72,10 @@ impl Lake {
         }
         under(&self.directory.path().join("default")).into_iter().collect()
     }
+}
+
+pub(crate) fn local(location: &str) -> PathBuf {
+    location.trim_start_matches("file:").into()
 }
 
 pub(crate) fn lines(batches: &[RecordBatch]) -> Vec<String> {

@@ -1,7 +1,5 @@
 //! New files follow the sort order, whether or not their rows fit in memory.
 
-use iceberg::spec::SortDirection;
-
 use crate::lake::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -9,7 +7,7 @@ async fn rows_are_sorted_in_memory_through_disk_and_in_several_passes() {
     for (buffer, spills) in [(1 << 30, false), (1 << 18, true), (1 << 13, true)] {
         let lake = Lake::new(MODES[0]).await;
         lake.sql("CREATE TABLE t (id BIGINT, k BIGINT)").await;
-        lake.sort_by("t", "k", SortDirection::Descending).await;
+        lake.sql("ALTER TABLE t WRITE ORDERED BY k DESC").await;
         lake.sql(&format!("SET iceberg.buffer_size = {buffer}")).await;
         let insert =
             "EXPLAIN ANALYZE INSERT INTO t SELECT value, value * 7919 % 1009 FROM range(8000)";
@@ -32,7 +30,7 @@ async fn rows_are_sorted_in_memory_through_disk_and_in_several_passes() {
 async fn rows_of_many_partitions_are_sorted_with_one_trip_to_disk() {
     let lake = Lake::new(MODES[0]).await;
     lake.sql("CREATE TABLE t (id BIGINT, k BIGINT) PARTITIONED BY (bucket(3, id))").await;
-    lake.sort_by("t", "k", SortDirection::Ascending).await;
+    lake.sql("ALTER TABLE t WRITE ORDERED BY k").await;
     let insert = "EXPLAIN ANALYZE INSERT INTO t SELECT value, value * 7919 % 1009 FROM range(990)";
     lake.sql("SET iceberg.buffer_size = 30000").await;
     let spilled = metric(&lake.sql(insert).await.concat(), "AppendDataExec", "spilled_rows");
@@ -48,7 +46,7 @@ async fn rows_of_many_partitions_are_sorted_with_one_trip_to_disk() {
 async fn a_merge_sorts_partitions_that_are_each_a_sliver_of_its_memory() {
     let lake = Lake::new(MODES[0]).await;
     lake.sql("CREATE TABLE t (id BIGINT, k BIGINT) PARTITIONED BY (bucket(100, id))").await;
-    lake.sort_by("t", "k", SortDirection::Ascending).await;
+    lake.sql("ALTER TABLE t WRITE ORDERED BY k").await;
     lake.sql("INSERT INTO t VALUES (0, 0)").await;
     lake.sql("SET iceberg.buffer_size = 2000000").await;
     let merge = "EXPLAIN ANALYZE MERGE INTO t USING range(20000) s ON id = value

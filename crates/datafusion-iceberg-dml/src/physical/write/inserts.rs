@@ -28,8 +28,7 @@ const STREAM_AT_BYTES: usize = 16 << 20;
 #[derive(Debug)]
 enum Content {
     Rows,
-    /// With `_row_id` after the table's columns.
-    RowsWithIds,
+    RowsWithLineage,
     /// Equality deletes, of these field ids.
     Keys(Vec<i32>),
 }
@@ -42,12 +41,13 @@ pub(super) struct Inserts {
     schema: SchemaRef,
     partitioner: Partitioner,
     sorter: Option<Sorter>,
+    in_table_order: bool,
     waiting: Mutex<Store<Partition>>,
     stream_at: usize,
 }
 
 impl Inserts {
-    /// Takes the table's columns and then, from a row that has one, its id.
+    /// Takes the table's columns and then, from a row that has one, its lineage.
     pub(super) fn of_rows(
         job: &WriteJob,
         context: &Arc<TaskContext>,
@@ -55,15 +55,22 @@ impl Inserts {
         metrics: SpillMetrics,
     ) -> Result<Self> {
         let table = job.target.table();
-        let mut fields = table.metadata().current_schema().as_struct().fields().to_vec();
-        fields.extend(job.row_id());
-        let content = if job.moves_row_ids { Content::RowsWithIds } else { Content::Rows };
+        let mut fields = table.schema().as_struct().fields().to_vec();
+        fields.extend_from_slice(&job.lineage);
+        let content = if job.lineage.is_empty() { Content::Rows } else { Content::RowsWithLineage };
         let spec_id = table.metadata().default_partition_spec_id();
-        let order = SortKeys::new(table).external()?;
+        let order =
+            job.order.as_ref().map_or_else(|| SortKeys::new(table), |it| SortKeys::by(table, it));
+        let order = order.external()?;
+        let in_table_order = order.is_some() && job.order.is_none();
         let only_inserts = job.settings.mode == Mode::Insert && job.deleted_keys.is_none();
         let sorter =
             order.map(|order| Sorter::new(order, context, workers, only_inserts, metrics.clone()));
-        Ok(Self { sorter, ..Self::new(job, content, &fields, spec_id, context, metrics)? })
+        Ok(Self {
+            sorter,
+            in_table_order,
+            ..Self::new(job, content, &fields, spec_id, context, metrics)?
+        })
     }
 
     /// Takes `fields`, the key columns.
@@ -102,6 +109,7 @@ impl Inserts {
             schema: Arc::new(Schema::new(columns.collect::<Result<Vec<_>>>()?)),
             partitioner: Partitioner::new(job.target.table(), spec_id, fields).external()?,
             sorter: None,
+            in_table_order: false,
             stream_at: stream_at.min(share.limit() / 2),
             waiting: Mutex::new(Store::new(share, context, metrics)),
         })
@@ -175,9 +183,9 @@ impl Inserts {
     fn new_writer(&self, partition: &Partition) -> Result<DataWriter> {
         let writer = match &self.content {
             Content::Rows => DataWriter::new(&self.staging, partition),
-            Content::RowsWithIds => DataWriter::with_lineage(&self.staging, partition),
+            Content::RowsWithLineage => DataWriter::with_lineage(&self.staging, partition),
             Content::Keys(ids) => DataWriter::for_keys(&self.staging, partition, ids).external()?,
         };
-        Ok(if self.sorter.is_some() { writer.sorted() } else { writer })
+        Ok(if self.in_table_order { writer.sorted() } else { writer })
     }
 }

@@ -30,7 +30,7 @@ pub(super) use deleted_keys::DeletedKeys;
 use futures::future::try_join_all;
 use futures::{TryStreamExt, stream};
 use iceberg::spec::NestedFieldRef;
-use iceberg_txn::Staging;
+use iceberg_txn::{SortTerm, Staging};
 use parking_lot::Mutex;
 use worker::{Shared, Worker};
 pub(super) use written::Written;
@@ -58,15 +58,16 @@ pub(super) struct WriteJob {
     pub(super) updated_columns: Vec<usize>,
     /// Whether inserts go into an existing small file of their partition.
     pub(super) absorb_inserts: bool,
-    /// Whether a row that an update moves to another file takes its `_row_id` along.
-    pub(super) moves_row_ids: bool,
+    /// The lineage columns that follow the table's in new rows.
+    pub(super) lineage: Vec<NestedFieldRef>,
+    /// For new rows, in place of the table's sort order.
+    pub(super) order: Option<Vec<SortTerm>>,
     pub(super) deleted_keys: Option<DeletedKeys>,
 }
 
 impl WriteJob {
-    /// The column that follows the table's in new rows, if any does.
-    fn row_id(&self) -> Option<NestedFieldRef> {
-        self.target.table().lineage_columns().into_iter().next().filter(|_| self.moves_row_ids)
+    fn is_sorted(&self) -> bool {
+        self.order.is_some() || !self.target.table().metadata().default_sort_order().is_unsorted()
     }
 }
 

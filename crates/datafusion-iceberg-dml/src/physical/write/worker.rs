@@ -44,7 +44,7 @@ impl Shared {
         metrics: &ExecutionPlanMetricsSet,
     ) -> Result<Self> {
         let spills = || SpillMetrics::new(metrics, 0);
-        let fields = job.target.table().metadata().current_schema().as_struct().fields();
+        let fields = job.target.table().schema().as_struct().fields();
         let ids = job.deleted_keys.as_ref().map_or(&[][..], |keys| &keys.field_ids);
         let (key_columns, key_fields): (Vec<_>, Vec<_>) =
             fields.iter().cloned().enumerate().filter(|(_, field)| ids.contains(&field.id)).unzip();
@@ -76,7 +76,7 @@ impl Shared {
     }
 
     fn all_fields(&self) -> &[NestedFieldRef] {
-        self.job.target.table().metadata().current_schema().as_struct().fields()
+        self.job.target.table().schema().as_struct().fields()
     }
 }
 
@@ -99,8 +99,7 @@ impl Worker {
         workers: usize,
         metrics: &ExecutionPlanMetricsSet,
     ) -> Self {
-        let (settings, table) = (shared.job.settings, shared.job.target.table());
-        let is_unsorted = table.metadata().default_sort_order().is_unsorted();
+        let (settings, is_unsorted) = (shared.job.settings, !shared.job.is_sorted());
         let percent = match settings.mode {
             Mode::Insert if is_unsorted => WRITERS + SOURCE,
             Mode::Append | Mode::MergeOnRead if is_unsorted => WRITERS + PATCHES,
@@ -212,7 +211,7 @@ impl Worker {
     fn move_rows(&mut self, file: u32, rows: &RecordBatch) -> Result<()> {
         self.shared.changes.delete(file, positions(rows))?;
         let job = &self.shared.job;
-        if job.updated_columns.len() == self.shared.all_fields().len() && !job.moves_row_ids {
+        if job.updated_columns.len() == self.shared.all_fields().len() && job.lineage.is_empty() {
             return self.insert(rows.columns()[HEADER..].to_vec());
         }
         self.shared.changes.update(file, Fate::Moved, &self.carried(rows)?)
@@ -243,7 +242,7 @@ impl Worker {
         }
         let (carried, width) = (&shared.job.updated_columns, shared.all_fields().len());
         let mut kept = shared.fields((0..width).filter(|column| !carried.contains(column)));
-        kept.extend(shared.job.row_id());
+        kept.extend_from_slice(&shared.job.lineage);
         let width = kept.len() + carried.len();
         let reader = shared.job.target.scan.open(task)?;
         for old in reader.take(&kept, &moved, shared.batch_size).external()? {

@@ -138,7 +138,7 @@ fn new_value(field: &NestedField, name: &str, old: Expr, sets: &[Set]) -> Result
     stored(field, name, value).map(Some)
 }
 
-fn stored(field: &NestedField, name: &str, value: Given) -> Result<Expr> {
+pub(super) fn stored(field: &NestedField, name: &str, value: Given) -> Result<Expr> {
     let value = match value {
         Some(value) => value,
         None if field.required && field.write_default.is_none() => {

@@ -131,7 +131,6 @@ impl Draft {
         Ok(lifted)
     }
 
-    /// Runs the session's analyzer over the expressions, as if a query selected them.
     fn resolve_types(&mut self, state: &SessionState, schema: Arc<DFSchema>) -> Result<()> {
         for condition in self
             .on
@@ -146,25 +145,30 @@ impl Draft {
                 }
             }
         }
-        let selected = self
-            .exprs_mut()
-            .enumerate()
-            .map(|(index, expr)| std::mem::take(expr).alias(format!("e{index}")))
-            .collect();
-        let rows = LogicalPlan::EmptyRelation(EmptyRelation {
-            produce_one_row: false,
-            schema: Arc::clone(&schema),
-        });
-        let query = LogicalPlan::Projection(Projection::try_new(selected, Arc::new(rows))?);
-        let LogicalPlan::Projection(typed) = analyze(state, query)? else {
-            return internal_err!("the analyzer reshaped a projection");
-        };
-        let simplifier = simplifier(state, schema);
-        for (expr, typed) in self.exprs_mut().zip(typed.expr) {
-            *expr = simplifier.simplify(typed.unalias_nested().data)?;
-        }
+        let exprs = typed(state, schema, self.exprs_mut().map(std::mem::take).collect())?;
+        self.exprs_mut().zip(exprs).for_each(|(expr, typed)| *expr = typed);
         Ok(())
     }
+}
+
+/// Runs the session's analyzer over the expressions, as if a query selected them.
+pub(super) fn typed(
+    state: &SessionState,
+    schema: Arc<DFSchema>,
+    exprs: Vec<Expr>,
+) -> Result<Vec<Expr>> {
+    let selected =
+        exprs.into_iter().enumerate().map(|(index, expr)| expr.alias(format!("e{index}")));
+    let rows = LogicalPlan::EmptyRelation(EmptyRelation {
+        produce_one_row: false,
+        schema: Arc::clone(&schema),
+    });
+    let query = LogicalPlan::Projection(Projection::try_new(selected.collect(), Arc::new(rows))?);
+    let LogicalPlan::Projection(typed) = analyze(state, query)? else {
+        return internal_err!("the analyzer reshaped a projection");
+    };
+    let simplifier = simplifier(state, schema);
+    typed.expr.into_iter().map(|expr| simplifier.simplify(expr.unalias_nested().data)).collect()
 }
 
 /// Views and dictionaries share buffers between rows, which a spool could not count or split.

@@ -1,4 +1,4 @@
-//! INSERT INTO.
+//! INSERT INTO and INSERT OVERWRITE.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,9 +11,10 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::assignments::new_row;
 use super::draft::has_subquery;
+use super::overwrite::{self, Partitions};
 use super::scope::Scope;
 use crate::error::{refuse, unsupported};
-use crate::logical::{Write, WriteNode};
+use crate::logical::{Replaces, Write, WriteNode};
 use crate::provider::IcebergTable;
 
 /// `None` if the table is not Iceberg's.
@@ -23,8 +24,7 @@ pub(super) fn bind(scope: &Scope, insert: &Insert) -> Result<Option<LogicalPlan>
     refuse(
         "INSERT",
         &[
-            (insert.overwrite, "OVERWRITE"),
-            (insert.partitioned.is_some() || !insert.after_columns.is_empty(), "PARTITION"),
+            (!insert.after_columns.is_empty(), "two lists of columns"),
             (
                 insert.or.is_some() || insert.ignore || insert.on.is_some() || insert.replace_into,
                 "a conflict clause",
@@ -37,25 +37,24 @@ pub(super) fn bind(scope: &Scope, insert: &Insert) -> Result<Option<LogicalPlan>
         ],
     )?;
     let Some(query) = &insert.source else { return unsupported("INSERT with DEFAULT VALUES") };
-    let columns: Vec<usize> = match insert.columns.as_slice() {
-        [] => (0..table.fields().len()).collect(),
+    let Partitions { fixed, replaces } = overwrite::bind(scope, table, name, insert)?;
+    let (fixed, constants): (Vec<usize>, Vec<Expr>) = fixed.into_iter().unzip();
+    let given: Vec<usize> = match insert.columns.as_slice() {
+        [] => (0..table.fields().len()).filter(|column| !fixed.contains(column)).collect(),
         names => names.iter().map(|name| scope.column(table, None, name)).collect::<Result<_>>()?,
     };
+    let (columns, write) =
+        ([fixed, given].concat(), Write { replaces, ..Write::insert(table.clone()) });
     let Some(values) = bare_values(query) else {
-        return into_columns(table.clone(), &columns, scope.query(with_distinct_names(query))?)
-            .map(Some);
+        let query = scope.query(with_distinct_names(query))?;
+        return into_columns(write, &columns, constants, query).map(Some);
     };
     // Each value is converted on its own: a type common to its column's values could lose digits.
     let nothing = DFSchema::empty();
     let rows = values.rows.iter().map(|row| {
-        new_row(
-            table,
-            &columns,
-            row.content
-                .iter()
-                .map(|value| scope.value(value, &nothing))
-                .collect::<Result<Vec<_>>>()?,
-        )
+        let values = row.content.iter().map(|value| scope.value(value, &nothing));
+        let values = constants.iter().map(|value| Ok(Some(value.clone()))).chain(values);
+        new_row(table, &columns, values.collect::<Result<Vec<_>>>()?)
     });
     let rows: Vec<Vec<Expr>> = rows.collect::<Result<_>>()?;
     let rows = match rows.iter().flatten().any(has_subquery) {
@@ -71,7 +70,7 @@ pub(super) fn bind(scope: &Scope, insert: &Insert) -> Result<Option<LogicalPlan>
             }
         }
     };
-    WriteNode::plan(Write::insert(table.clone()), Some(rows)).map(Some)
+    WriteNode::plan(write, Some(rows)).map(Some)
 }
 
 /// INSERT goes by position, but DataFusion refuses a SELECT in which two items have one name.
@@ -124,14 +123,21 @@ fn bare_values(query: &Query) -> Option<&Values> {
 /// Inserts the rows of a query that has all the table's columns, in order.
 pub(in crate::sql) fn insert_all(table: IcebergTable, query: LogicalPlan) -> Result<LogicalPlan> {
     let columns: Vec<usize> = (0..table.fields().len()).collect();
-    into_columns(table, &columns, query)
+    let replaces = if table.alteration.is_some() { Replaces::Table } else { Replaces::Nothing };
+    into_columns(Write { replaces, ..Write::insert(table) }, &columns, Vec::new(), query)
 }
 
-fn into_columns(table: IcebergTable, columns: &[usize], query: LogicalPlan) -> Result<LogicalPlan> {
-    let row = new_row(&table, columns, query.schema().columns().into_iter().map(Expr::Column))?;
-
-    let rows = LogicalPlanBuilder::from(query).project(named(&table, row))?.build()?;
-    WriteNode::plan(Write::insert(table), Some(rows))
+/// The first of `columns` take `constants`, and the rest those of `query`.
+fn into_columns(
+    write: Write,
+    columns: &[usize],
+    constants: Vec<Expr>,
+    query: LogicalPlan,
+) -> Result<LogicalPlan> {
+    let selected = query.schema().columns().into_iter().map(Expr::Column);
+    let row = new_row(&write.target, columns, constants.into_iter().chain(selected))?;
+    let rows = LogicalPlanBuilder::from(query).project(named(&write.target, row))?.build()?;
+    WriteNode::plan(write, Some(rows))
 }
 
 fn named(table: &IcebergTable, row: Vec<Expr>) -> Vec<Expr> {

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::assignments::{Given, new_row, row_by_name};
 use super::draft::Draft;
+use super::evolution;
 use super::scope::{Scope, Target};
 use crate::error::refuse;
 use crate::logical::{Action, Clause, Command, Side};
@@ -16,9 +17,12 @@ use crate::sql::tokens::ALL_COLUMNS;
 
 pub(super) fn bind(scope: &Scope, merge: &Merge) -> Result<LogicalPlan> {
     refuse("MERGE", &[(merge.output.is_some(), "OUTPUT or RETURNING")])?;
-    let target = scope.target("MERGE", &merge.table)?;
+    let mut target = scope.target("MERGE", &merge.table)?;
     let source = scope
         .relation(vec![TableWithJoins { relation: merge.source.clone(), joins: Vec::new() }])?;
+    if scope.binder.evolves_schema {
+        target = evolution::evolve(scope, target, &source, &merge.clauses)?;
+    }
     let both = target.joined(source.schema())?;
     let sides = Sides { scope, target: &target, source: source.schema(), both: &both };
 
@@ -86,10 +90,7 @@ impl Sides<'_> {
                 )?;
                 Action::Update(match update.assignments.as_slice() {
                     [only] if is_star(only) && side == Side::Matched => {
-                        row_by_name(&self.target.table, self.source)?
-                            .into_iter()
-                            .map(Some)
-                            .collect()
+                        self.star(Some(self.target))?
                     }
                     all if all.iter().any(is_star) => {
                         return plan_err!("SET * must stand alone, in a WHEN MATCHED clause");
@@ -106,6 +107,16 @@ impl Sides<'_> {
         Ok(Clause { side, condition, action })
     }
 
+    /// `old` is the row that is updated, if any is.
+    fn star(&self, old: Option<&Target>) -> Result<Vec<Option<Expr>>> {
+        match self.scope.binder.evolves_schema {
+            true => evolution::row_by_name(&self.target.table, self.source, old),
+            false => {
+                Ok(row_by_name(&self.target.table, self.source)?.into_iter().map(Some).collect())
+            }
+        }
+    }
+
     fn insert(&self, insert: &MergeInsertExpr) -> Result<Vec<Expr>> {
         refuse("a MERGE clause", &[(insert.insert_predicate.is_some(), "WHERE")])?;
         let table = &self.target.table;
@@ -118,7 +129,7 @@ impl Sides<'_> {
         };
         let values: Vec<Given> = match &insert.kind {
             MergeInsertKind::Row if insert.columns.is_empty() => {
-                return row_by_name(table, self.source);
+                return Ok(self.star(None)?.into_iter().flatten().collect());
             }
             MergeInsertKind::Values(values) if values.rows.len() == 1 => values.rows[0]
                 .content
@@ -131,7 +142,7 @@ impl Sides<'_> {
     }
 }
 
-fn is_star(assignment: &Assignment) -> bool {
+pub(super) fn is_star(assignment: &Assignment) -> bool {
     let AssignmentTarget::ColumnName(name) = &assignment.target else { return false };
     name.0.first().and_then(|part| part.as_ident()).is_some_and(|ident| ident.value == ALL_COLUMNS)
 }

@@ -2,8 +2,10 @@
 
 mod assignments;
 mod draft;
+mod evolution;
 mod insert;
 mod merge;
+mod overwrite;
 mod scope;
 mod update_delete;
 mod upsert;
@@ -13,6 +15,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{SetExpr, Statement, With};
 pub(super) use insert::insert_all;
+pub(super) use overwrite::file_filter;
 use scope::Scope;
 pub(super) use upsert::upsert;
 

@@ -98,6 +98,14 @@ impl<'a> Scope<'a> {
         let qualifier = alias.as_ref().map_or(reference, |alias| {
             TableReference::bare(names::normalize(self.binder.state, &alias.name))
         });
+        self.target_of(table, qualifier)
+    }
+
+    pub(super) fn target_of(
+        &self,
+        table: IcebergTable,
+        qualifier: TableReference,
+    ) -> Result<Target> {
         let scan = LogicalPlanBuilder::scan(
             qualifier.clone(),
             provider_as_source(Arc::new(table.clone())),

@@ -19,7 +19,7 @@ use super::draft::Draft;
 use super::scope::Target;
 use crate::Upsert;
 use crate::error::unsupported;
-use crate::logical::{Action, Clause, Command, Side, Write, WriteNode};
+use crate::logical::{Action, Clause, Command, Replaces, Side, Write, WriteNode};
 use crate::provider::IcebergTable;
 use crate::sql::names::field_named;
 use crate::upsert::{differs, is_only_row};
@@ -37,7 +37,7 @@ pub(in crate::sql) fn upsert(
     options: &Upsert,
 ) -> Result<LogicalPlan> {
     let key_ids = key_ids(table, &options.keys)?;
-    let schema = table.table.metadata().current_schema();
+    let schema = table.table.schema();
     let ordering = options.latest_by.as_deref().and_then(|name| {
         let field = field_named(schema, name);
         field.map(|field| field.id)
@@ -53,7 +53,7 @@ pub(in crate::sql) fn upsert(
         if key_ids.iter().any(|id| schema.as_struct().field_by_id(*id).is_none()) {
             return unsupported("a blind upsert whose key is a member of a struct");
         }
-        let write = Write { replaced_keys: key_ids, ..Write::insert(table.clone()) };
+        let write = Write { replaces: Replaces::Keys(key_ids), ..Write::insert(table.clone()) };
         return WriteNode::plan(write, Some(source));
     }
 
@@ -94,7 +94,7 @@ pub(in crate::sql) fn upsert(
 }
 
 fn key_ids(table: &IcebergTable, names: &[String]) -> Result<Vec<i32>> {
-    let (schema, ident) = (table.table.metadata().current_schema(), table.table.ident());
+    let (schema, ident) = (table.table.schema(), table.table.ident());
     let mut ids: Vec<i32> = Vec::new();
     for name in names {
         match field_named(schema, name) {
@@ -139,7 +139,7 @@ fn one_row_per_key(
         columns.push(ident(ARRIVAL));
         order.extend([latest, ident(ARRIVAL)].map(|value| value.sort(false, false)));
     }
-    let schema = table.table.metadata().current_schema();
+    let schema = table.table.schema();
     let keys = key_ids.iter().map(|id| field_in(table, SOURCE, *id)).collect::<Result<Vec<_>>>()?;
     let names = key_ids.iter().filter_map(|id| schema.name_by_field_id(*id).map(str::to_owned));
     let keep = match latest_by {
@@ -170,7 +170,7 @@ fn field_in(table: &IcebergTable, relation: &str, id: i32) -> Result<Expr> {
     }
     let column = |field: &NestedFieldRef| Expr::Column(Column::new(Some(relation), &field.name));
     table.fields().iter().find_map(|field| find(field, column(field), id)).ok_or_else(|| {
-        let name = table.table.metadata().current_schema().name_by_field_id(id).unwrap_or_default();
+        let name = table.table.schema().name_by_field_id(id).unwrap_or_default();
         plan_datafusion_err!("{name} is inside a list or a map, so a row has no one value of it")
     })
 }

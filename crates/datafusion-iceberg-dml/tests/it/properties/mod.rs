@@ -10,7 +10,6 @@ use std::sync::Arc;
 use cells::{COLUMNS, Cell, Condition, DEFINITION, Row, SELECT};
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion_iceberg_dml::{IcebergSession, Upsert};
-use iceberg::spec::SortDirection;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -70,7 +69,9 @@ impl World {
         world.sql(&create).await;
         if seed.is_multiple_of(3) {
             let column = COLUMNS.choose(&mut world.random).unwrap();
-            world.lake.sort_by("t", column, SortDirection::Descending).await;
+            world
+                .sql(&format!("ALTER TABLE t WRITE LOCALLY ORDERED BY {column} DESC NULLS FIRST"))
+                .await;
         }
         for _ in 0..2 {
             world.insert().await;

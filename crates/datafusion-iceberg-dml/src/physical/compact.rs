@@ -1,0 +1,109 @@
+//! Rewrites the files that a compaction chose.
+//!
+//! Files of one partition are joined end to end, which copies most of their bytes. Those that are
+//! to be sorted, or are of an earlier spec, go through the operator of an INSERT.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::execution::SessionState;
+use datafusion::physical_plan::{ExecutionPlan, collect};
+use futures::{StreamExt, TryStreamExt, stream};
+use iceberg_txn::{Compaction, DataWriter, FileTask, NewFile, SortTerm, Staging, Table};
+
+use super::IcebergScanExec;
+use super::file_scan::FileScan;
+use super::memory::{PATCHES, SOURCE, Share, WRITERS};
+use super::settings::Settings;
+use super::target::Target;
+use super::tasks::spawned_blocking;
+use super::write::{WriteExec, WriteJob, Written};
+use crate::error::External;
+
+/// A file under this fraction of its run's largest goes to the end, to share a row group.
+const SMALL_FILE_RATIO: u64 = 8;
+
+#[derive(Debug)]
+pub(crate) enum Strategy {
+    BinPack,
+    /// In the table's order, unless one is given.
+    Sort(Option<Vec<SortTerm>>),
+}
+
+pub(crate) struct Compactor<'a> {
+    pub(crate) state: &'a SessionState,
+    pub(crate) table: Arc<Table>,
+    pub(crate) compaction: &'a Compaction,
+    pub(crate) strategy: Strategy,
+}
+
+impl Compactor<'_> {
+    /// Returns files with the live rows of `groups`.
+    pub(crate) async fn write(
+        &self,
+        staging: &Staging,
+        groups: &[Vec<FileTask>],
+    ) -> Result<Vec<NewFile>> {
+        let spec_id = self.table.metadata().default_partition_spec_id();
+        let (joined, shuffled): (Vec<_>, Vec<_>) = groups.iter().cloned().partition(|group| {
+            matches!(self.strategy, Strategy::BinPack)
+                && group.iter().all(|task| task.partition().spec_id() == spec_id)
+        });
+        let runs = joined.into_iter().flat_map(|group| self.compaction.split(group));
+        let mut files = self.join(staging, runs.collect()).await?;
+        if !shuffled.is_empty() {
+            files.extend(self.insert(staging, shuffled.concat()).await?);
+        }
+        Ok(files)
+    }
+
+    async fn join(&self, staging: &Staging, runs: Vec<Vec<FileTask>>) -> Result<Vec<NewFile>> {
+        let (context, config) = (self.state.task_ctx(), self.state.config());
+        let (workers, batch_size) =
+            (config.target_partitions().min(runs.len()).max(1), config.batch_size());
+        let scan = Arc::new(FileScan::new(self.state, Arc::clone(&self.table), Vec::new())?);
+        let jobs = runs.into_iter().map(|mut run| {
+            let (scan, bytes) = (Arc::clone(&scan), self.compaction.file_size(&run));
+            let staging = staging.with_target_file_size(bytes);
+            let percent = SOURCE + WRITERS + PATCHES;
+            let mut memory = Share::new("Iceberg compaction", &context, percent, workers);
+            move || {
+                let size = |task: &FileTask| task.data().file_size_in_bytes();
+                let largest = run.iter().map(size).max().unwrap_or(0);
+                run.sort_by_key(|task| size(task) < largest / SMALL_FILE_RATIO);
+                let Some(first) = run.first() else { return Ok(Vec::new()) };
+                let mut writer = DataWriter::with_lineage(&staging, first.partition());
+                let max_memory = memory.resize_up_to(bytes.saturating_mul(2).max(8 << 20));
+                for task in &run {
+                    writer.append(&scan.open(task)?, batch_size, max_memory).external()?;
+                }
+                writer.close().external()
+            }
+        });
+        let done = stream::iter(Vec::from_iter(jobs)).map(spawned_blocking);
+        done.buffer_unordered(workers).boxed().try_concat().await
+    }
+
+    async fn insert(&self, staging: &Staging, tasks: Vec<FileTask>) -> Result<Vec<NewFile>> {
+        let (state, table) = (self.state, &self.table);
+        let lineage = table.lineage_columns();
+        let columns = [table.schema().as_struct().fields(), &lineage].concat();
+        let rows = IcebergScanExec::of_files(state, Arc::clone(table), columns, None, tasks)?;
+        let job = WriteJob {
+            settings: Settings { gathers_partitions: true, ..Settings::new(table, None)? },
+            target: Target::new(state, FileScan::new(state, Arc::clone(table), Vec::new())?),
+            staging: staging.with_target_file_size(self.compaction.file_size(&[])),
+            updated_columns: Vec::new(),
+            absorb_inserts: false,
+            lineage,
+            order: if let Strategy::Sort(order) = &self.strategy { order.clone() } else { None },
+            deleted_keys: None,
+        };
+        let write: Arc<dyn ExecutionPlan> = Arc::new(WriteExec::new(Arc::new(rows), Arc::new(job)));
+        let mut files = Vec::new();
+        for report in collect(write, state.task_ctx()).await? {
+            files.extend(Written::decode(table, &report)?.files);
+        }
+        Ok(files)
+    }
+}

@@ -1,0 +1,215 @@
+//! MERGE WITH SCHEMA EVOLUTION: the target takes on what its clauses copy from the source.
+
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions::core::expr_fn::{get_field, named_struct};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit, when};
+use datafusion::sql::sqlparser::ast::{
+    self, AssignmentTarget, MergeAction, MergeClause, MergeInsertKind, ObjectName,
+};
+use iceberg::spec::{NestedField, NestedFieldRef, Type};
+use iceberg_txn::{Alteration, ColumnChange};
+
+use super::analyzed_schema;
+use super::assignments::{source_column, stored};
+use super::merge::is_star;
+use super::scope::{Scope, Target};
+use crate::assign::default_value;
+use crate::provider::{IcebergTable, METADATA_COLUMNS};
+use crate::sql::new_columns::builder_for;
+use crate::sql::types::SchemaBuilder;
+
+pub(super) fn evolve(
+    scope: &Scope,
+    target: Target,
+    source: &LogicalPlan,
+    clauses: &[MergeClause],
+) -> Result<Target> {
+    let spelled = scope.binder.spellings.restore(source.clone())?;
+    let schema = analyzed_schema(scope.binder.state, &spelled)?;
+    let mut evolution = Evolution {
+        types: builder_for(source)?,
+        copied: copied(clauses, target.qualifier.table()),
+        changes: Vec::new(),
+    };
+    let is_data =
+        |field: &&std::sync::Arc<Field>| !METADATA_COLUMNS.contains(&field.name().as_str());
+    let columns = schema.fields().iter().filter(is_data).cloned().collect();
+    evolution.members(&[], target.table.fields(), &columns)?;
+    let literals =
+        schema.fields().iter().enumerate().filter(|(at, _)| is_small_literal(source, *at));
+    let literals = Vec::from_iter(literals.map(|(_, field)| field.name()));
+    evolution.changes.retain(|change| {
+        !matches!(change, ColumnChange::Widen(name, _) if literals.iter().any(|it| same_name(it, name)))
+    });
+    if evolution.changes.is_empty() {
+        return Ok(target);
+    }
+    scope.target_of(target.table.altered(Alteration::Columns(evolution.changes))?, target.qualifier)
+}
+
+/// The paths, in lower case, that are assigned from what ends alike. `*` is the empty path.
+fn copied(clauses: &[MergeClause], alias: &str) -> Vec<Vec<String>> {
+    let path = |name: &ObjectName, value: &ast::Expr| {
+        let parts = name.0.iter().filter_map(|part| part.as_ident());
+        let parts = Vec::from_iter(parts.map(|part| part.value.to_lowercase()));
+        let last = match value {
+            ast::Expr::Identifier(name) => name.value.clone(),
+            ast::Expr::CompoundIdentifier(parts) => parts.last()?.value.clone(),
+            ast::Expr::CompoundFieldAccess { access_chain, .. } => {
+                access_chain.last()?.to_string().trim_matches(['[', ']', '\'', '.']).to_owned()
+            }
+            _ => return None,
+        };
+        (parts.last() == Some(&last.to_lowercase())).then_some(parts)
+    };
+    let mut paths = Vec::new();
+    for clause in clauses {
+        match &clause.action {
+            MergeAction::Update(update) => {
+                paths.extend(update.assignments.iter().filter_map(|it| match &it.target {
+                    _ if is_star(it) => Some(Vec::new()),
+                    AssignmentTarget::ColumnName(name) => path(name, &it.value),
+                    AssignmentTarget::Tuple(_) => None,
+                }));
+            }
+            MergeAction::Insert(insert) => match &insert.kind {
+                MergeInsertKind::Values(values) => {
+                    let row = values.rows.iter().flat_map(|row| &row.content);
+                    paths.extend(
+                        insert.columns.iter().zip(row).filter_map(|(name, it)| path(name, it)),
+                    );
+                }
+                _ => paths.push(Vec::new()),
+            },
+            MergeAction::Delete { .. } => {}
+        }
+    }
+    let qualified = paths.iter().filter(|path| path.len() > 1 && same_name(&path[0], alias));
+    [Vec::from_iter(qualified.map(|path| path[1..].to_vec())), paths].concat()
+}
+
+/// Whether a column holds only literals that Spark would type as an INT or a decimal.
+fn is_small_literal(plan: &LogicalPlan, column: usize) -> bool {
+    let is_small = |expr: &Expr| match expr.as_literal() {
+        Some(ScalarValue::Int64(Some(value))) => i32::try_from(*value).is_ok(),
+        literal => literal.is_some_and(|it| it.is_null() || it.data_type().is_floating()),
+    };
+    match plan {
+        LogicalPlan::Values(values) => values.values.iter().all(|row| is_small(&row[column])),
+        LogicalPlan::Projection(select) => {
+            match select.expr[column].clone().unalias_nested().data {
+                Expr::Column(name) => (select.input.schema().maybe_index_of_column(&name))
+                    .is_some_and(|column| is_small_literal(&select.input, column)),
+                other => is_small(&other),
+            }
+        }
+        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) | LogicalPlan::Union(_) => {
+            plan.inputs().iter().all(|input| is_small_literal(input, column))
+        }
+        _ => false,
+    }
+}
+
+struct Evolution {
+    types: SchemaBuilder,
+    copied: Vec<Vec<String>>,
+    changes: Vec<ColumnChange>,
+}
+
+impl Evolution {
+    fn members(&mut self, parent: &[String], old: &[NestedFieldRef], new: &Fields) -> Result<()> {
+        for (index, field) in new.iter().enumerate() {
+            let found = old.iter().find(|old| same_name(&old.name, field.name()));
+            let path = [parent, &[found.map_or(field.name(), |old| &old.name).clone()]].concat();
+            let is_first = !new[..index].iter().any(|it| same_name(it.name(), field.name()));
+            match found {
+                Some(old) => self.field(&path, old, field.data_type())?,
+                None if is_first && self.is_copied(&path) => {
+                    let of = self.types.type_for(field.data_type(), field.name())?;
+                    let parent = Some(parent.join(".")).filter(|_| !parent.is_empty());
+                    let field = NestedField::optional(0, field.name(), of);
+                    self.changes.push(ColumnChange::Add(parent, field.into()));
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn field(&mut self, path: &[String], old: &NestedField, new: &DataType) -> Result<()> {
+        let below = |field: &NestedField| [path, std::slice::from_ref(&field.name)].concat();
+        match (old.field_type.as_ref(), new) {
+            (Type::Struct(of), DataType::Struct(members)) => {
+                self.members(path, of.fields(), members)
+            }
+            (Type::List(of), DataType::List(element) | DataType::LargeList(element)) => {
+                self.field(&below(&of.element_field), &of.element_field, element.data_type())
+            }
+            (Type::Map(of), DataType::Map(entry, _))
+                if let DataType::Struct(parts) = entry.data_type()
+                    && let [_, value] = &parts[..] =>
+            {
+                self.field(&below(&of.value_field), &of.value_field, value.data_type())
+            }
+            (Type::Primitive(from), _) if self.is_copied(path) => {
+                if let Ok(Type::Primitive(to)) = self.types.type_for(new, &old.name)
+                    && *from != to
+                    && ColumnChange::can_widen(from, &to)
+                {
+                    self.changes.push(ColumnChange::Widen(path.join("."), to));
+                }
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn is_copied(&self, path: &[String]) -> bool {
+        let path = Vec::from_iter(path.iter().map(|part| part.to_lowercase()));
+        self.copied.iter().any(|copied| path.starts_with(copied))
+    }
+}
+
+fn same_name(a: &str, b: &str) -> bool {
+    a.to_lowercase() == b.to_lowercase()
+}
+
+/// What `*` means here. What the source lacks stays as it is in `old`, or else takes its default.
+pub(super) fn row_by_name(
+    table: &IcebergTable,
+    source: &DFSchema,
+    old: Option<&Target>,
+) -> Result<Vec<Option<Expr>>> {
+    let value = |(index, field): (usize, &NestedFieldRef)| {
+        let Some(new) = source_column(source, &field.name)? else {
+            return old.is_none().then(|| stored(field, &field.name, None)).transpose();
+        };
+        let of = new.get_type(source)?;
+        let new = completed(field, new, &of, old.map(|target| target.column(index)))?;
+        stored(field, &field.name, Some(new)).map(Some)
+    };
+    table.fields().iter().enumerate().map(value).collect()
+}
+
+/// `new`, with the members of a struct that it lacks.
+fn completed(field: &NestedField, new: Expr, of: &DataType, old: Option<Expr>) -> Result<Expr> {
+    let (Type::Struct(wanted), DataType::Struct(given)) = (field.field_type.as_ref(), of) else {
+        return Ok(new);
+    };
+    let mut members = Vec::new();
+    for member in wanted.fields() {
+        let old = old.clone().map(|old| get_field(old, member.name.as_str()));
+        let value = match given.iter().find(|it| same_name(it.name(), &member.name)) {
+            Some(it) => {
+                completed(member, get_field(new.clone(), it.name().as_str()), it.data_type(), old)?
+            }
+            None => old.map_or_else(|| default_value(member), Ok)?,
+        };
+        members.extend([lit(member.name.as_str()), value]);
+    }
+    let lacks =
+        |member: &NestedFieldRef| !given.iter().any(|it| same_name(it.name(), &member.name));
+    let kept = old.filter(|_| wanted.fields().iter().any(lacks)).map(Expr::is_not_null);
+    when(kept.into_iter().fold(new.is_not_null(), Expr::or), named_struct(members)).end()
+}

@@ -1,0 +1,130 @@
+//! The PARTITION and REPLACE WHERE clauses of an INSERT, and other conditions on whole files.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Column, DFSchema, Result, internal_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, ExprSchemable, lit};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Insert, ObjectName, SetExpr};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use iceberg::spec::Transform;
+use iceberg_txn::{Filter, Value, arrow_field};
+
+use super::draft::{has_subquery, typed};
+use super::scope::Scope;
+use crate::assign::assign;
+use crate::error::{External, refuse};
+use crate::logical::Replaces;
+use crate::provider::IcebergTable;
+use crate::pruning::to_filter;
+use crate::sql::context::Binder;
+use crate::sql::respell::ROW_FILTER;
+use crate::sql::tokens::keywords;
+
+pub(super) struct Partitions {
+    /// Columns that have one value in all new rows.
+    pub(super) fixed: Vec<(usize, Expr)>,
+    pub(super) replaces: Replaces,
+}
+
+pub(super) fn bind(
+    scope: &Scope,
+    table: &IcebergTable,
+    name: &ObjectName,
+    insert: &Insert,
+) -> Result<Partitions> {
+    let (mut fixed, mut filters) = (Vec::new(), Vec::new());
+    for item in insert.partitioned.iter().flatten() {
+        let (column, value) = match item {
+            ast::Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => {
+                (left.as_ref(), Some(right))
+            }
+            other => (other, None),
+        };
+        let ast::Expr::Identifier(column) = column else {
+            return plan_err!("PARTITION takes `column = value` or a column, not {item}");
+        };
+        if let Some(condition) = value.filter(|_| column.value == ROW_FILTER) {
+            let replaces = Replaces::Matching(row_filter(scope, table, name, condition)?);
+            return Ok(Partitions { fixed, replaces });
+        }
+        let index = scope.column(table, None, &column.clone().into())?;
+        let (field, spec) =
+            (&table.fields()[index], table.table.metadata().default_partition_spec());
+        if !spec
+            .fields()
+            .iter()
+            .any(|it| it.source_id == field.id && it.transform == Transform::Identity)
+        {
+            return plan_err!(
+                "{} is not partitioned by the column {column} itself",
+                table.table.ident()
+            );
+        }
+        let Some(value) = value else { continue };
+        let nothing = Arc::new(DFSchema::empty());
+        // As a double, 1.10 would name the partition '1.1' of a text column.
+        let given = match value.to_string() {
+            text if text.contains('.') && text.parse::<f64>().is_ok() => lit(text),
+            _ => scope.expr(value, &nothing)?,
+        };
+        let stored = assign(given, arrow_field(field).external()?);
+        let Some(Expr::Literal(constant, _)) =
+            typed(scope.binder.state, nothing, vec![stored])?.pop()
+        else {
+            return plan_err!("{value} is no constant that the column {column} can hold");
+        };
+        filters.push(match Value::from_array(&constant.to_array()?, 0) {
+            Some(value) => Filter::one_of(field.id, [value]),
+            None => Filter::is_null(field.id),
+        });
+        fixed.push((index, Expr::Literal(constant, None)));
+    }
+    let replaces = match insert.overwrite {
+        true => Replaces::for_overwrite(scope.binder.state.config_options(), Filter::all(filters)),
+        false => Replaces::Nothing,
+    };
+    Ok(Partitions { fixed, replaces })
+}
+
+fn row_filter(
+    scope: &Scope,
+    table: &IcebergTable,
+    name: &ObjectName,
+    condition: &ast::Expr,
+) -> Result<Filter> {
+    let target = scope
+        .target_of(table.clone(), crate::sql::names::table_reference(scope.binder.state, name)?)?;
+    let (schema, condition) = (target.rows.schema(), scope.expr(condition, target.schema())?);
+    refuse("a condition on files", &[(has_subquery(&condition), "a subquery")])?;
+    if condition.get_type(schema)? != DataType::Boolean {
+        return plan_err!("a condition must be boolean, and {condition} is not");
+    }
+    let field_of = |column: &Column| table.fields().get(schema.maybe_index_of_column(column)?);
+    let typed = typed(scope.binder.state, Arc::clone(schema), vec![condition])?;
+    Ok(Filter::all(typed.iter().map(|condition| to_filter(condition, &field_of))))
+}
+
+/// The rows of the table `name` for which `condition`, which is one expression, holds.
+pub(in crate::sql) async fn file_filter(
+    state: &SessionState,
+    name: &ObjectName,
+    condition: Vec<TokenWithSpan>,
+) -> Result<Filter> {
+    let parts = name.0.iter().filter_map(|part| part.as_ident());
+    let parts = parts.flat_map(|it| [Token::Period, Token::make_word(&it.value, it.quote_style)]);
+    let from = parts.skip(1).map(TokenWithSpan::wrap).collect();
+    let select = [keywords(&["SELECT", "NULL", "FROM"]), from, keywords(&["WHERE"]), condition];
+    let (binder, statement) = Binder::prepare(state, select.concat()).await?;
+    let scope = Scope::new(&binder, None)?;
+    if let Statement::Statement(statement) = &statement
+        && let ast::Statement::Query(query) = statement.as_ref()
+        && let SetExpr::Select(select) = query.body.as_ref()
+        && let Some((condition, table)) = select.selection.as_ref().zip(scope.iceberg_table(name)?)
+    {
+        return row_filter(&scope, table, name, condition);
+    }
+    internal_err!("a condition on files was lost")
+}
