@@ -101,7 +101,7 @@ def select(
         for rows, workload_name, mode in product(sorted(sizes or [plan.rows]), chosen, modes):
             shape = shapes(rows)[name]
             workload = workloads(shape)[workload_name]
-            if mode is Mode.COPY_ON_WRITE and workload.kind is Kind.READ:
+            if mode is Mode.COPY_ON_WRITE and workload.kind in (Kind.READ, Kind.COMPACT):
                 continue
             if mode is Mode.COPY_ON_WRITE and workload.kind is Kind.INSERT:
                 mode = Mode.MERGE_ON_READ

@@ -71,7 +71,9 @@ def _check_mode(case: Case, scan: str) -> None:
     found = _row(formats)[0] or []
     only_adds = case.workload.kind in (Kind.INSERT, Kind.READ) and not case.workload.history
     expected = {Mode.MERGE_ON_READ: ["parquet"], Mode.DELETION_VECTORS: ["puffin"]}
-    if found != ([] if only_adds else expected.get(case.mode, [])):
+    if found != (
+        [] if only_adds or case.workload.kind is Kind.COMPACT else expected.get(case.mode, [])
+    ):
         raise WrongResultError(f"under {case.mode_label}, the delete files' formats are {found}")
 
 

@@ -39,7 +39,7 @@ def measure_floor(job: Job, receipt: Receipt) -> float | None:
     is decoded, joined or encoded.
     """
     # How much a sparse upsert must read depends on pruning.
-    if job.case.workload.kind is Kind.READ or job.case.workload.name == "sparse":
+    if job.case.workload.kind in (Kind.READ, Kind.COMPACT) or job.case.workload.name == "sparse":
         return None
     files = [file for file in receipt.written if file.suffix == ".parquet"]
     old, new = _pages(job.start.rglob("*.parquet")), _pages(files)

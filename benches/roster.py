@@ -33,7 +33,7 @@ def _spark(case: Case) -> bool:
 def _sail(case: Case) -> bool:
     if case.workload.kind in (Kind.UPDATE, Kind.DELETE):
         return case.mode is not Mode.MERGE_ON_READ
-    return case.workload.kind is not Kind.READ
+    return case.workload.kind not in (Kind.READ, Kind.COMPACT)
 
 
 def _pyiceberg(case: Case) -> bool:
@@ -50,6 +50,8 @@ def _delta_rs(case: Case) -> bool:
 
 
 def _duckdb(case: Case) -> bool:
+    if case.workload.kind is Kind.COMPACT:
+        return False
     return case.mode is not Mode.COPY_ON_WRITE and not case.workload.layout.sorted_by
 
 

@@ -78,7 +78,11 @@ def further_figures(results: Results, case: Case) -> Iterator[Figure]:
         slowdown = ours.seconds / unlimited.seconds
         yield Figure("time / unlimited", slowdown, at_most=2 if modest else None)
 
-    if case.workload.history:
+    spark = cost_of(results, replace(case, limit=UNLIMITED), "spark")
+    if spark and modest and case.workload.kind is Kind.COMPACT:
+        yield Figure("Spark's time / time", spark.seconds / ours.seconds, at_least=4)
+
+    if case.workload.history and case.workload.kind is Kind.READ:
         for other in results:
             same_table = replace(other, workload=case.workload) == case
             clean = other.workload.kind is Kind.READ and not other.workload.history

@@ -19,6 +19,7 @@ class Kind(Enum):
     DELETE = auto()
     INSERT = auto()
     READ = auto()
+    COMPACT = auto()
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,15 @@ def workloads(shape: Shape) -> dict[str, Workload]:
             Kind.READ,
             layout,
             read,
+            _after_upserts(shape, INCREMENTS),
+            history=INCREMENTS,
+        ),
+        Workload(
+            "compact",
+            Kind.COMPACT,
+            layout,
+            "CALL system.rewrite_data_files(table => 'default.orders',"
+            " options => map('remove-dangling-deletes', 'true', 'delete-file-threshold', '1'))",
             _after_upserts(shape, INCREMENTS),
             history=INCREMENTS,
         ),

@@ -1,4 +1,4 @@
-"""Random changes between statements, which Spark makes to every copy of the table.
+"""Random changes between statements, made by either engine unless only Java can.
 
 Each updates the model, and returns None if what it draws does not suit the table.
 """
@@ -22,6 +22,7 @@ from modes import Mode
 from peers.icesql import Row
 
 _ALTER = f"ALTER TABLE {TABLE}"
+_NAME = f"'default.{TABLE}'"
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,14 @@ class JavaColumn:
     type: str
 
 
-Change = str | EqualityDelete | JavaColumn
+@dataclass(frozen=True)
+class Detour:
+    """Statements that, taken together, leave the rows as they were."""
+
+    statements: list[str]
+
+
+Change = str | Detour | EqualityDelete | JavaColumn
 
 
 def upgrade(table: Table) -> Change:
@@ -52,6 +60,7 @@ def random_change(random: Random, table: Table) -> Change | None:
     changes: list[Callable[[Random, Table], Change | None]] = [
         *(_add_column, _drop_column, _rename_column, _move_column, _promote_column),
         *(_promote_column, _add_partition_field, _drop_partition_field, _sort, _compact),
+        *(_compact, _maintain, _maintain, _detour),
     ]
     return random.choice(changes)(random, table)
 
@@ -154,9 +163,30 @@ def _sort(random: Random, table: Table) -> Change | None:
     return f"{_ALTER} WRITE {random.choice(['', 'LOCALLY '])}ORDERED BY {', '.join(terms)}"
 
 
-def _compact(_random: Random, _table: Table) -> Change | None:
-    options = "map('rewrite-all', 'true')"
-    return f"CALL system.rewrite_data_files(table => 'default.{TABLE}', options => {options})"
+def _compact(random: Random, _table: Table) -> Change | None:
+    option = random.choice(["'rewrite-all', 'true'", "'delete-file-threshold', '1'"])
+    order = f", strategy => 'sort', sort_order => '{UID} DESC'" * (random.random() < 0.3)
+    return f"CALL system.rewrite_data_files(table => {_NAME}, options => map({option}){order})"
+
+
+def _maintain(random: Random, _table: Table) -> Change | None:
+    calls = [
+        f"rewrite_position_delete_files({_NAME}, map('rewrite-all', 'true'))",
+        f"rewrite_manifests({_NAME})",
+        f"expire_snapshots({_NAME}, TIMESTAMP '2200-01-01 00:00:00')",
+    ]
+    return f"CALL system.{random.choice(calls)}"
+
+
+def _detour(random: Random, table: Table) -> Change | None:
+    branch = f"default.{TABLE}.branch_side"
+    undone = [
+        f"{_ALTER} CREATE OR REPLACE TAG mark",
+        f"TRUNCATE TABLE {TABLE}",
+        f"CALL system.set_current_snapshot(table => {_NAME}, ref => 'mark')",
+    ]
+    aside = [f"{_ALTER} CREATE OR REPLACE BRANCH side", f"DELETE FROM {branch} WHERE {UID} % 2 = 0"]
+    return Detour(random.choice([undone, aside])) if table.rows else None
 
 
 def _structs(kind: Type, path: Names = ()) -> Iterator[tuple[Names, Struct]]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from differential import schema
 from differential.checks import Check, Complaint
 from differential.expressions import Term, is_nan
-from differential.statements import Delete, Effect, Merge, Statement, When
+from differential.statements import Delete, Effect, Merge, Overwrite, Statement, When
 from differential.table import Table
 from peers.icesql import Row
 
@@ -53,7 +53,8 @@ NO_COUNTERS = Fault("an insert-only MERGE has no counters", _WRONG_COUNTERS)
 
 def possible_faults(statement: Statement, table: Table, effect: Effect) -> Iterator[Fault]:
     """`table` is as it was before `statement`."""
-    terms = statement.condition.terms if statement.condition else ()
+    condition = None if isinstance(statement, Overwrite) else statement.condition
+    terms = condition.terms if condition else ()
     if isinstance(statement, Merge):
         if all(clause.when is When.NOT_MATCHED for clause in statement.clauses):
             yield NO_COUNTERS

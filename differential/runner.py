@@ -9,7 +9,7 @@ from differential import checks, schema
 from differential.checks import LAST_UPDATED, ROW_ID, Check, Complaint, Head, Lineage
 from differential.dialect import Engine
 from differential.engines import EngineError, Engines, Scan, Source
-from differential.evolution import EqualityDelete, JavaColumn
+from differential.evolution import Detour, EqualityDelete, JavaColumn
 from differential.scenario import Arrangement, Create, Step, Write
 from differential.schema import Field, Struct
 from differential.statements import Effect, Merge
@@ -56,7 +56,7 @@ class Runner:
         self.spark_faults: Counter[str] = Counter()
 
     def play(self, step: Step) -> None:
-        """Raises `DisagreementError`, or `EngineError` if a read or a change of Spark's fails."""
+        """Raises `DisagreementError`, or `EngineError` if a read or a change fails."""
         write = step.action if isinstance(step.action, Write) else None
         source = None
         if write and write.source:
@@ -75,7 +75,7 @@ class Runner:
         match step.action:
             case Write() as write:
                 return self._write(write, copy, engine, source)
-            case Create(sql):
+            case Create(sql) | str(sql):
                 self._engines.run(engine, sql, copy.name)
             case EqualityDelete() as delete:
                 engine = Engine.SPARK
@@ -83,9 +83,9 @@ class Runner:
             case JavaColumn() as column:
                 engine = Engine.SPARK
                 self._engines.add_column(copy.name, column)
-            case str(sql):
-                engine = Engine.SPARK
-                self._engines.run(engine, sql, copy.name)
+            case Detour(statements):
+                for sql in statements:
+                    self._engines.run(engine, sql, copy.name)
         return _Attempt(copy, engine, self._head(copy))
 
     def _write(self, write: Write, copy: _Copy, engine: Engine, source: Source | None) -> _Attempt:

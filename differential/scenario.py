@@ -13,7 +13,7 @@ from differential.faults import Fault, possible_faults, pruning_faults
 from differential.random_expressions import Scope
 from differential.random_statements import Author
 from differential.schema import UID
-from differential.statements import Effect, Statement
+from differential.statements import Effect, Overwrite, Statement
 from differential.table import Table, define
 from differential.values import Values
 from modes import Mode
@@ -91,6 +91,12 @@ class Scenario:
         """Draws statements until one does what was drawn first: fail, change rows, or anything."""
         random, table = self._random, self._table
         size = len(table.rows)
+        if random.random() < 0.04:
+            overwrite = Overwrite(random.randint(4, 9))
+            effect = overwrite.apply(table.schema, table.rows)
+            if effect.rows and table.admits(effect.rows, table.spec):
+                table.rows = effect.rows
+                return Write(overwrite, [], effect, [])
         verbs: list[Callable[[Author], Statement]]
         verbs = [Author.insert, Author.update, Author.delete, Author.merge]
         weights = (

@@ -96,6 +96,22 @@ class Insert:
 
 
 @dataclass(frozen=True)
+class Overwrite:
+    """Replaces the table by its own rows, but for those whose uid is a multiple of `step`."""
+
+    step: int
+
+    @property
+    def sql(self) -> str:
+        return f"INSERT OVERWRITE {TABLE} SELECT * FROM {TABLE} WHERE {UID} % {self.step} <> 0"
+
+    def apply(self, schema: Struct, rows: Sequence[Row]) -> Effect:
+        kept = [row for row in rows if row[UID] % self.step]
+        inserted = {row[UID] for row in kept}
+        return Effect(schema, kept, inserted=inserted, counters=Counter(inserted=len(kept)))
+
+
+@dataclass(frozen=True)
 class Update:
     assignments: Assignments
     condition: Expression | None
@@ -202,4 +218,4 @@ class Merge:
             effect.counters.update(["deleted", f"{counter}-deleted"])
 
 
-Statement = Insert | Update | Delete | Merge
+Statement = Insert | Overwrite | Update | Delete | Merge
