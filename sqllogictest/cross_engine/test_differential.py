@@ -36,6 +36,12 @@ def short_life():
             and first.source
             and len(first.effect.rows) > 1
             and any(write.effect.failures for write in writes)
+            # A reused row id shows only beside a row that still has it.
+            and all(
+                len(w.effect.rows) >= len(first.effect.rows)
+                for w in others
+                if not w.effect.failures
+            )
             and any(
                 isinstance(w.statement, Merge) and w.effect.inserted and not w.effect.failures
                 for w in others
