@@ -32,13 +32,14 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    rival: Option<i64>,
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     /// Makes an error, for implementations of this crate's traits.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), source: None }
+        Self { kind, message: message.into(), rival: None, source: None }
     }
 
     /// Makes an error that keeps `source` and shows its message.
@@ -46,12 +47,33 @@ impl Error {
         kind: ErrorKind,
         source: impl std::error::Error + Send + Sync + 'static,
     ) -> Self {
-        Self { kind, message: source.to_string(), source: Some(Box::new(source)) }
+        Self { kind, message: source.to_string(), rival: None, source: Some(Box::new(source)) }
     }
 
     /// What the caller can do about it.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// For a conflict, the other writer's snapshot, if it made one.
+    pub fn rival_snapshot(&self) -> Option<i64> {
+        self.rival
+    }
+
+    /// Puts `context` before the message.
+    pub fn within(mut self, context: impl fmt::Display) -> Self {
+        self.message = format!("{context}: {}", self.message);
+        self
+    }
+
+    /// Blames a conflict on a snapshot, unless it names one.
+    pub(crate) fn with_rival(self, snapshot_id: Option<i64>) -> Self {
+        match snapshot_id.filter(|_| self.kind == ErrorKind::Conflict && self.rival.is_none()) {
+            Some(id) => {
+                Self { rival: Some(id), ..self.within(format!("conflict with snapshot {id}")) }
+            }
+            None => self,
+        }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -64,11 +86,6 @@ impl Error {
 
     pub(crate) fn unsupported(feature: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Unsupported, format!("{feature} is not supported"))
-    }
-
-    pub(crate) fn within(mut self, context: impl fmt::Display) -> Self {
-        self.message = format!("{context}: {}", self.message);
-        self
     }
 
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {

@@ -27,6 +27,18 @@ pub struct FileTask {
 }
 
 impl FileTask {
+    /// Without its deletes, and only for reading.
+    pub(crate) fn bare(table: &Table, entry: &Arc<Entry>) -> Self {
+        Self {
+            entry: Arc::clone(entry),
+            deletes: Vec::new(),
+            read: table.committed,
+            first_row_id: None,
+            deleted_keys: Arc::default(),
+            matches_fully: false,
+        }
+    }
+
     /// The file, as its manifest describes it.
     pub fn data(&self) -> &DataFile {
         &self.entry.file

@@ -68,4 +68,38 @@ mod tests {
         even.serialize_into(&mut upstream).unwrap();
         assert!(RoaringBitmap::deserialize_from(&upstream[..]).is_err(), "upstream is mended");
     }
+
+    #[test]
+    fn a_damaged_vector_is_refused_or_sound_even_if_its_checksum_fits() {
+        use rand::prelude::*;
+
+        let mut random = StdRng::seed_from_u64(1);
+        // An array, a run and a bitmap.
+        let positions = [3, 9, 500].into_iter().chain(70_000..70_900);
+        let positions: RoaringBitmap = positions.chain((140_000..149_000).step_by(2)).collect();
+        let (file, blob) = encode("file", &positions).unwrap();
+        let blob = &file[blob];
+        for _ in 0..3000 {
+            let mut vector = blob[4..blob.len() - 4].to_vec();
+            // The headers are at the start.
+            for _ in 0..random.random_range(1..4) {
+                let end = if random.random() { 64 } else { vector.len() };
+                vector[random.random_range(0..end)] = random.random();
+            }
+            if random.random_bool(0.2) {
+                vector.truncate(random.random_range(0..vector.len()));
+            }
+            let framed =
+                |sum: &[u8]| [&(vector.len() as u32).to_be_bytes(), &vector[..], sum].concat();
+            if let Ok(found) = decode(&framed(&blob[blob.len() - 4..]), positions.len()) {
+                assert_eq!(found, positions);
+            }
+            let resealed = framed(&crc32fast::hash(&vector).to_be_bytes());
+            if let Ok(mut found) = decode(&resealed, positions.len()) {
+                assert!(found.iter().is_sorted() && found.iter().count() as u64 == found.len());
+                found.remove_range(100_000..);
+                assert!((found | &positions).is_superset(&positions));
+            }
+        }
+    }
 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -45,6 +46,31 @@ pub(crate) struct Uncommitted {
     state: Mutex<State>,
 }
 
+/// Closes the files when it is dropped, whoever else still holds them.
+#[derive(Debug)]
+pub(crate) struct Owned(Arc<Uncommitted>);
+
+impl Owned {
+    pub(crate) fn new(storage: Storage) -> Self {
+        let closed = AtomicBool::new(false);
+        Self(Arc::new(Uncommitted { storage, closed, state: Mutex::default() }))
+    }
+}
+
+impl Deref for Owned {
+    type Target = Arc<Uncommitted>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
 #[derive(Debug, Default)]
 struct State {
     files: BTreeSet<PathBuf>,
@@ -56,10 +82,6 @@ struct State {
 }
 
 impl Uncommitted {
-    pub(crate) fn new(storage: Storage) -> Arc<Self> {
-        Arc::new(Self { storage, closed: AtomicBool::new(false), state: Mutex::default() })
-    }
-
     pub(crate) fn create(self: &Arc<Self>, location: &str) -> Result<StagedFile> {
         let path = self.storage.path(location)?;
         let mut state = self.state.lock();
@@ -68,16 +90,13 @@ impl Uncommitted {
         let mut attempts = 0;
         let file = loop {
             attempts += 1;
-            match state.create(&path) {
+            match state.create(&self.storage, &path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound && attempts < 5 => {}
                 result => break result.within(location)?,
             }
         };
-        Ok(StagedFile {
-            file: BufWriter::with_capacity(128 << 10, file),
-            path,
-            owner: Arc::clone(self),
-        })
+        let output = Output { file, path, owner: Arc::clone(self) };
+        Ok(StagedFile(BufWriter::with_capacity(128 << 10, output)))
     }
 
     pub(crate) fn put(self: &Arc<Self>, location: &str, bytes: &[u8]) -> Result<()> {
@@ -87,6 +106,7 @@ impl Uncommitted {
     }
 
     /// Returns once the finished files, and the directory entries that lead to them, are on disk.
+    /// After a failure, they must not be committed.
     pub(crate) async fn sync(self: &Arc<Self>) -> Result<()> {
         let this = Arc::clone(self);
         tokio::task::spawn_blocking(move || {
@@ -102,7 +122,7 @@ impl Uncommitted {
                     .join()
                     .map_err(|_| io::Error::other("the thread that syncs files died"))??;
             }
-            if cfg!(unix) { parents.iter().try_for_each(|path| sync(path)) } else { Ok(()) }
+            parents.iter().filter(|_| cfg!(unix)).try_for_each(|path| sync(&this.storage, path))
         })
         .await?
     }
@@ -124,7 +144,7 @@ impl Uncommitted {
     }
 
     /// Stops all writers, and removes the files unless they are to be kept.
-    pub(crate) fn close(&self) {
+    fn close(&self) {
         let mut state = self.state.lock();
         self.closed.store(true, Ordering::Relaxed);
         let state = std::mem::take(&mut *state);
@@ -132,7 +152,7 @@ impl Uncommitted {
             return;
         }
         for path in &state.files {
-            if let Err(error) = fs::remove_file(path) {
+            if let Err(error) = self.storage.remove(path) {
                 log::warn!("cannot remove the uncommitted file {}: {error}", path.display());
             }
         }
@@ -150,14 +170,8 @@ impl Uncommitted {
     }
 }
 
-impl Drop for Uncommitted {
-    fn drop(&mut self) {
-        self.close();
-    }
-}
-
 impl State {
-    fn create(&mut self, path: &Path) -> io::Result<File> {
+    fn create(&mut self, storage: &Storage, path: &Path) -> io::Result<File> {
         let missing: Vec<&Path> =
             path.ancestors().skip(1).take_while(|dir| !dir.exists()).collect();
         for directory in missing.into_iter().rev() {
@@ -167,19 +181,25 @@ impl State {
                 Err(error) => return Err(error),
             }
         }
-        let file = File::create_new(path)?;
-        self.files.insert(path.to_owned());
-        Ok(file)
+        let file = storage.call("create", path, || File::create_new(path));
+        // A call that failed may have made it all the same.
+        if !file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists) {
+            self.files.insert(path.to_owned());
+        }
+        file
     }
 }
 
-fn sync(path: &Path) -> Result<()> {
-    File::open(path).and_then(|file| file.sync_all()).within(path.display())
+fn sync(storage: &Storage, path: &Path) -> Result<()> {
+    storage.call("sync", path, || File::open(path)?.sync_all()).within(path.display())
 }
 
 #[derive(Debug)]
-pub(crate) struct StagedFile {
-    file: BufWriter<File>,
+pub(crate) struct StagedFile(BufWriter<Output>);
+
+#[derive(Debug)]
+struct Output {
+    file: File,
     path: PathBuf,
     owner: Arc<Uncommitted>,
 }
@@ -187,18 +207,19 @@ pub(crate) struct StagedFile {
 impl StagedFile {
     /// What is written so far reaches the disk in the background. The file must end with a call.
     pub(crate) fn persist(&mut self) -> Result<()> {
-        self.file.flush().within(self.path.display())?;
-        let mut state = self.owner.state.lock();
-        self.owner.check_open()?;
+        self.0.flush().within(self.0.get_ref().path.display())?;
+        let Output { path, owner, .. } = self.0.get_ref();
+        let mut state = owner.state.lock();
+        owner.check_open()?;
         if state.syncer.is_none() {
-            let (sender, paths) = mpsc::channel::<PathBuf>();
-            let work = move || paths.iter().try_for_each(|path| sync(&path));
+            let ((sender, paths), storage) = (mpsc::channel::<PathBuf>(), owner.storage.clone());
+            let work = move || paths.iter().try_for_each(|path| sync(&storage, &path));
             let thread = thread::Builder::new().name("iceberg-sync".into()).spawn(work);
             state.syncer = Some((sender, thread.map_err(Error::from)?));
         }
         if let Some((sender, _)) = &state.syncer {
             // A syncer that has stopped gives its error to `sync`.
-            let _ = sender.send(self.path.clone());
+            let _ = sender.send(path.clone());
         }
         Ok(())
     }
@@ -206,11 +227,21 @@ impl StagedFile {
 
 impl Write for StagedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.owner.check_open()?;
-        self.file.write(bytes)
+        self.0.get_ref().owner.check_open()?;
+        self.0.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
+        self.0.flush()
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.owner.storage.call("write", &self.path, || self.file.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

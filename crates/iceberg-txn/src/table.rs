@@ -156,6 +156,11 @@ impl Table {
         Properties(self.metadata.properties())
     }
 
+    /// Whether one is a clone of the other.
+    pub(crate) fn is_same_version(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.metadata, &other.metadata) && self.branch() == other.branch()
+    }
+
     pub(crate) fn saved_at(self, location: String) -> Self {
         Self { metadata_location: Some(location), ..self }
     }

@@ -61,7 +61,15 @@ pub(super) fn write_next(
     for requirement in &change.requirements {
         requirement.check(current.as_ref().map(|file| &file.metadata)).map_err(conflict)?;
     }
+    let location = current.as_ref().map(|file| file.location.clone());
+    if change.based_on.is_some() && change.based_on != location {
+        return Err(Error::conflict("another writer committed first"));
+    }
     let (base, previous, json) = match (current, &change.initial) {
+        (Some(file), _) if change.updates.is_empty() => {
+            let table = file.into_table(&change.ident, storage)?;
+            return Ok(NextVersion { table, previous: location, expired: Vec::new() });
+        }
         (Some(file), _) => (file.metadata, Some(file.location), file.json),
         (None, Some(initial)) => (initial.clone(), None, Json::Null),
         (None, None) => return Err(not_found(&change.ident)),
@@ -72,9 +80,6 @@ pub(super) fn write_next(
         return Err(Error::conflict("another writer committed first"));
     }
     let refs = Refs::of(&json, &base)?.after(&change.updates);
-    if change.based_on.is_some() && change.based_on != previous {
-        return Err(Error::conflict("another writer committed first"));
-    }
     let was_v1 = base.format_version() == FormatVersion::V1;
     let mut built = crate::metadata::change(base, previous.clone(), &change.updates, change.time)
         .map_err(|error| error.with_kind(ErrorKind::Conflict))?;

@@ -25,7 +25,8 @@ pub struct TableChange {
     pub initial: Option<TableMetadata>,
     /// What must hold of the table for the commit to happen.
     pub requirements: Vec<TableRequirement>,
-    /// The changes to its metadata, in order.
+    /// The changes to its metadata, in order. With none, the table was only read, and the
+    /// requirements must hold at the moment of the commit.
     pub updates: Vec<TableUpdate>,
     /// The metadata file that the updates were made for. A catalog that can should reject them
     /// after any other commit, since no requirement covers properties, retention or a new tag.
@@ -61,6 +62,8 @@ pub enum Outcome {
 #[async_trait]
 pub trait Committer: Send + Sync {
     /// Applies all of `changes` or none.
+    ///
+    /// A catalog that cannot do so for several tables rejects them as [`ErrorKind::Unsupported`].
     async fn commit(&self, changes: &[TableChange]) -> Outcome;
 }
 

@@ -15,7 +15,7 @@ use super::{Catalog, Committer, Outcome, TableChange, not_found};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::partition::escape;
 use crate::properties::take_format_version;
-use crate::staging::Uncommitted;
+use crate::staging::Owned;
 use crate::storage::Storage;
 use crate::table::Table;
 
@@ -63,6 +63,11 @@ impl SqliteCatalog {
     pub fn with_table_default(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.table_defaults.insert(key.into(), value.into());
         self
+    }
+
+    /// Reads and writes tables' files through `storage`.
+    pub fn with_storage(self, storage: Storage) -> Self {
+        Self { storage, ..self }
     }
 
     async fn connect(name: &str, warehouse: &Path) -> Result<Self> {
@@ -148,7 +153,7 @@ impl SqliteCatalog {
     async fn prepare(
         &self,
         changes: &[TableChange],
-        files: &std::sync::Arc<Uncommitted>,
+        files: &Owned,
     ) -> Result<(sqlx::Transaction<'static, Sqlite>, Vec<NextVersion>)> {
         let mut versions = Vec::new();
         for change in changes {
@@ -170,7 +175,11 @@ impl SqliteCatalog {
         let ident = next.table.ident();
         let (column, value) =
             if self.has_types { (", iceberg_type", ", 'TABLE'") } else { ("", "") };
-        let sql = match next.previous {
+        let sql = match next.previous.as_deref() {
+            // A check, under the same lock as the other changes.
+            Some(same) if Some(same) == next.table.metadata_location() => format!(
+                "UPDATE iceberg_tables SET metadata_location = ?4 WHERE {KEY} AND metadata_location = ?5"
+            ),
             Some(_) => format!(
                 "UPDATE iceberg_tables SET metadata_location = ?4, previous_metadata_location = ?5
                  WHERE {KEY} AND metadata_location = ?5"
@@ -197,13 +206,10 @@ fn exists(ident: &TableIdent) -> Error {
 #[async_trait]
 impl Committer for SqliteCatalog {
     async fn commit(&self, changes: &[TableChange]) -> Outcome {
-        let files = Uncommitted::new(self.storage.clone());
+        let files = Owned::new(self.storage.clone());
         let (transaction, versions) = match self.prepare(changes, &files).await {
             Ok(prepared) => prepared,
-            Err(error) => {
-                files.close();
-                return Outcome::Rejected(error);
-            }
+            Err(error) => return Outcome::Rejected(error),
         };
         files.set_keep(true);
         if let Err(error) = transaction.commit().await {
@@ -218,7 +224,7 @@ impl Committer for SqliteCatalog {
         }
         for location in versions.iter().flat_map(|version| &version.expired) {
             if let Err(error) =
-                self.storage.path(location).and_then(|path| Ok(std::fs::remove_file(path)?))
+                self.storage.path(location).and_then(|path| Ok(self.storage.remove(&path)?))
             {
                 log::warn!("cannot remove the old metadata file {location}: {error}");
             }

@@ -1,7 +1,7 @@
 //! The pending changes of a transaction, applied to one version of the table.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use iceberg::spec::{FormatVersion, MAIN_BRANCH, UnboundPartitionSpec};
 use iceberg::{TableRequirement, TableUpdate};
@@ -11,19 +11,24 @@ use crate::alter::{Alteration, RefChange};
 use crate::catalog::TableChange;
 use crate::error::{Error, Result};
 use crate::refs::show_time;
-use crate::staging::Uncommitted;
+use crate::staging::Owned;
 use crate::table::Table;
+
+const MAX_SNAPSHOT_AGE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Attempt {
-    origin: Table,
+    pub(super) origin: Table,
     pub(super) table: Table,
     pub(super) updates: Vec<TableUpdate>,
-    pub(super) manifests: Arc<Uncommitted>,
+    manifests: Owned,
+    /// Those of the attempts that it was extended by.
+    adopted: Vec<Owned>,
     /// In place of the clock's.
     pub(super) time: Option<i64>,
     /// Whether the operations are right only under the origin's partitioning.
     needs_spec: bool,
+    first_applied: Option<Instant>,
 }
 
 impl Attempt {
@@ -42,11 +47,13 @@ impl Attempt {
         }
         Ok(Self {
             updates: Vec::new(),
-            manifests: Uncommitted::new(table.storage.clone()),
+            manifests: Owned::new(table.storage.clone()),
+            adopted: Vec::new(),
             origin: table.clone(),
             table,
             time,
             needs_spec: false,
+            first_applied: None,
         })
     }
 
@@ -75,6 +82,7 @@ impl Attempt {
         updates.push(self.table.refs.move_branch(branch, id));
         // A new spec makes no snapshot, but escapes a partition's deletes.
         self.needs_spec |= !operation.key_deletes.is_empty();
+        self.first_applied.get_or_insert_with(Instant::now);
         self.change(updates)
     }
 
@@ -84,6 +92,24 @@ impl Attempt {
         let time = self.time.unwrap_or(chrono::Utc::now().timestamp_millis().max(earliest));
         let snapshot = snapshot::produce(&self.table, operation, id, time, &self.manifests).await?;
         Ok(TableUpdate::AddSnapshot { snapshot })
+    }
+
+    /// `next` started from this attempt's table.
+    pub(super) fn extend(&mut self, next: Self) {
+        self.table = next.table;
+        self.updates.extend(next.updates);
+        self.adopted.extend(next.adopted.into_iter().chain([next.manifests]));
+        self.needs_spec |= next.needs_spec;
+        self.first_applied = self.first_applied.or(next.first_applied);
+    }
+
+    pub(super) fn files(&self) -> impl Iterator<Item = &Owned> {
+        self.adopted.iter().chain([&self.manifests])
+    }
+
+    /// Whether its first snapshot would claim a time well before the commit.
+    pub(super) fn is_dated(&self) -> bool {
+        self.time.is_none() && self.first_applied.is_some_and(|at| at.elapsed() > MAX_SNAPSHOT_AGE)
     }
 
     /// Finds a spec that partitions nothing, or adds one.
@@ -132,16 +158,19 @@ impl Attempt {
     fn requirements(&self) -> Vec<TableRequirement> {
         use TableRequirement as Must;
         let (origin, metadata) = (&self.origin, self.origin.metadata());
-        let (mut refs, mut needs_spec) = (BTreeSet::new(), self.needs_spec);
+        let (mut refs, mut needs_spec) = (BTreeSet::<&str>::new(), self.needs_spec);
         let mut requirements = vec![
             Must::UuidMatch { uuid: metadata.uuid() },
             Must::CurrentSchemaIdMatch { current_schema_id: metadata.current_schema_id() },
         ];
+        refs.extend(origin.branch().filter(|_| self.updates.is_empty()));
         for update in &self.updates {
             match update {
                 TableUpdate::SetSnapshotRef { ref_name, .. }
                 | TableUpdate::RemoveSnapshotRef { ref_name } => drop(refs.insert(ref_name)),
-                TableUpdate::RemoveSnapshots { .. } => refs.extend(origin.refs.0.keys()),
+                TableUpdate::RemoveSnapshots { .. } => {
+                    refs.extend(origin.refs.0.keys().map(String::as_str))
+                }
                 TableUpdate::AddSpec { .. } => needs_spec = true,
                 TableUpdate::AddSchema { .. } => {
                     requirements.push(Must::LastAssignedFieldIdMatch {
@@ -167,7 +196,7 @@ impl Attempt {
         // The `iceberg` crate would not find the others.
         refs.retain(|name| *name == MAIN_BRANCH || metadata.format_version() > FormatVersion::V1);
         requirements.extend(refs.into_iter().map(|name| Must::RefSnapshotIdMatch {
-            r#ref: name.clone(),
+            r#ref: name.to_owned(),
             snapshot_id: origin.refs.snapshot_id(name),
         }));
         requirements

@@ -43,6 +43,8 @@ pub struct Operation {
     pub(super) added: Vec<NewFile>,
     pub(super) removed: Vec<FileTask>,
     pub(super) replaces: Option<Replaced>,
+    /// Which commits to the rows that it `replaces` make it fail.
+    pub(super) guard: Option<Isolation>,
     /// Position delete files whose rows `row_deletes` hold now.
     pub(super) folded: Vec<Arc<Entry>>,
     /// Whether it removes the delete files that no longer apply to any data file.
@@ -74,6 +76,7 @@ impl Operation {
             added,
             removed: Vec::new(),
             replaces: None,
+            guard: None,
             folded: Vec::new(),
             drops_dangling: false,
             reclusters: None,
@@ -223,6 +226,12 @@ impl Overwrite {
     pub fn partitions(added: Vec<NewFile>) -> Self {
         let replaces = Some(Replaced::Partitions);
         Self(Operation { replaces, drops_dangling: true, ..Operation::new(added, None) })
+    }
+
+    /// Fails if another commit deleted or changed a row that a filter or a partition replaces, or,
+    /// if serializable, added one.
+    pub fn guarded(self, isolation: Isolation) -> Self {
+        Self(Operation { guard: Some(isolation), ..self.0 })
     }
 }
 

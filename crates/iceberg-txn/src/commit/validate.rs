@@ -5,13 +5,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use iceberg::spec::{
-    DataContentType, ManifestStatus, NestedFieldRef, Operation as Label, SnapshotRef,
-};
+use iceberg::spec::{ManifestStatus, NestedFieldRef, Snapshot, SnapshotRef};
 
 use super::Operation;
-use crate::error::{Error, Result};
-use crate::filter::{FileEvidence, Filter};
+use super::reads::Reads;
+use crate::error::{Error, ErrorKind, Result};
 use crate::manifest::{Entry, is_vector};
 use crate::plan::DeleteIndex;
 use crate::table::Table;
@@ -33,14 +31,14 @@ pub(super) async fn against_commits(
     {
         return Err(Error::conflict("another commit changed the partitioning"));
     }
-    if operation.serial_reads.is_none() && operation.changed().next().is_none() {
-        return Ok(());
+    if operation.changed().next().is_some() {
+        commits_since(base, head)?;
     }
-    let snapshots = commits_since(base, head)?;
-    match &operation.serial_reads {
-        Some(filter) => check_reads(filter, base, head, &snapshots).await,
-        None => Ok(()),
+    let reads = operation.serial_reads.as_ref().map(Reads::of);
+    for reads in reads.into_iter().chain(Reads::replaced_by(operation)) {
+        reads.check(base, head).await?;
     }
+    Ok(())
 }
 
 /// Checks that files written in the schema of `base` are fit for `head`.
@@ -96,17 +94,16 @@ pub(super) fn against_deletes(operation: &Operation, live: &DeleteIndex) -> Resu
                     || operation.added.is_empty()
                     || added.any(|new| new.partition() == delete.partition))
         };
-        if new.any(|delete| !still_applies(delete)) {
-            return Err(Error::conflict(format!(
-                "another commit deleted rows from {}",
-                task.entry.path()
-            )));
+        if let Some(delete) = new.find(|delete| !still_applies(delete)) {
+            let message = format!("it deleted rows from {}", task.entry.path());
+            return Err(Error::conflict(message).with_rival(Some(delete.snapshot_id)));
         }
     }
     Ok(())
 }
 
-fn commits_since(base: &Table, head: &Table) -> Result<Vec<SnapshotRef>> {
+/// The latest first.
+pub(super) fn commits_since(base: &Table, head: &Table) -> Result<Vec<SnapshotRef>> {
     let (read, metadata) = (base.snapshot_id(), head.metadata());
     let mut snapshots = Vec::new();
     let mut next = head.snapshot_id();
@@ -125,54 +122,38 @@ fn commits_since(base: &Table, head: &Table) -> Result<Vec<SnapshotRef>> {
     Ok(snapshots)
 }
 
-/// Prevents phantoms and write skew: no row that `filter` may match was added or deleted.
-///
-/// Java's `validateAddedDataFiles`, `validateNoNewDeleteFiles` and `validateDeletedDataFiles`.
-async fn check_reads(
-    filter: &Filter,
+/// The entries that `snapshot` added or removed.
+pub(super) async fn changes_of(table: &Table, snapshot: &Snapshot) -> Result<Vec<Arc<Entry>>> {
+    let id = snapshot.snapshot_id();
+    let mut manifests = table.manifest_list(snapshot).await?;
+    manifests.retain(|manifest| manifest.added_snapshot_id == id);
+    let mut entries = table.entries(manifests).await?;
+    entries.retain(|entry| entry.snapshot_id == id && entry.status != ManifestStatus::Existing);
+    Ok(entries)
+}
+
+/// Gives a conflict the snapshot that removed a file of the operations, or else the latest.
+pub(super) async fn blame(
+    error: Error,
+    operations: &[&Operation],
     base: &Table,
     head: &Table,
-    snapshots: &[SnapshotRef],
-) -> Result<()> {
-    let mut new_deletes = Vec::new();
-    let mut compacted = Vec::new();
-    for snapshot in snapshots {
-        let id = snapshot.snapshot_id();
-        let mut manifests = head.manifest_list(snapshot).await?;
-        manifests.retain(|manifest| manifest.added_snapshot_id == id);
-        let entries = head.entries(manifests).await?;
-        let changes = entries
-            .into_iter()
-            .filter(|entry| entry.snapshot_id == id && entry.status != ManifestStatus::Existing);
-        let keeps_rows = snapshot.summary().operation == Label::Replace;
-        for entry in changes {
-            // Only `head` has every spec.
-            let spec = head.spec(entry.partition.spec_id)?;
-            if entry.file.content_type() != DataContentType::Data {
-                new_deletes.extend((entry.is_live() && !keeps_rows).then_some(entry));
-            } else if !filter.may_match(&FileEvidence { file: &entry.file, spec: &spec }) {
-                continue;
-            } else if keeps_rows {
-                compacted.push(entry);
-            } else {
-                let verb = if entry.is_live() { "added" } else { "removed" };
-                return Err(Error::conflict(format!(
-                    "snapshot {id} {verb} {}, which may hold rows that were read",
-                    entry.path()
-                )));
-            }
+) -> Error {
+    if error.kind() != ErrorKind::Conflict || error.rival_snapshot().is_some() {
+        return error;
+    }
+    let mut needed = HashSet::new();
+    for operation in operations {
+        for task in operation.changed() {
+            needed.extend(task.deletes.iter().chain([&task.entry]).map(|entry| entry.identity()));
+        }
+        needed.extend(operation.folded.iter().map(|entry| entry.identity()));
+    }
+    for snapshot in commits_since(base, head).unwrap_or_default() {
+        let changes = changes_of(head, &snapshot).await.unwrap_or_default();
+        if changes.iter().any(|entry| !entry.is_live() && needed.contains(&entry.identity())) {
+            return error.with_rival(Some(snapshot.snapshot_id()));
         }
     }
-    if new_deletes.is_empty() {
-        return Ok(());
-    }
-    let deletes = DeleteIndex::new(head, new_deletes);
-    let read = base.plan(filter).await?.into_iter().map(|task| task.entry);
-    match read.chain(compacted).find(|data: &Arc<Entry>| deletes.of(data).next().is_some()) {
-        Some(data) => Err(Error::conflict(format!(
-            "another commit deleted rows from {}, which was read",
-            data.path()
-        ))),
-        None => Ok(()),
-    }
+    error.with_rival(head.snapshot_id().filter(|id| Some(*id) != base.snapshot_id()))
 }

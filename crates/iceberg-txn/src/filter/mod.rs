@@ -10,7 +10,9 @@ use std::sync::Arc;
 use iceberg::spec::{PrimitiveType, Schema, Transform};
 pub use key_summary::KeySummary;
 use stats::Transformed;
-pub(crate) use stats::{Bounds, Buckets, Evidence, FileEvidence, ManifestEvidence, may_share_keys};
+pub(crate) use stats::{
+    Bounds, Buckets, Evidence, FileEvidence, ManifestEvidence, RowEvidence, may_share_keys,
+};
 use value_set::ValueSet;
 
 use crate::error::{Error, Result};

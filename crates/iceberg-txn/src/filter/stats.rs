@@ -1,9 +1,10 @@
-//! What manifests tell about the values in a file, or in all the files of a manifest.
+//! What is known about the values in a row, in a file, or in all the files of a manifest.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use iceberg::spec::{DataFile, Datum, ManifestFile, PrimitiveType, Transform};
+use arrow::array::RecordBatch;
+use iceberg::spec::{DataFile, Datum, ManifestFile, NestedFieldRef, PrimitiveType, Transform};
 
 use crate::partition::{partition_value, result_range, source_range};
 use crate::table::BoundSpec;
@@ -21,6 +22,13 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
+    /// Of one value, or of NULL.
+    fn exactly(value: Option<Value>) -> Self {
+        let (nulls, nans) = (value.is_none(), value.as_ref().is_some_and(Value::is_nan));
+        let value = value.filter(|_| !nans);
+        Self { nulls, nans, others: value.is_some(), min: value.clone(), max: value }
+    }
+
     /// Some writers let NaN into a bound, which spoils the other one too.
     pub(crate) fn without_nan_bounds(mut self) -> Self {
         if self.min.iter().chain(&self.max).any(Value::is_nan) {
@@ -176,10 +184,7 @@ impl Partitioned for FileEvidence<'_> {
     }
 
     fn partition_bounds(&self, index: usize) -> Option<Bounds> {
-        let value = partition_value(self.file.partition().fields().get(index)?.as_ref());
-        let (nulls, nans) = (value.is_none(), value.as_ref().is_some_and(Value::is_nan));
-        let value = value.filter(|_| !nans);
-        Some(Bounds { nulls, nans, others: value.is_some(), min: value.clone(), max: value })
+        Some(Bounds::exactly(partition_value(self.file.partition().fields().get(index)?.as_ref())))
     }
 }
 
@@ -232,5 +237,23 @@ impl Evidence for ManifestEvidence<'_> {
 
     fn buckets(&self, field_id: i32) -> Vec<Buckets> {
         self.source_buckets(field_id)
+    }
+}
+
+/// One row of `batch`, whose columns are `fields`.
+pub(crate) struct RowEvidence<'a> {
+    pub(crate) fields: &'a [NestedFieldRef],
+    pub(crate) batch: &'a RecordBatch,
+    pub(crate) row: usize,
+}
+
+impl Evidence for RowEvidence<'_> {
+    fn bounds(&self, field_id: i32) -> Vec<Bounds> {
+        let columns = self.fields.iter().zip(self.batch.columns());
+        let known = columns.filter(|(field, _)| field.id == field_id).filter_map(|(_, column)| {
+            let value = Value::from_array(column, self.row);
+            (value.is_some() || column.is_null(self.row)).then(|| Bounds::exactly(value))
+        });
+        known.collect()
     }
 }

@@ -70,7 +70,7 @@ impl Expiry {
         // Others may have committed in between.
         kept.add_table(&after).await?;
         let unneeded = expired.files.into_iter().filter(|(path, _)| !kept.has(path));
-        Garbage(unneeded.collect()).delete_unless(self.dry_run).await
+        Garbage(unneeded.collect()).delete_unless(self.dry_run, table).await
     }
 
     fn cutoff(&self, table: &Table) -> Result<i64> {

@@ -1,10 +1,10 @@
 //! Files that nothing needs.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Error, Result};
+use crate::storage::Storage;
 use crate::table::Table;
 
 /// What a file was to its table.
@@ -40,23 +40,22 @@ impl Garbage {
     }
 
     /// Tries them all, and then reports the first that failed.
-    pub(super) async fn delete_unless(self, dry_run: bool) -> Result<Self> {
+    pub(super) async fn delete_unless(self, dry_run: bool, table: &Table) -> Result<Self> {
+        let storage = table.storage.clone();
         let delete = move || {
-            let results = Vec::from_iter(self.0.keys().filter(|_| !dry_run).map(|it| remove(it)));
+            let paths = self.0.keys().filter(|_| !dry_run);
+            let results = Vec::from_iter(paths.map(|it| remove(&storage, it)));
             results.into_iter().collect::<Result<()>>().map(|()| self)
         };
         tokio::task::spawn_blocking(delete).await?
     }
 }
 
-fn remove(path: &Path) -> Result<()> {
+fn remove(storage: &Storage, path: &Path) -> Result<()> {
     // Hadoop keeps a checksum beside each local file.
     let checksum = path.file_name().map(|name| format!(".{}.crc", name.display()));
     for path in [path.to_owned()].into_iter().chain(checksum.map(|it| path.with_file_name(it))) {
-        match std::fs::remove_file(&path) {
-            Err(error) if error.kind() == NotFound => {}
-            other => other.within(format!("cannot delete {}", path.display()))?,
-        }
+        storage.remove(&path).within(format!("cannot delete {}", path.display()))?;
     }
     Ok(())
 }

@@ -30,7 +30,7 @@ impl Sweep {
     /// nothing.
     pub async fn run(&self, catalog: &dyn Catalog, table: &Table) -> Result<Garbage> {
         let orphans = self.find(catalog, table).await.within(table.ident())?;
-        orphans.delete_unless(self.dry_run).await
+        orphans.delete_unless(self.dry_run, table).await
     }
 
     async fn find(&self, catalog: &dyn Catalog, table: &Table) -> Result<Garbage> {

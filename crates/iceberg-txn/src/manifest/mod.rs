@@ -29,8 +29,15 @@ const CONCURRENT_READS: usize = 8;
 
 pub(crate) type Entries = Arc<[Arc<Entry>]>;
 
-/// By path, and by the sequence number and first row id that entries inherit.
-pub(crate) type ManifestCache = Mutex<HashMap<(String, i64, Option<u64>), Entries>>;
+/// A path, and the sequence number and first row id that entries inherit.
+type ManifestKey = (String, i64, Option<u64>);
+
+#[derive(Default)]
+pub(crate) struct ManifestCache {
+    entries: Mutex<HashMap<ManifestKey, Entries>>,
+    /// Of the snapshots that were read or written on, which an expiry may take before the commit.
+    lists: Mutex<HashMap<String, Vec<ManifestFile>>>,
+}
 
 /// A manifest entry, with what it inherits filled in.
 #[derive(Debug)]
@@ -114,10 +121,13 @@ impl Table {
     }
 
     pub(crate) async fn current_manifests(&self) -> Result<Vec<ManifestFile>> {
-        match self.snapshot() {
-            Some(snapshot) => self.manifest_list(snapshot).await,
-            None => Ok(Vec::new()),
+        let Some(snapshot) = self.snapshot() else { return Ok(Vec::new()) };
+        if let Some(list) = self.manifests.lists.lock().get(snapshot.manifest_list()) {
+            return Ok(list.clone());
         }
+        let list = self.manifest_list(snapshot).await?;
+        self.manifests.lists.lock().insert(snapshot.manifest_list().to_owned(), list.clone());
+        Ok(list)
     }
 
     /// The data and delete files of the snapshot.
@@ -136,7 +146,7 @@ impl Table {
 
     async fn read_manifest(&self, manifest: ManifestFile) -> Result<Entries> {
         let key = (manifest.manifest_path.clone(), manifest.sequence_number, manifest.first_row_id);
-        if let Some(entries) = self.manifests.lock().get(&key) {
+        if let Some(entries) = self.manifests.entries.lock().get(&key) {
             return Ok(Arc::clone(entries));
         }
         if manifest.key_metadata.as_ref().is_some_and(|key| !key.is_empty()) {
@@ -153,7 +163,7 @@ impl Table {
             entries.map(|entry| resolve(entry, &manifest, &path, &spec).map(Arc::new)).collect()
         };
         let entries = tokio::task::spawn_blocking(parse).await?.within(&key.0)?;
-        self.manifests.lock().insert(key, Arc::clone(&entries));
+        self.manifests.entries.lock().insert(key, Arc::clone(&entries));
         Ok(entries)
     }
 }

@@ -22,7 +22,7 @@ use roaring::RoaringBitmap;
 use shape::Shape;
 
 use crate::error::{Context, Error, Result};
-use crate::filter::Filter;
+use crate::filter::{Filter, RowEvidence};
 use crate::plan::FileTask;
 use crate::table::Table;
 
@@ -127,6 +127,22 @@ impl FileReader {
         let ranges: Vec<_> = ranges.filter(|range| !range.is_empty()).collect();
         let deleted = self.deleted_within(&ranges)?;
         Ok(self.read(fields, ranges, batch_size)?.map(move |rows| rows?.without(&deleted)))
+    }
+
+    /// False only if no live row matches.
+    pub(crate) fn may_hold(&self, filter: &Filter) -> Result<bool> {
+        let ids = filter.field_ids();
+        let mut fields = self.table.fields().to_vec();
+        fields.retain(|field| ids.contains(&field.id));
+        for rows in self.scan(&fields, filter, BATCH_SIZE)? {
+            let batch = rows?.batch;
+            let matches =
+                |row| filter.may_match(&RowEvidence { fields: &fields, batch: &batch, row });
+            if (0..batch.num_rows()).any(matches) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The rows at `positions`, deleted or not.
