@@ -13,6 +13,7 @@ use datafusion::arrow::datatypes::{
     Time64MicrosecondType, TimeUnit,
 };
 use datafusion::arrow::util::display::FormatOptions;
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err, plan_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
@@ -50,10 +51,36 @@ pub(crate) fn assigned_value(expr: &Expr) -> Option<&Expr> {
     }
 }
 
+/// Converts an assigned literal now, which every pass of the optimizer would do far more slowly.
+pub(crate) fn folded(expr: Expr, config: &ConfigOptions) -> Expr {
+    let constant = || {
+        let Expr::ScalarFunction(call) = &expr else { return None };
+        let (assign, value) = (call.func.inner().downcast_ref::<Assign>()?, call.args.first()?);
+        let value = value.as_literal()?.to_array().ok()?;
+        check(value.data_type(), assign.column.data_type(), assign.column.name()).ok()?;
+        ScalarValue::try_from_array(&assign.convert(&value, config).ok()?, 0).ok()
+    };
+    constant().map_or(expr, lit)
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Assign {
     column: Field,
     signature: Signature,
+}
+
+impl Assign {
+    fn convert(&self, values: &ArrayRef, config: &ConfigOptions) -> Result<ArrayRef> {
+        // A value without an offset is in the session's zone.
+        let local = config.execution.time_zone.as_ref().map(|zone| in_zone(&self.column, zone));
+        match local.filter(|local| *local != self.column) {
+            Some(local) => {
+                let values = convert(values, &local, local.name(), None)?;
+                convert(&values, &self.column, local.name(), None)
+            }
+            None => convert(values, &self.column, self.column.name(), None),
+        }
+    }
 }
 
 impl ScalarUDFImpl for Assign {
@@ -77,17 +104,7 @@ impl ScalarUDFImpl for Assign {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        // A value without an offset is in the session's zone.
-        let zone = args.config_options.execution.time_zone.as_ref();
-        let local =
-            zone.map(|zone| in_zone(&self.column, zone)).filter(|local| *local != self.column);
-        let convert = |values: &ArrayRef| match &local {
-            Some(local) => {
-                let values = convert(values, local, local.name(), None)?;
-                convert(&values, &self.column, local.name(), None)
-            }
-            None => convert(values, &self.column, self.column.name(), None),
-        };
+        let convert = |values: &ArrayRef| self.convert(values, &args.config_options);
         match args.args.as_slice() {
             [ColumnarValue::Array(values)] => convert(values).map(ColumnarValue::Array),
             [_] if args.number_rows == 0 => {

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::config::IcebergOptions;
+use crate::session::OpenTransaction;
 
 /// For each table, an application, its number, and the statement.
 #[derive(Debug, Default)]
@@ -51,7 +52,10 @@ impl Batch {
             );
         };
         let last = config.get_extension().unwrap_or_default();
-        Ok(Some(Self { application, number, statement: *statement, last }))
+        let open = OpenTransaction::of(config);
+        let statement =
+            open.map_or(*statement, |open| *open.first_write.get_or_init(|| *statement));
+        Ok(Some(Self { application, number, statement, last }))
     }
 
     /// Call this if `table` has the batch. Fails if another statement of the session had it.

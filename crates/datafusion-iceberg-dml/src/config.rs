@@ -14,6 +14,8 @@ const SNAPSHOT_PROPERTY: &str = "snapshot-property.";
 #[derive(Clone, Debug)]
 pub(crate) struct IcebergOptions {
     pub(crate) buffer_size: usize,
+    pub(crate) max_reruns: u32,
+    pub(crate) rerun_timeout_ms: u64,
     pub(crate) overwrites_dynamically: bool,
     commit_time: Option<String>,
     pub(crate) application_id: Option<String>,
@@ -23,6 +25,8 @@ pub(crate) struct IcebergOptions {
 
 static DEFAULTS: IcebergOptions = IcebergOptions {
     buffer_size: 4 << 30,
+    max_reruns: 100,
+    rerun_timeout_ms: 1_800_000,
     overwrites_dynamically: false,
     commit_time: None,
     application_id: None,
@@ -82,6 +86,14 @@ impl ExtensionOptions for IcebergOptions {
                 let size = given.map_or(Ok(DEFAULTS.buffer_size), str::parse);
                 self.buffer_size = size.map_err(|_| invalid())?;
             }
+            ("max_reruns", _) => {
+                let count = given.map_or(Ok(DEFAULTS.max_reruns), str::parse);
+                self.max_reruns = count.map_err(|_| invalid())?;
+            }
+            ("rerun_timeout_ms", _) => {
+                let millis = given.map_or(Ok(DEFAULTS.rerun_timeout_ms), str::parse);
+                self.rerun_timeout_ms = millis.map_err(|_| invalid())?;
+            }
             ("partition_overwrite_mode", _) => {
                 self.overwrites_dynamically = match value.to_lowercase().as_str() {
                     "dynamic" => true,
@@ -116,6 +128,16 @@ impl ExtensionOptions for IcebergOptions {
                 "buffer_size",
                 Some(self.buffer_size.to_string()),
                 "The most bytes that one write holds before it spills, if the pool allows more",
+            ),
+            entry(
+                "max_reruns",
+                Some(self.max_reruns.to_string()),
+                "How often a statement runs again after conflicts with other writers",
+            ),
+            entry(
+                "rerun_timeout_ms",
+                Some(self.rerun_timeout_ms.to_string()),
+                "How long after its start a statement may still run again",
             ),
             entry(
                 "partition_overwrite_mode",

@@ -39,7 +39,9 @@ mod physical;
 mod planner;
 mod provider;
 mod pruning;
+mod rerun;
 mod semantics;
+mod session;
 mod sql;
 mod upsert;
 
@@ -50,6 +52,8 @@ use datafusion::common::{Result, TableReference};
 use datafusion::prelude::{DataFrame, SessionContext};
 pub use iceberg_txn;
 use iceberg_txn::Catalog;
+use session::Activity;
+pub use session::SessionStatus;
 pub use upsert::{Upsert, UpsertReport, UpsertSource};
 
 /// Adds Iceberg to a [`SessionContext`].
@@ -66,7 +70,8 @@ pub trait IcebergSession: sealed::Sealed {
     /// Plans one statement: DataFusion's SQL, and ours for Iceberg tables.
     ///
     /// CREATE, ALTER, DROP and maintenance take effect at once. INSERT, MERGE, UPDATE and DELETE write nothing until
-    /// the DataFrame is executed, and run again each time that it is.
+    /// the DataFrame is executed, and run again each time that it is. A DataFrame belongs to the
+    /// transaction, if any, that was open when it was made.
     async fn iceberg_sql(&self, sql: &str) -> Result<DataFrame>;
 
     /// Writes `rows` to `table` in one commit: each replaces the row that has its key, or is added.
@@ -78,6 +83,14 @@ pub trait IcebergSession: sealed::Sealed {
         rows: impl Into<UpsertSource> + Send,
         options: &Upsert,
     ) -> Result<UpsertReport>;
+
+    /// Whether a transaction is open, and how many commits there have been.
+    async fn iceberg_status(&self) -> SessionStatus;
+
+    /// Waits for the commits of cancelled statements, and the removal of rolled-back files.
+    ///
+    /// Call it before the program exits.
+    async fn iceberg_wait(&self);
 }
 
 #[async_trait]
@@ -99,6 +112,14 @@ impl IcebergSession for SessionContext {
         let upsert =
             sql::plan_upsert(self, table.into(), rows.into().into_plan()?, options).await?;
         Ok(UpsertReport::of(&upsert.collect().await?))
+    }
+
+    async fn iceberg_status(&self) -> SessionStatus {
+        Activity::status(&self.copied_config()).await
+    }
+
+    async fn iceberg_wait(&self) {
+        Activity::of(&self.copied_config()).wait().await;
     }
 }
 

@@ -4,6 +4,7 @@ mod args;
 mod print;
 mod session;
 mod shell;
+mod signals;
 mod split;
 
 use std::process::ExitCode;
@@ -17,7 +18,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Planning recurses over expressions, which generated SQL makes deep.
 const STACK_BYTES: usize = 64 << 20;
 
-type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+type Result<T, E = BoxError> = std::result::Result<T, E>;
 
 fn main() -> ExitCode {
     match run(Args::from_command_line()) {

@@ -6,15 +6,18 @@ use std::time::Instant;
 
 use datafusion::common::DataFusionError;
 use datafusion::prelude::SessionContext;
-use datafusion_iceberg_dml::IcebergSession;
+use datafusion_iceberg_dml::{IcebergSession, SessionStatus};
+use futures::FutureExt;
 
 use crate::args::{Args, Script};
 use crate::print::{Format, print};
+use crate::signals::{Signals, Stopped};
 use crate::split::Splitter;
-use crate::{Result, session};
+use crate::{BoxError, Result, session};
 
 pub(crate) struct Shell {
     context: SessionContext,
+    signals: Signals,
     format: Format,
     max_rows: usize,
     quiet: bool,
@@ -24,6 +27,7 @@ impl Shell {
     pub(crate) async fn open(args: &Args) -> Result<Self> {
         Ok(Self {
             context: session::open(args).await?,
+            signals: Signals::listen()?,
             format: args.format.unwrap_or(if io::stdout().is_terminal() {
                 Format::Table
             } else {
@@ -35,7 +39,22 @@ impl Shell {
     }
 
     /// With no scripts, reads standard input. Except at a terminal, the first error ends the run.
-    pub(crate) async fn run(&self, scripts: &[Script]) -> Result<()> {
+    pub(crate) async fn run(&mut self, scripts: &[Script]) -> Result<()> {
+        let result = self.run_all(scripts).await;
+        let status = self.context.iceberg_status().await;
+        if status.in_transaction {
+            self.context.iceberg_sql("ROLLBACK").await?;
+        }
+        self.context.iceberg_wait().await;
+        match result {
+            Ok(()) if status.has_uncommitted_writes => {
+                Err("the input ended without COMMIT, so the transaction was rolled back".into())
+            }
+            other => other,
+        }
+    }
+
+    async fn run_all(&mut self, scripts: &[Script]) -> Result<()> {
         if scripts.is_empty() {
             return self.read_input().await;
         }
@@ -55,20 +74,26 @@ impl Shell {
         Ok(())
     }
 
-    async fn read_input(&self) -> Result<()> {
+    async fn read_input(&mut self) -> Result<()> {
         let (mut splitter, is_interactive) = (Splitter::default(), io::stdin().is_terminal());
         loop {
             if is_interactive {
-                eprint!("{}", if splitter.is_empty() { "> " } else { ". " });
+                let mark =
+                    if self.context.iceberg_status().await.in_transaction { "*" } else { "" };
+                eprint!("{mark}{}", if splitter.is_empty() { "> " } else { ". " });
             }
             let read = tokio::task::spawn_blocking(|| {
                 let mut line = String::new();
                 io::stdin().read_line(&mut line).map(|_| line)
             });
-            let line = unless_stopped(async {
-                Ok(read.await?.map_err(|error| format!("cannot read standard input: {error}"))?)
-            })
-            .await?;
+            let line = self
+                .signals
+                .unless_stopped(async {
+                    Ok(read
+                        .await?
+                        .map_err(|error| format!("cannot read standard input: {error}"))?)
+                })
+                .await?;
             if splitter.is_empty() && matches!(line.trim(), "\\q" | "quit" | "exit") {
                 return Ok(());
             }
@@ -79,7 +104,9 @@ impl Shell {
             };
             for statement in statements {
                 match self.execute(&statement).await {
-                    Err(error) if is_interactive => report(error.as_ref()),
+                    Err(error) if is_interactive && !self.signals.is_terminated => {
+                        report(error.as_ref())
+                    }
                     result => result?,
                 }
             }
@@ -89,13 +116,16 @@ impl Shell {
         }
     }
 
-    async fn execute(&self, statement: &str) -> Result<()> {
-        let started = Instant::now();
-        let rows = unless_stopped(async {
+    async fn execute(&mut self, statement: &str) -> Result<()> {
+        let (started, before) = (Instant::now(), self.context.iceberg_status().await);
+        let rows = self.signals.unless_stopped(async {
             let batches = self.context.iceberg_sql(statement).await?.execute_stream().await?;
             print(batches, self.format, self.max_rows, &mut io::stdout()).await
         });
-        let rows = rows.await?;
+        let rows = match rows.await {
+            Err(error) if error.is::<Stopped>() => return Err(self.explain(error, before).await),
+            other => other?,
+        };
         if !self.quiet {
             let cut = match self.format == Format::Table && rows > self.max_rows {
                 true => format!("(First {} displayed. Use --maxrows to adjust)", self.max_rows),
@@ -109,27 +139,24 @@ impl Shell {
         }
         Ok(())
     }
+
+    /// A commit that has begun runs on, and the user must not take it for undone.
+    async fn explain(&mut self, stop: BoxError, before: SessionStatus) -> BoxError {
+        let settled = self.signals.unless_stopped(self.context.iceberg_wait().map(Ok)).await;
+        let now = self.context.iceberg_status().await;
+        if settled.is_err() || now.unknown_commits > before.unknown_commits {
+            format!("{stop} during a commit, which may or may not have happened").into()
+        } else if now.commits > before.commits {
+            format!("{stop} too late: the statement has committed").into()
+        } else {
+            stop
+        }
+    }
 }
 
 /// Some editors start a UTF-8 file with a byte order mark.
 fn without_mark(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
-}
-
-/// Dropping a write removes its files, which dying of the signal would not.
-async fn unless_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    #[cfg(unix)]
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-    #[cfg(unix)]
-    let terminated = terminate.recv();
-    #[cfg(not(unix))]
-    let terminated = std::future::pending::<()>();
-    tokio::select! {
-        biased;
-        result = work => result,
-        _ = tokio::signal::ctrl_c() => Err("interrupted".into()),
-        _ = terminated => Err("terminated".into()),
-    }
 }
 
 pub(crate) fn report(error: &(dyn Error + 'static)) {

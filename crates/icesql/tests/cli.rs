@@ -104,6 +104,46 @@ fn files_are_sources() {
 }
 
 #[test]
+fn a_script_that_ends_inside_a_transaction_fails_and_leaves_no_file() {
+    let directory = tempfile::tempdir().unwrap();
+    let data = directory.path().join("warehouse/default/t/data");
+    assert_eq!(icesql(directory.path(), &["-c", "CREATE TABLE t (id INT)"], "").0, 0);
+    for (ending, status, error) in
+        [("", 1, "without COMMIT"), ("SELECT x", 1, "x"), ("ROLLBACK", 0, "")]
+    {
+        let script = format!("BEGIN; INSERT INTO t VALUES (1); {ending}");
+        let (found, _, errors) = icesql(directory.path(), &["-q"], &script);
+        assert!(found == status && errors.contains(error) && !data.exists(), "{ending}: {errors}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn ctrl_c_cancels_a_write_or_a_transaction_and_removes_its_files() {
+    let endless = "INSERT INTO t SELECT * FROM range(1000000000000)".to_owned();
+    let short = format!("BEGIN; INSERT INTO t VALUES (1); {} COMMIT", "SELECT 1;".repeat(10_000));
+    for script in [endless, short] {
+        let directory = tempfile::tempdir().unwrap();
+        let data = directory.path().join("warehouse/default/t/data");
+        let create =
+            "CREATE TABLE t (id BIGINT) TBLPROPERTIES ('write.target-file-size-bytes' = 100000)";
+        let mut command = Command::new(env!("CARGO_BIN_EXE_icesql"));
+        command.current_dir(directory.path()).args(["-q", "-c", create, &script]);
+        let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        while !data.exists() && child.try_wait().unwrap().is_none() {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        Command::new("kill").args(["-INT", &child.id().to_string()]).status().unwrap();
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(
+            (output.status.code(), &output.stderr[..]),
+            (Some(1), &b"error: interrupted\n"[..])
+        );
+        assert!(!data.exists());
+    }
+}
+
+#[test]
 fn a_refused_setting_does_not_show_its_value() {
     let directory = tempfile::tempdir().unwrap();
     let (status, _, errors) =

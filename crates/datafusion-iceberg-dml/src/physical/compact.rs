@@ -17,7 +17,7 @@ use super::memory::{PATCHES, SOURCE, Share, WRITERS};
 use super::settings::Settings;
 use super::target::Target;
 use super::tasks::spawned_blocking;
-use super::write::{WriteExec, WriteJob, Written};
+use super::write::{Absorb, WriteExec, WriteJob, Written};
 use crate::error::External;
 
 /// A file under this fraction of its run's largest goes to the end, to share a row group.
@@ -94,7 +94,7 @@ impl Compactor<'_> {
             target: Target::new(state, FileScan::new(state, Arc::clone(table), Vec::new())?),
             staging: staging.with_target_file_size(self.compaction.file_size(&[])),
             updated_columns: Vec::new(),
-            absorb_inserts: false,
+            absorb_inserts: Absorb::Never,
             lineage,
             order: if let Strategy::Sort(order) = &self.strategy { order.clone() } else { None },
             deleted_keys: None,

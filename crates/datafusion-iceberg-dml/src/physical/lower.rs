@@ -11,8 +11,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use iceberg::spec::FormatVersion;
-use iceberg_txn::{Filter, Isolation, Table, Transaction};
-use parking_lot::Mutex;
+use iceberg_txn::{Filter, Table, Transaction};
 
 use super::IcebergScanExec;
 use super::commit::{Commit, IcebergCommitExec};
@@ -22,27 +21,23 @@ use super::merge_rows::{Instruction, MergeRows, MergeRowsExec};
 use super::rows::{HEADER, Kind, Layout};
 use super::settings::Settings;
 use super::target::{Target, TargetScanExec};
-use super::write::{DeletedKeys, Mode, WriteExec, WriteJob};
+use super::write::{Absorb, DeletedKeys, Mode, WriteExec, WriteJob};
 use crate::assign::assigned_value;
-use crate::batch::Batch;
-use crate::config::IcebergOptions;
 use crate::error::{External, unsupported};
 use crate::logical::{Action, Clause, Command, Merge, Replaces, Side};
 use crate::pruning::{as_column, to_filter};
+use crate::rerun::Reruns;
 
 pub(crate) async fn plan_insert(
     session: &dyn Session,
     mut transaction: Transaction,
     source: Arc<dyn ExecutionPlan>,
     replaces: &Replaces,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<IcebergCommitExec> {
     let (mut deleted_keys, mut source_reads) = (None, scans_of(transaction.table(), &source)?);
     match replaces {
-        Replaces::Nothing => source_reads.clear(),
-        Replaces::Keys(ids) => {
-            source_reads.clear();
-            deleted_keys = Some(DeletedKeys::new(&mut transaction, ids).await?);
-        }
+        Replaces::Nothing => {}
+        Replaces::Keys(ids) => deleted_keys = Some(DeletedKeys::new(&mut transaction, ids).await?),
         // Fails before any row is written.
         Replaces::Matching(filter) => {
             transaction.table().plan_whole_files(filter).await.external()?;
@@ -59,25 +54,13 @@ pub(crate) async fn plan_insert(
         target: Arc::clone(&target),
         staging: transaction.staging().clone(),
         updated_columns: Vec::new(),
-        absorb_inserts: false,
+        absorb_inserts: Absorb::Never,
         lineage: Vec::new(),
         order: None,
         deleted_keys,
     };
-    let commit = Commit {
-        transaction: Mutex::new(Some(transaction)),
-        target,
-        isolation: (!source_reads.is_empty()).then_some(Isolation::Serializable),
-        source_reads,
-        replaces: replaces.clone(),
-        options: IcebergOptions::of(session.config_options()).clone(),
-        batch: Batch::of(session.config())?,
-        is_merge: false,
-    };
-    Ok(Arc::new(IcebergCommitExec::new(
-        Arc::new(WriteExec::new(source, Arc::new(job))),
-        Arc::new(commit),
-    )))
+    let commit = Commit::new(session, transaction, target, None, replaces.clone(), source_reads)?;
+    Ok(IcebergCommitExec::new(Arc::new(WriteExec::new(source, Arc::new(job))), commit))
 }
 
 pub(crate) fn plan_merge(
@@ -85,10 +68,9 @@ pub(crate) fn plan_merge(
     transaction: Transaction,
     merge: &Merge,
     source: Option<Arc<dyn ExecutionPlan>>,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<IcebergCommitExec> {
     let table = Arc::new(transaction.table().clone());
     let mut settings = Settings::new(&table, Some(merge.command))?;
-    let isolation = settings.isolation;
     if merge.clauses.iter().all(|clause| clause.side == Side::SourceOnly) {
         settings = Settings { mode: Mode::Append, ..Settings::new(&table, None)? };
     }
@@ -101,10 +83,15 @@ pub(crate) fn plan_merge(
     let (clauses, updated_columns) = uniform_updates(merge, mode);
     let can = |wanted: fn(&Action) -> bool| clauses.iter().any(|clause| wanted(&clause.action));
     let updates = can(|action| matches!(action, Action::Update(_)));
-    let absorb_inserts = mode == Mode::CopyOnWrite
+    let absorbs = mode == Mode::CopyOnWrite
         && updates
         && can(|action| matches!(action, Action::Insert(_)))
         && table.metadata().default_sort_order().is_unsorted();
+    let absorb_inserts = match (absorbs, Reruns::allowed(state.config())) {
+        (false, _) => Absorb::Never,
+        (true, 0) => Absorb::IntoChanged,
+        (true, _) => Absorb::IntoAny,
+    };
     // A row that an update moves to another file takes its `_row_id` along.
     let lineage = table.lineage_columns().into_iter().take(updates.into()).collect();
 
@@ -122,24 +109,13 @@ pub(crate) fn plan_merge(
         order: None,
         deleted_keys: None,
     };
-    let commit = Commit {
-        transaction: Mutex::new(Some(transaction)),
-        target,
-        isolation: Some(isolation),
-        source_reads,
-        replaces: Replaces::Nothing,
-        options: IcebergOptions::of(state.config_options()).clone(),
-        batch: Batch::of(state.config())?,
-        is_merge: merge.command == Command::Merge,
-    };
-    Ok(Arc::new(IcebergCommitExec::new(
-        Arc::new(WriteExec::new(changes, Arc::new(job))),
-        Arc::new(commit),
-    )))
+    let command = Some(merge.command);
+    let commit = Commit::new(state, transaction, target, command, Replaces::Nothing, source_reads)?;
+    Ok(IcebergCommitExec::new(Arc::new(WriteExec::new(changes, Arc::new(job))), commit))
 }
 
 /// The filters with which `source` reads `table`.
-fn scans_of(table: &Table, source: &Arc<dyn ExecutionPlan>) -> Result<Vec<Filter>> {
+pub(crate) fn scans_of(table: &Table, source: &Arc<dyn ExecutionPlan>) -> Result<Vec<Filter>> {
     let mut filters = Vec::new();
     source.apply(|plan| {
         let scan = plan

@@ -16,6 +16,7 @@ pub(super) const UNSPLIT: usize = 4;
 pub(super) const INSERTS: usize = 9;
 pub(super) const WRITERS: usize = 14;
 pub(super) const PATCHES: usize = 14;
+pub(super) const RECORDING: usize = 2;
 
 /// What an array costs beyond its values; it is most of a tiny batch.
 const ARRAY_OVERHEAD: usize = 200;

@@ -20,6 +20,7 @@ mod lower;
 mod memory;
 mod merge_rows;
 mod positions;
+mod recording;
 mod rows;
 mod scan;
 mod settings;
@@ -30,13 +31,15 @@ mod write;
 
 use std::sync::Arc;
 
+pub(crate) use commit::{IcebergCommitExec, Replan};
 pub(crate) use compact::{Compactor, Strategy};
 pub(crate) use counters::result_schema;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::{Partitioning, PlanProperties};
-pub(crate) use lower::{plan_insert, plan_merge};
+pub(crate) use lower::{plan_insert, plan_merge, scans_of};
+pub(crate) use recording::Recording;
 pub(crate) use scan::IcebergScanExec;
 pub(crate) use settings::check_settings;
 

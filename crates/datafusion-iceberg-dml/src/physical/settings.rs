@@ -9,7 +9,6 @@ use crate::logical::Command;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
     pub(super) mode: Mode,
-    pub(super) isolation: Isolation,
     /// Whether workers pool a partition's new rows, rather than each writing its own.
     pub(super) gathers_partitions: bool,
     /// Whether a worker may have files of several partitions open.
@@ -21,19 +20,14 @@ impl Settings {
     pub(super) fn new(table: &Table, command: Option<Command>) -> Result<Self> {
         let prefix = command.map_or("write".into(), |command| format!("write.{}", command.name()));
         let modes = [("copy-on-write", Mode::CopyOnWrite), ("merge-on-read", Mode::MergeOnRead)];
-        let levels = [("serializable", Isolation::Serializable), ("snapshot", Isolation::Snapshot)];
         let distributions = [("hash", true), ("range", true), ("none", false)];
         let distributes = choice(table, &format!("{prefix}.distribution-mode"), &distributions)?;
-        let (mode, isolation) = match command {
-            Some(_) => (
-                choice(table, &format!("{prefix}.mode"), &modes)?,
-                choice(table, &format!("{prefix}.isolation-level"), &levels)?,
-            ),
-            None => (Mode::Insert, Isolation::Snapshot),
+        let mode = match command {
+            Some(_) => choice(table, &format!("{prefix}.mode"), &modes)?,
+            None => Mode::Insert,
         };
         Ok(Self {
             mode,
-            isolation,
             gathers_partitions: distributes
                 || table.metadata().default_partition_spec().is_unpartitioned(),
             fanout: choice(
@@ -45,8 +39,18 @@ impl Settings {
     }
 }
 
+/// What the table asks of a `statement`, if anything.
+pub(super) fn isolation(table: &Table, statement: &str) -> Result<Option<Isolation>> {
+    let key = format!("write.{statement}.isolation-level");
+    let levels = [("serializable", Isolation::Serializable), ("snapshot", Isolation::Snapshot)];
+    table.metadata().properties().get(&key).map(|_| choice(table, &key, &levels)).transpose()
+}
+
 /// Refuses a new table whose properties would fail its first write.
 pub(crate) fn check_settings(table: &Table) -> Result<()> {
+    for statement in ["merge", "update", "delete", "insert", "overwrite"] {
+        isolation(table, statement)?;
+    }
     [None, Some(Command::Merge), Some(Command::Update), Some(Command::Delete)]
         .into_iter()
         .try_for_each(|command| Settings::new(table, command).map(drop))

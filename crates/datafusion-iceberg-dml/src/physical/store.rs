@@ -112,16 +112,24 @@ impl<K: Clone + Eq + Hash> Store<K> {
 
     pub(super) fn take(&mut self, key: &K) -> Stored {
         let bucket = self.buckets.remove(key).unwrap_or_default();
-        let spilled = self
-            .file
-            .iter()
-            .flat_map(|file| bucket.spilled.iter().map(|start| (file.clone(), *start)));
         Stored {
-            spilled: spilled.collect(),
+            spilled: self.streams_of(&bucket),
             resident: bucket.resident,
             bytes: bucket.total_bytes,
             reservation: self.share.split(bucket.resident_bytes),
         }
+    }
+
+    /// Like `take`, but leaves the batches where they are.
+    pub(super) fn copy(&self, key: &K) -> Batches<'static> {
+        let Some(bucket) = self.buckets.get(key) else { return Box::new(std::iter::empty()) };
+        let spilled = read_spilled(self.streams_of(bucket));
+        Box::new(spilled.chain(bucket.resident.clone().into_iter().map(Ok)))
+    }
+
+    fn streams_of(&self, bucket: &Bucket) -> Vec<(RefCountedTempFile, u64)> {
+        let files = self.file.iter();
+        files.flat_map(|file| bucket.spilled.iter().map(|start| (file.clone(), *start))).collect()
     }
 
     pub(super) fn has_spilled(&self) -> bool {

@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use super::IcebergTable;
 use crate::batch::LastBatches;
 use crate::config::{IcebergOptions, commit_time};
-use crate::error::External;
+use crate::error::{External, unsupported};
+use crate::session::{Activity, OpenTransaction};
 
 /// A session's Iceberg catalogs. Its catalog list may wrap them, so they are also kept here.
 #[derive(Clone, Default)]
@@ -43,13 +44,14 @@ pub(crate) async fn register(
     registered.0.insert(name.to_owned(), catalog);
     config.set_extension(Arc::new(registered));
     config.set_extension(config.get_extension::<LastBatches>().unwrap_or_default());
+    config.set_extension(Activity::of(config));
     let options = IcebergOptions::of(config.options()).clone();
     config.options_mut().extensions.insert(options);
     Ok(())
 }
 
-/// A table, a branch, and a statement, which is known by the nanosecond at which it started.
-type Pin = (TableIdent, String, Option<i64>);
+/// A table, a branch, the nanosecond at which a statement started, and its transaction's address.
+type Pin = (TableIdent, String, Option<i64>, Option<usize>);
 
 #[derive(Debug)]
 pub(crate) struct IcebergCatalog {
@@ -120,6 +122,12 @@ impl IcebergCatalog {
         table: &Table,
         alterations: Vec<Alteration>,
     ) -> Result<Transaction> {
+        if let Some(open) = OpenTransaction::of(session.config()) {
+            if !alterations.is_empty() {
+                return unsupported("a change of the schema in a transaction");
+            }
+            open.check_write(&self.inner, table).await?;
+        }
         let (catalog, time) = (Arc::clone(&self.inner), commit_time(session.config_options())?);
         Transaction::altering(catalog, table.clone(), alterations, time).await.external()
     }
@@ -132,15 +140,22 @@ impl IcebergCatalog {
         branch: &str,
     ) -> Result<Arc<Table>> {
         let started = session.execution_props().query_execution_start_time;
-        let key =
-            (ident.clone(), branch.to_owned(), started.and_then(|time| time.timestamp_nanos_opt()));
+        let started = started.and_then(|time| time.timestamp_nanos_opt());
+        let open = OpenTransaction::of(session.config());
+        let address = open.as_ref().map(|open| Arc::as_ptr(open).addr());
+        let key = (ident.clone(), branch.to_owned(), started, address);
         let mut pinned = self.pinned.lock().await;
         pinned.retain(|_, table| table.strong_count() > 0);
         if let Some(table) = pinned.get(&key).and_then(Weak::upgrade) {
             return Ok(table);
         }
-        let table = self.inner.load_table(ident).await.external()?;
-        let table = Arc::new(table.at(&Version::Branch(branch.to_owned())).external()?);
+        let table = Arc::new(match open {
+            Some(open) => open.view(&self.inner, ident, branch).await?,
+            None => {
+                let table = self.inner.load_table(ident).await.external()?;
+                table.at(&Version::Branch(branch.to_owned())).external()?
+            }
+        });
         pinned.insert(key, Arc::downgrade(&table));
         Ok(table)
     }

@@ -9,7 +9,7 @@ use datafusion::common::{Result, plan_err};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use iceberg_txn::MetadataTable;
+use iceberg_txn::{Filter, MetadataTable};
 
 use super::IcebergTable;
 use crate::error::External;
@@ -45,6 +45,7 @@ impl TableProvider for MetadataProvider {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let table = self.of.pin(session).await?;
+        self.of.note_read(session, &table, Filter::ALL).await?;
         let rows = self.kind.read(&table).await.external()?;
         if rows.schema() != self.schema {
             let table = table.ident();

@@ -22,6 +22,7 @@ use crate::error::{External, unsupported};
 use crate::logical::Replaces;
 use crate::physical::{IcebergScanExec, plan_insert};
 use crate::pruning::to_filter;
+use crate::session::{Level, OpenTransaction};
 
 /// In the order in which they follow the table's own.
 pub(crate) const METADATA_COLUMNS: [&str; 6] =
@@ -49,6 +50,22 @@ impl IcebergTable {
         let (schema, defaults) =
             (table.arrow_schema().external()?, defaults.collect::<Result<_>>()?);
         Ok(Self { catalog, columns, schema, defaults, table, alteration: None })
+    }
+
+    /// Gives an Iceberg table the schema of the version that the session's transaction is fixed on.
+    pub(crate) async fn as_seen_by(
+        session: &dyn Session,
+        table: Option<Arc<dyn TableProvider>>,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        let open = OpenTransaction::of(session.config());
+        let is_fixed = open.is_some_and(|open| open.modes.level != Level::ReadCommitted);
+        match table.as_ref().and_then(|it| it.downcast_ref::<Self>()).filter(|_| is_fixed) {
+            Some(latest) => {
+                let seen = Arc::unwrap_or_clone(latest.pin(session).await?);
+                Ok(Some(Arc::new(Self::new(Arc::clone(&latest.catalog), seen)?)))
+            }
+            None => Ok(table),
+        }
     }
 
     pub(crate) fn altered(&self, alteration: Alteration) -> Result<Self> {
@@ -94,6 +111,19 @@ impl IcebergTable {
             );
         }
         Ok(table)
+    }
+
+    /// Tells the session's transaction that these rows of the [pinned](Self::pin) version are read.
+    pub(super) async fn note_read(
+        &self,
+        session: &dyn Session,
+        pinned: &Table,
+        rows: Filter,
+    ) -> Result<()> {
+        match OpenTransaction::of(session.config()) {
+            Some(open) => open.note_read(&self.catalog.inner, pinned, rows).await,
+            None => Ok(()),
+        }
     }
 
     /// Starts a write to the [pinned](Self::pin) version of the table.
@@ -156,6 +186,7 @@ impl TableProvider for IcebergTable {
         };
         let filter =
             (!filters.is_empty()).then(|| self.filter(&filters.iter().collect::<Vec<_>>(), &table));
+        self.note_read(session, &table, filter.clone().unwrap_or(Filter::ALL)).await?;
         Ok(Arc::new(IcebergScanExec::plan(session, table, columns, filter).await?))
     }
 
@@ -171,6 +202,6 @@ impl TableProvider for IcebergTable {
             InsertOp::Replace => return unsupported("REPLACE INTO"),
         };
         let transaction = self.begin(session, self.pin(session).await?.as_ref()).await?;
-        plan_insert(session, transaction, input, &replaces).await
+        Ok(Arc::new(plan_insert(session, transaction, input, &replaces).await?))
     }
 }

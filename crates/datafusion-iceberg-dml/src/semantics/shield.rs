@@ -14,6 +14,8 @@ use datafusion::logical_expr::{
 use super::arithmetic::operator_of;
 use crate::pruning::is_lossless;
 
+const MAX_VISIBLE_TERMS: usize = 100;
+
 pub(super) fn shield(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(match expr {
         // It would compare the value before the cast, as if the cast lost nothing.
@@ -55,7 +57,7 @@ pub(super) fn shield(expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 },
             );
             let right = if merges { opaque(*right) } else { guard(&left, op, *right)? };
-            Expr::BinaryExpr(BinaryExpr::new(left, op, Box::new(right)))
+            shortened(*left, op, right)?
         }
         // It would skip the row groups whose bounds cannot beat the best so far, NaN or no NaN.
         Expr::AggregateFunction(mut call) if matches!(call.func.name(), "min" | "max") => {
@@ -71,6 +73,15 @@ pub(super) fn shield(expr: Expr, schema: &DFSchema) -> Result<Expr> {
         }
         other => other,
     })
+}
+
+/// It would rebuild a long chain one term deep for each, and overflow the stack evaluating it.
+fn shortened(left: Expr, op: Operator, right: Expr) -> Result<Expr> {
+    let hide = |side: Expr| -> Result<Box<Expr>> {
+        let is_long = split_binary(&side, op).len() > MAX_VISIBLE_TERMS && is_repeatable(&side)?;
+        Ok(Box::new(if is_long { opaque(side) } else { side }))
+    };
+    Ok(Expr::BinaryExpr(BinaryExpr::new(hide(left)?, op, hide(right)?)))
 }
 
 fn is_lossy(value: &Expr, to: &DataType, schema: &DFSchema) -> bool {

@@ -36,7 +36,7 @@ use super::refusals::Refusals;
 use super::selectors::{self, Rename};
 use super::types::SparkTypes;
 use super::wildcards::HideMetadataColumns;
-use super::{respell, syntax, tokens};
+use super::{limits, respell, syntax, tokens};
 use crate::error::refuse;
 use crate::functions;
 use crate::provider::{IcebergTable, METADATA_COLUMNS};
@@ -74,7 +74,9 @@ impl<'a> Binder<'a> {
             let table = match selected.iter().flatten().find(|selected| selected.name == name) {
                 Some(selected) => Some(Arc::clone(&selected.provider)),
                 None => match state.schema_for_ref(reference) {
-                    Ok(schema) => schema.table(&name.table).await?,
+                    Ok(schema) => {
+                        IcebergTable::as_seen_by(state, schema.table(&name.table).await?).await?
+                    }
                     Err(_) => None,
                 },
             };
@@ -114,6 +116,7 @@ impl<'a> Binder<'a> {
         syntax::visit(&mut statement, &mut Rename(&selected))?;
         syntax::visit(&mut statement, &mut Refusals)?;
         syntax::visit(&mut statement, &mut syntax::Mend)?;
+        syntax::visit(&mut statement, &mut limits::Shallow::default())?;
         syntax::visit(&mut statement, &mut &binder.spellings)?;
         if wants_metadata {
             syntax::visit(

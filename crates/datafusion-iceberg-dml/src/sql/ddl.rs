@@ -19,8 +19,9 @@ use super::create_table::{CreateTable, partition_spec};
 use super::output::{nothing, show, texts};
 use super::types::describe;
 use super::{bind, names, new_columns};
-use crate::error::{External, refuse, unsupported};
+use crate::error::{External, kind_of, refuse, unsupported};
 use crate::provider::{IcebergCatalog, IcebergTable};
+use crate::session::{Activity, OpenTransaction};
 
 pub(super) async fn create_table(
     state: &SessionState,
@@ -72,8 +73,15 @@ pub(super) async fn create_table(
         }
         None => {
             let transaction = target.begin(state, target.pin(state).await?.as_ref()).await?;
-            unless(create.if_not_exists, ErrorKind::AlreadyExists, transaction.commit().await)?;
-            nothing(state)
+            match Activity::of(state.config()).commit(transaction).await {
+                Err(error)
+                    if !create.if_not_exists
+                        || kind_of(&error) != Some(ErrorKind::AlreadyExists) =>
+                {
+                    return Err(error);
+                }
+                _ => nothing(state),
+            }
         }
     };
     catalog.note_table(&ident, true);
@@ -131,6 +139,7 @@ pub(super) async fn run(state: &SessionState, statement: &Statement) -> Result<O
                 || options.is_some()
                 || default_collate_spec.is_some()
                 || clone.is_some();
+            OpenTransaction::refuse(state.config(), "CREATE SCHEMA")?;
             refuse("CREATE SCHEMA", &[(has_options, "options")])?;
             unless(
                 *if_not_exists,
@@ -153,6 +162,7 @@ pub(super) async fn run(state: &SessionState, statement: &Statement) -> Result<O
             let options = [(*cascade, "CASCADE"), (*purge, "PURGE"), (*temporary, "TEMPORARY")];
             if *kind == ObjectType::Table {
                 let Some((catalog, ident)) = table(state, name)? else { return Ok(None) };
+                OpenTransaction::refuse(state.config(), "DROP TABLE")?;
                 refuse("DROP TABLE", &options)?;
                 unless(*if_exists, ErrorKind::NotFound, catalog.inner.drop_table(&ident).await)?;
                 catalog.note_table(&ident, false);
@@ -160,6 +170,7 @@ pub(super) async fn run(state: &SessionState, statement: &Statement) -> Result<O
                 let Some((catalog, namespace)) = namespace(state, Some(name))? else {
                     return Ok(None);
                 };
+                OpenTransaction::refuse(state.config(), "DROP SCHEMA")?;
                 refuse("DROP SCHEMA", &options)?;
                 unless(
                     *if_exists,

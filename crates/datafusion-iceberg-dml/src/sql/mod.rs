@@ -6,6 +6,7 @@ mod constant;
 mod context;
 mod create_table;
 mod ddl;
+mod limits;
 mod names;
 mod new_columns;
 mod output;
@@ -17,6 +18,7 @@ mod settings;
 mod show_create;
 mod syntax;
 mod tokens;
+mod transactions;
 mod types;
 mod wildcards;
 mod words;
@@ -35,9 +37,15 @@ use crate::config::IcebergOptions;
 use crate::error::unsupported;
 use crate::planner::WritePlanner;
 use crate::provider::{IcebergCatalog, IcebergTable};
+use crate::rerun::Reruns;
+use crate::session::OpenTransaction;
 use crate::{Upsert, batch, semantics};
 
 pub(crate) async fn run(context: &SessionContext, sql: &str) -> Result<DataFrame> {
+    limits::with_stack_for(sql, Box::pin(run_statement(context, sql))).await
+}
+
+async fn run_statement(context: &SessionContext, sql: &str) -> Result<DataFrame> {
     let mut state = statement_state(context.state());
     batch::Statement::set(state.config_mut(), sql);
     let tokens = tokens::tokenize(&state, sql)?;
@@ -75,15 +83,30 @@ async fn run_at_once(
     tokens: &[TokenWithSpan],
 ) -> Result<Option<DataFrame>> {
     let starts = |words: &[&str]| tokens::starts_with(tokens, words);
-    if starts(&["ALTER"]) {
-        alter::run(state, tokens).await.map(Some)
-    } else if starts(&["CALL"]) || starts(&["OPTIMIZE"]) || starts(&["VACUUM"]) {
-        procedures::run(state, tokens).await.map(Some)
+    if transactions::is_control(tokens) {
+        transactions::run(context, state, tokens).await?;
+        output::nothing(state).map(Some)
+    } else if let Some(word) =
+        ["ALTER", "CALL", "OPTIMIZE", "VACUUM"].iter().find(|it| starts(&[it]))
+    {
+        OpenTransaction::refuse(state.config(), word)?;
+        let mut reruns = Reruns::start(state.config());
+        loop {
+            let result = match *word {
+                "ALTER" => alter::run(state, tokens).await,
+                _ => procedures::run(state, tokens).await,
+            };
+            match result {
+                Ok(result) => return Ok(Some(result)),
+                Err(error) => drop(reruns.after(error).await?),
+            }
+        }
     } else if starts(&["SET"]) || starts(&["RESET"]) {
         settings::run(context, state, tokens)
     } else if starts(&["SHOW", "CREATE", "TABLE"]) || starts(&["SHOW", "TBLPROPERTIES"]) {
         show_create::run(state, tokens).await
     } else if let Some(create) = create_table::parse(state, tokens)? {
+        OpenTransaction::refuse(state.config(), "CREATE TABLE")?;
         ddl::create_table(state, create).await.map(Some)
     } else if ["CREATE", "DROP", "SHOW", "DESC", "DESCRIBE", "EXPLAIN"].iter().any(|it| starts(&[it]))
         // Time travel is for the binder to parse.
@@ -109,7 +132,8 @@ pub(crate) async fn plan_upsert(
     }
     settings.snapshot_properties.extend(options.summary.iter().cloned());
     state.config_mut().options_mut().extensions.insert(settings);
-    let Some(found) = state.schema_for_ref(table.clone())?.table(table.table()).await? else {
+    let found = state.schema_for_ref(table.clone())?.table(table.table()).await?;
+    let Some(found) = IcebergTable::as_seen_by(&state, found).await? else {
         return plan_err!("table '{}' not found", names::resolve(&state, table));
     };
     let Some(found) = found.downcast_ref::<IcebergTable>() else {

@@ -153,7 +153,8 @@ async fn find(
     };
     let Ok(schema) = state.schema_for_ref(reference.clone()) else { return Ok(None) };
     let name = names::resolve(state, reference);
-    Ok(schema.table(&name.table).await?.map(|table| (name, table)))
+    let table = IcebergTable::as_seen_by(state, schema.table(&name.table).await?).await?;
+    Ok(table.map(|table| (name, table)))
 }
 
 struct Relations(Vec<Vec<Ident>>);

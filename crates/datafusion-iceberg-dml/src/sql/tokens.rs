@@ -7,13 +7,11 @@ use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::limits;
 use crate::error::unsupported;
 
 /// `UPDATE SET *` reaches the binder as an assignment to a column of this name.
 pub(super) const ALL_COLUMNS: &str = "\0*";
-
-/// DataFusion would fail on these obscurely, or accept them and do nothing.
-const REFUSED_STATEMENTS: [&str; 5] = ["BEGIN", "START", "COMMIT", "ROLLBACK", "SAVEPOINT"];
 
 fn dialect(state: &SessionState) -> Result<Box<dyn Dialect>> {
     let name = &state.config_options().sql_parser.dialect;
@@ -21,6 +19,7 @@ fn dialect(state: &SessionState) -> Result<Box<dyn Dialect>> {
 }
 
 pub(super) fn tokenize(state: &SessionState, sql: &str) -> Result<Vec<TokenWithSpan>> {
+    limits::check_text(sql)?;
     let dialect = dialect(state)?;
     let mut tokens = Tokenizer::new(dialect.as_ref(), sql)
         .tokenize_with_location()
@@ -29,11 +28,7 @@ pub(super) fn tokenize(state: &SessionState, sql: &str) -> Result<Vec<TokenWithS
     if starts_with(&tokens, &["REPLACE", "INTO"]) {
         return unsupported("REPLACE INTO");
     }
-    if let Some(keyword) =
-        REFUSED_STATEMENTS.iter().find(|keyword| starts_with(&tokens, &[keyword]))
-    {
-        return unsupported(keyword);
-    }
+    limits::check_tokens(&tokens)?;
     let mut respelled = Vec::with_capacity(tokens.len());
     for (index, token) in tokens.iter().enumerate() {
         if starts_with(&tokens[index..], &["THEN", "DO", "NOTHING"]) {
@@ -75,7 +70,8 @@ fn parser<'a>(
     dialect: &'a dyn Dialect,
     tokens: Vec<TokenWithSpan>,
 ) -> Result<DFParser<'a>, DataFusionError> {
-    let depth = state.config_options().sql_parser.recursion_limit;
+    // It recurses for each term of a chain of IS DISTINCT FROM, so we have limits of our own.
+    let depth = state.config_options().sql_parser.recursion_limit.max(limits::PARSER_DEPTH);
     DFParserBuilder::new(tokens).with_dialect(dialect).with_recursion_limit(depth).build()
 }
 

@@ -1,8 +1,7 @@
 //! What deletes files takes only those that nothing needs.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::fs;
+use std::path::PathBuf;
 
 use crate::lake::*;
 
@@ -14,15 +13,6 @@ async fn with_history() -> (Lake, PathBuf) {
     lake.sql("UPDATE t SET id = 2").await;
     let home = local(lake.table("t").await.metadata().location());
     (lake, home)
-}
-
-fn age(path: &Path) {
-    let long_ago = SystemTime::now() - Duration::from_secs(4 * 24 * 3600);
-    File::open(path).unwrap().set_modified(long_ago).unwrap();
-}
-
-fn age_all(lake: &Lake) {
-    lake.listing().iter().for_each(|path| age(path));
 }
 
 fn orphan(path: PathBuf) -> PathBuf {
@@ -40,7 +30,7 @@ async fn a_sweep_takes_old_orphans_and_no_young_hidden_or_linked_file() {
     std::os::unix::fs::symlink(outside.parent().unwrap(), home.join("link")).unwrap();
     orphan(home.join("_hidden/file"));
     orphan(home.with_file_name("t2").join("file"));
-    age_all(&lake);
+    lake.age_all();
     fs::create_dir(home.join("data/_p=x")).unwrap();
     fs::write(home.join("data/young"), "x").unwrap();
     let before = lake.listing();
@@ -67,7 +57,7 @@ async fn a_location_is_the_same_however_it_is_spelled() {
         lake.sql(&format!("ALTER TABLE t SET TBLPROPERTIES ('write.data.path' = '{path}')")).await;
         lake.sql("INSERT INTO t VALUES (10, 'x')").await;
     }
-    age_all(&lake);
+    lake.age_all();
     assert_eq!(lake.sql(SWEEP).await, [""; 0]);
     lake.sql("VACUUM t RETAIN 0 HOURS").await;
     assert_eq!(lake.sql("SELECT sum(id) FROM t").await, ["32"]);
@@ -78,7 +68,7 @@ async fn a_table_that_shares_the_location_keeps_its_files() {
     let (lake, _) = with_history().await;
     lake.sql("ALTER TABLE t RENAME TO earlier").await;
     lake.sql("CREATE TABLE t PARTITIONED BY (_p) AS SELECT 5 AS id, 'x' AS _p").await;
-    age_all(&lake);
+    lake.age_all();
     assert_eq!(lake.sql(SWEEP).await, [""; 0]);
     assert_eq!(lake.sql("SELECT id FROM earlier").await, ["2"]);
 
@@ -97,7 +87,7 @@ async fn nothing_is_deleted_if_any_metadata_is_damaged() {
         orphan(home.join("data/old"));
         let damaged = lake.sql(query).await.remove(0);
         fs::write(local(&damaged), "not Avro").unwrap();
-        age_all(&lake);
+        lake.age_all();
         let before = lake.listing();
         let expire = "CALL system.expire_snapshots('t', TIMESTAMP '2200-01-01')";
         for statement in [SWEEP, expire, "VACUUM t RETAIN 0 HOURS"] {

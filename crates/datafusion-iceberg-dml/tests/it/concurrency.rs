@@ -1,6 +1,5 @@
-//! A statement is planned, another commits, and then the first runs.
+//! A statement is planned, another commits, and then the first runs, once.
 
-use datafusion::common::DataFusionError;
 use datafusion::physical_plan::collect;
 use datafusion_iceberg_dml::{IcebergSession, Upsert};
 use iceberg_txn::ErrorKind;
@@ -10,22 +9,21 @@ use crate::lake::*;
 /// Whether the late statement committed, and the rows afterwards.
 async fn race(mode: &str, isolation: &str, first: &str, late: &str) -> (bool, Vec<String>) {
     let lake = Lake::new(mode).await;
-    let properties = ["merge", "update", "delete"]
+    let properties = ["merge", "update", "delete", "insert"]
         .map(|command| format!("'write.{command}.isolation-level' = '{isolation}'"))
         .join(", ");
     lake.sql(&format!("CREATE TABLE t (id INT, n INT) PARTITIONED BY (truncate(10, id)) TBLPROPERTIES ({properties})")).await;
     lake.sql("INSERT INTO t VALUES (1, 0), (2, 0), (11, 0), (12, 0)").await;
+    lake.sql("SET iceberg.max_reruns = 0").await;
     let plan = lake.context.iceberg_sql(late).await.unwrap().create_physical_plan().await.unwrap();
     lake.sql(first).await;
     let result = collect(plan, lake.context.task_ctx()).await;
     if let Err(error) = &result {
-        let kind = match error.find_root() {
-            DataFusionError::External(cause) => {
-                cause.downcast_ref::<iceberg_txn::Error>().map(iceberg_txn::Error::kind)
-            }
-            _ => None,
-        };
-        assert_eq!(kind, Some(ErrorKind::Conflict), "{error}");
+        let error = typed(error).unwrap();
+        assert_eq!(error.kind(), ErrorKind::Conflict, "{error}");
+        if !first.starts_with("ALTER") {
+            assert_eq!(error.rival_snapshot(), lake.table("t").await.snapshot_id(), "{error}");
+        }
     }
     (result.is_ok(), lake.sql("SELECT id, n FROM t WHERE n <> 0 ORDER BY id").await)
 }
@@ -44,6 +42,33 @@ async fn merges_whose_keys_reach_no_common_file_both_commit() {
             (true, vec!["1 1".into(), "11 1".into()])
         );
     }
+}
+
+#[tokio::test]
+async fn new_keys_conflict_only_if_they_are_the_same() {
+    let merge = |keys: &str| {
+        format!(
+            "MERGE INTO t USING (VALUES {keys}) s (id, n) ON t.id = s.id WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+        )
+    };
+    for mode in MODES {
+        // The bounds of the first's file enclose the other's key.
+        let rows = ["4 1", "6 2", "8 1"].map(String::from).to_vec();
+        assert_eq!(
+            race(mode, "serializable", &merge("(4, 1), (8, 1)"), &merge("(6, 2)")).await,
+            (true, rows)
+        );
+        assert!(
+            !race(mode, "serializable", &merge("(4, 1), (6, 1), (8, 1)"), &merge("(6, 2)")).await.0
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_insert_that_read_its_table_obeys_its_isolation_level() {
+    let insert = "INSERT INTO t SELECT 5, 1 WHERE NOT EXISTS (SELECT 1 FROM t WHERE id = 5)";
+    assert_eq!(race(MODES[0], "serializable", insert, insert).await, (false, vec!["5 1".into()]));
+    assert!(race(MODES[0], "snapshot", insert, insert).await.0);
 }
 
 #[tokio::test]

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::array_value_to_string;
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_iceberg_dml::IcebergSession;
@@ -19,7 +20,7 @@ pub(crate) const MODES: [&str; 2] = ["copy-on-write", "merge-on-read"];
 pub(crate) struct Lake {
     pub(crate) context: SessionContext,
     pub(crate) catalog: Arc<SqliteCatalog>,
-    pub(crate) directory: TempDir,
+    pub(crate) directory: Arc<TempDir>,
 }
 
 impl Lake {
@@ -33,15 +34,44 @@ impl Lake {
         for command in ["merge", "update", "delete"] {
             catalog = catalog.with_table_default(format!("write.{command}.mode"), mode);
         }
-        let config = SessionConfig::new()
-            .with_default_catalog_and_schema("local", "default")
-            .with_target_partitions(2)
-            .with_batch_size(128);
-        let runtime = RuntimeEnvBuilder::new().with_memory_limit(bytes, 1.0).build_arc().unwrap();
-        let (context, catalog) =
-            (SessionContext::new_with_config_rt(config, runtime), Arc::new(catalog));
-        context.register_iceberg("local", Arc::clone(&catalog) as _).await.unwrap();
-        Self { context, catalog, directory }
+        let catalog = Arc::new(catalog);
+        let context = session(Arc::clone(&catalog) as _, bytes).await;
+        Self { context, catalog, directory: Arc::new(directory) }
+    }
+
+    /// Another session on the same warehouse.
+    pub(crate) async fn rival(&self) -> Self {
+        self.through(Arc::clone(&self.catalog) as _).await
+    }
+
+    pub(crate) async fn through(&self, catalog: Arc<dyn Catalog>) -> Self {
+        let (context, directory) =
+            (session(catalog, usize::MAX).await, Arc::clone(&self.directory));
+        Self { context, catalog: Arc::clone(&self.catalog), directory }
+    }
+
+    /// Runs statements with semicolons between them, and returns the rows of the last.
+    pub(crate) async fn try_script(&self, script: &str) -> Result<Vec<String>> {
+        let mut rows = Vec::new();
+        for statement in script.split(';') {
+            rows = self.try_sql(statement).await?;
+        }
+        Ok(rows)
+    }
+
+    pub(crate) async fn script(&self, script: &str) -> Vec<String> {
+        self.try_script(script).await.map_err(|error| format!("{script}: {error}")).unwrap()
+    }
+
+    /// Makes every file old enough to be swept.
+    pub(crate) fn age_all(&self) {
+        self.listing().iter().for_each(|path| age(path));
+    }
+
+    /// The files in a table's directory that no metadata names.
+    pub(crate) async fn orphans(&self, table: &str) -> Vec<String> {
+        self.age_all();
+        self.sql(&format!("CALL system.remove_orphan_files('{table}', dry_run => true)")).await
     }
 
     pub(crate) async fn try_sql(&self, sql: &str) -> Result<Vec<String>> {
@@ -71,6 +101,30 @@ impl Lake {
             children.chain([path.to_owned()]).collect()
         }
         under(&self.directory.path().join("default")).into_iter().collect()
+    }
+}
+
+async fn session(catalog: Arc<dyn Catalog>, bytes: usize) -> SessionContext {
+    let config = SessionConfig::new()
+        .with_default_catalog_and_schema("local", "default")
+        .with_target_partitions(2)
+        .with_batch_size(128);
+    let runtime = RuntimeEnvBuilder::new().with_memory_limit(bytes, 1.0).build_arc().unwrap();
+    let context = SessionContext::new_with_config_rt(config, runtime);
+    context.register_iceberg("local", catalog).await.unwrap();
+    context
+}
+
+pub(crate) fn age(path: &Path) {
+    let long_ago = SystemTime::now() - Duration::from_secs(4 * 24 * 3600);
+    std::fs::File::open(path).unwrap().set_modified(long_ago).unwrap();
+}
+
+/// The error of a table or a commit, if it is one.
+pub(crate) fn typed(error: &DataFusionError) -> Option<&iceberg_txn::Error> {
+    match error.find_root() {
+        DataFusionError::External(cause) => cause.downcast_ref(),
+        _ => None,
     }
 }
 

@@ -4,12 +4,17 @@
 mod cleanup;
 mod compaction;
 mod concurrency;
+mod damage;
 mod embedding;
+mod faults;
 mod files;
+mod front_end;
 mod lake;
 mod model;
 mod properties;
+mod reruns;
 mod show_create;
 mod sorting;
+mod transactions;
 mod upsert;
 mod upstream;

@@ -49,6 +49,16 @@ pub(super) enum Mode {
     MergeOnRead,
 }
 
+/// Which existing small file of their partition inserts may go into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Absorb {
+    Never,
+    /// One that is rewritten anyway.
+    IntoChanged,
+    /// Also another, at the risk of a conflict over a file that the statement did not read.
+    IntoAny,
+}
+
 #[derive(Debug)]
 pub(super) struct WriteJob {
     pub(super) settings: Settings,
@@ -56,8 +66,7 @@ pub(super) struct WriteJob {
     pub(super) staging: Staging,
     /// The table's columns that updates carry, ascending.
     pub(super) updated_columns: Vec<usize>,
-    /// Whether inserts go into an existing small file of their partition.
-    pub(super) absorb_inserts: bool,
+    pub(super) absorb_inserts: Absorb,
     /// The lineage columns that follow the table's in new rows.
     pub(super) lineage: Vec<NestedFieldRef>,
     /// For new rows, in place of the table's sort order.

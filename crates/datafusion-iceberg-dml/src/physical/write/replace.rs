@@ -11,9 +11,9 @@ use iceberg::spec::DataFileFormat;
 use iceberg_txn::{DataWriter, FileTask, Filter, Partition, Patch};
 use parking_lot::Mutex;
 
-use super::WriteJob;
 use super::changes::Fate;
 use super::worker::Worker;
+use super::{Absorb, WriteJob};
 use crate::error::External;
 use crate::physical::counters::Counter;
 use crate::physical::file_scan::has_equality_deletes;
@@ -22,6 +22,8 @@ use crate::physical::file_scan::has_equality_deletes;
 const CHANGED_HOST_RATIO: u64 = 16;
 /// And over this if it is rewritten just to be one.
 const UNCHANGED_HOST_RATIO: u64 = 128;
+/// Until a partition has this many files, new keys get their own, so as to conflict with no one.
+const MAX_FILES_WITHOUT_HOST: usize = 3;
 /// What an encoder needs beyond the bytes that it produces.
 const ENCODER_BYTES: usize = 8 << 20;
 
@@ -48,7 +50,7 @@ impl Hosts {
         let target_bytes =
             configured.and_then(|bytes| bytes.trim().parse().ok()).unwrap_or(512 << 20);
         Self {
-            target_bytes: if job.absorb_inserts { target_bytes } else { 0 },
+            target_bytes: if job.absorb_inserts == Absorb::Never { 0 } else { target_bytes },
             held: Mutex::default(),
             replaced: Mutex::default(),
         }
@@ -93,11 +95,14 @@ impl Hosts {
             };
             hosts.insert(partition, Some(host));
         }
-        if self.target_bytes > 0 && hosts.values().any(Option::is_none) {
+        if job.absorb_inserts == Absorb::IntoAny && hosts.values().any(Option::is_none) {
             let mut tasks = job.target.table().plan(&Filter::ALL).await.external()?;
+            let mut counts: HashMap<Partition, usize> = HashMap::new();
+            tasks.iter().for_each(|task| *counts.entry(task.partition().clone()).or_default() += 1);
             let replaced = self.replaced.lock();
             tasks.retain(|task| {
-                task.data().file_size_in_bytes() < self.target_bytes / UNCHANGED_HOST_RATIO
+                counts[task.partition()] >= MAX_FILES_WITHOUT_HOST
+                    && task.data().file_size_in_bytes() < self.target_bytes / UNCHANGED_HOST_RATIO
                     && task.data().file_format() == DataFileFormat::Parquet
                     && !has_equality_deletes(task)
                     && !replaced.contains(task.data().file_path())

@@ -19,6 +19,7 @@ use super::{ddl, names, tokens};
 use crate::error::{External, unsupported};
 use crate::physical::check_settings;
 use crate::provider::IcebergCatalog;
+use crate::session::Activity;
 
 enum Action {
     Rename(ObjectName),
@@ -48,7 +49,7 @@ pub(super) async fn run(state: &SessionState, tokens: &[TokenWithSpan]) -> Resul
     };
     let transaction = catalog.begin(state, &table, alterations).await?;
     check_settings(transaction.table())?;
-    transaction.commit().await.external()?;
+    Activity::of(state.config()).commit(transaction).await?;
     nothing(state)
 }
 

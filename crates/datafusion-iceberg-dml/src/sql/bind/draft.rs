@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result, internal_err, plan_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
+use datafusion::logical_expr::utils::{split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     BinaryExpr, EmptyRelation, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
     Projection, Subquery, cast, lit,
@@ -249,4 +249,9 @@ fn uncast(expr: &Expr) -> &Expr {
         Expr::Cast(conversion) => uncast(&conversion.expr),
         other => other,
     }
+}
+
+/// Unlike DataFusion's, it keeps a long chain shallow.
+pub(super) fn conjunction(terms: impl IntoIterator<Item = Expr>) -> Option<Expr> {
+    crate::sql::limits::chain(terms.into_iter().collect(), &Expr::and)
 }

@@ -13,6 +13,7 @@ use super::assignments::new_row;
 use super::draft::has_subquery;
 use super::overwrite::{self, Partitions};
 use super::scope::Scope;
+use crate::assign::folded;
 use crate::error::{refuse, unsupported};
 use crate::logical::{Replaces, Write, WriteNode};
 use crate::provider::IcebergTable;
@@ -54,7 +55,11 @@ pub(super) fn bind(scope: &Scope, insert: &Insert) -> Result<Option<LogicalPlan>
     let rows = values.rows.iter().map(|row| {
         let values = row.content.iter().map(|value| scope.value(value, &nothing));
         let values = constants.iter().map(|value| Ok(Some(value.clone()))).chain(values);
-        new_row(table, &columns, values.collect::<Result<Vec<_>>>()?)
+        let row = new_row(table, &columns, values.collect::<Result<Vec<_>>>()?)?;
+        Ok(row
+            .into_iter()
+            .map(|value| folded(value, scope.binder.state.config_options()))
+            .collect())
     });
     let rows: Vec<Vec<Expr>> = rows.collect::<Result<_>>()?;
     let rows = match rows.iter().flatten().any(has_subquery) {

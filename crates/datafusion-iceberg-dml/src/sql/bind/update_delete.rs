@@ -8,14 +8,14 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, Result, plan_err};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
-use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
+use datafusion::logical_expr::utils::{split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr};
 use datafusion::sql::sqlparser::ast::{
     self, Delete, FromTable, TableWithJoins, Update, UpdateTableFromKind,
 };
 use iceberg::metadata_columns::{RESERVED_FIELD_ID_FILE, RESERVED_FIELD_ID_POS};
 
-use super::draft::{Draft, has_subquery, refers_to};
+use super::draft::{Draft, conjunction, has_subquery, refers_to};
 use super::scope::{Scope, Target};
 use crate::error::{refuse, unsupported};
 use crate::logical::{Action, Clause, Command, Side};

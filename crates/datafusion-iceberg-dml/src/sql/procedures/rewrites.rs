@@ -13,8 +13,9 @@ use iceberg_txn::{
 
 use super::{Arguments, Subject};
 use crate::config::IcebergOptions;
-use crate::error::External;
+use crate::error::{External, kind_of};
 use crate::physical::{Compactor, Strategy};
+use crate::session::Activity;
 use crate::sql::names::field_named;
 use crate::sql::output::one_row;
 use crate::sql::words::{expression, list, sort_term};
@@ -30,11 +31,12 @@ impl Totals {
         subject: &Subject<'_>,
         mut transaction: Transaction,
         rewrite: Rewrite,
-    ) -> iceberg_txn::Result<()> {
+    ) -> Result<()> {
         let options = IcebergOptions::of(subject.state.config_options());
-        transaction.push(options.with_summary(rewrite.into())).await?;
+        transaction.push(options.with_summary(rewrite.into())).await.external()?;
         // Under partial progress, the call's own earlier commits are in the way.
-        let table = transaction.rebase().await?.commit().await?;
+        transaction.rebase().await.external()?;
+        let table = Activity::of(subject.state.config()).commit(transaction).await?;
         for (key, value) in
             table.snapshot().iter().flat_map(|it| &it.summary().additional_properties)
         {
@@ -143,11 +145,12 @@ async fn compact(
         let count = removed.len() as i32;
         match totals.commit(subject, transaction, compaction.rewrite(removed, added)).await {
             Err(error)
-                if error.kind() == ErrorKind::Conflict && compaction.max_commits().is_some() =>
+                if kind_of(&error) == Some(ErrorKind::Conflict)
+                    && compaction.max_commits().is_some() =>
             {
                 failed += count;
             }
-            result => bytes += result.map(|()| size as i64).external()?,
+            result => bytes += result.map(|()| size as i64)?,
         }
     }
     let cells = [
@@ -167,7 +170,7 @@ pub(super) async fn position_delete_files(mut call: Arguments<'_>) -> Result<Dat
     let filter = subject.filter(subject.condition(&call)?).await?;
     let transaction = subject.begin().await?;
     if let Some(rewrite) = compaction.write(transaction.staging(), &filter).await.external()? {
-        totals.commit(&subject, transaction, rewrite).await.external()?;
+        totals.commit(&subject, transaction, rewrite).await?;
     }
     let cells = [
         ("rewritten_delete_files_count", totals.int("removed-delete-files")),
@@ -184,7 +187,7 @@ pub(super) async fn manifests(mut call: Arguments<'_>) -> Result<DataFrame> {
     let spec_id =
         call.get("spec_id")?.unwrap_or(subject.table.metadata().default_partition_spec_id());
     if let Some(rewrite) = rewrite_manifests(&subject.table, spec_id).await.external()? {
-        totals.commit(&subject, subject.begin().await?, rewrite).await.external()?;
+        totals.commit(&subject, subject.begin().await?, rewrite).await?;
     }
     let cells = [
         ("rewritten_manifests_count", totals.int("manifests-replaced")),

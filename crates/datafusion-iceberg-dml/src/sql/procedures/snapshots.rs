@@ -6,6 +6,7 @@ use iceberg_txn::{Alteration, RefChange, Table, Version};
 
 use super::{Arguments, Subject};
 use crate::error::{External, unsupported};
+use crate::session::Activity;
 use crate::sql::ddl;
 use crate::sql::output::one_row;
 
@@ -50,7 +51,8 @@ pub(super) async fn fast_forward(mut call: Arguments<'_>) -> Result<DataFrame> {
 
 async fn commit(subject: &Subject<'_>, change: RefChange) -> Result<Table> {
     let Subject { state, catalog, table, .. } = subject;
-    catalog.begin(*state, table, vec![Alteration::Ref(change)]).await?.commit().await.external()
+    let transaction = catalog.begin(*state, table, vec![Alteration::Ref(change)]).await?;
+    Activity::of(state.config()).commit(transaction).await
 }
 
 pub(super) async fn register_table(mut call: Arguments<'_>) -> Result<DataFrame> {

@@ -3,6 +3,9 @@
 //! A write's operators never meet the physical optimizer, which could reorder or repartition the
 //! rows between them.
 
+mod source;
+mod write;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -27,9 +30,8 @@ use futures::{TryStreamExt, stream};
 
 use crate::error::unsupported;
 use crate::logical::WriteNode;
-use crate::physical::{plan_insert, plan_merge};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct WritePlanner {
     pub(crate) inner: Arc<dyn QueryPlanner + Send + Sync>,
 }
@@ -61,34 +63,6 @@ impl QueryPlanner for WritePlanner {
 }
 
 impl WritePlanner {
-    async fn lower(
-        &self,
-        node: &WriteNode,
-        state: &SessionState,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let target = &node.write.target;
-        // Pinned first and held, so that scans of it in the source see the same snapshot.
-        let pinned = target.pin(state).await?;
-        let transaction = target.begin(state, &pinned).await?;
-        let source = match &node.source {
-            // People sort an INSERT to cluster its files, and dealing out batches would undo that.
-            Some(source) if node.write.merge.is_none() && is_sorted(source) => {
-                let mut state = state.clone();
-                state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
-                Some(self.create_physical_plan(source, &state).await?)
-            }
-            Some(source) => Some(self.create_physical_plan(source, state).await?),
-            None => None,
-        };
-        match (&node.write.merge, source) {
-            (Some(merge), source) => plan_merge(state, transaction, merge, source),
-            (None, Some(source)) => {
-                plan_insert(state, transaction, source, &node.write.replaces).await
-            }
-            (None, None) => datafusion::common::internal_err!("an INSERT has no source"),
-        }
-    }
-
     async fn explain(
         &self,
         explain: &Explain,
@@ -158,13 +132,6 @@ fn name_subquery<T>(error: DataFusionError) -> Result<T> {
             "a subquery that uses the outer row in this way, rather than in `column = outer value`,",
         ),
         false => Err(error),
-    }
-}
-
-fn is_sorted(plan: &LogicalPlan) -> bool {
-    match plan {
-        LogicalPlan::Projection(select) => is_sorted(&select.input),
-        other => matches!(other, LogicalPlan::Sort(_)),
     }
 }
 

@@ -1,0 +1,161 @@
+//! Runs a write to its commit, again after a conflict, and reports.
+//!
+//! If anything fails or the stream is dropped, the transaction goes and takes its files along.
+
+mod operation;
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::{Result, exec_err, internal_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::execution_plan::EmissionType;
+use datafusion::physical_plan::metrics::{
+    ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet,
+};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, PlanProperties,
+};
+use futures::stream;
+pub(super) use operation::Commit;
+
+use super::counters::{Counters, result_schema};
+use crate::error::within;
+use crate::rerun::Reruns;
+
+/// Plans the same write on the table as it is now.
+#[async_trait]
+pub(crate) trait Replan: fmt::Debug + Send + Sync {
+    async fn replan(&self) -> Result<IcebergCommitExec>;
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct IcebergCommitExec {
+    input: Arc<dyn ExecutionPlan>,
+    commit: Arc<Commit>,
+    again: Option<Arc<dyn Replan>>,
+    metrics: ExecutionPlanMetricsSet,
+    properties: Arc<PlanProperties>,
+}
+
+impl IcebergCommitExec {
+    pub(super) fn new(input: Arc<dyn ExecutionPlan>, commit: Commit) -> Self {
+        let properties = super::properties(result_schema(commit.is_merge), 1, EmissionType::Final);
+        let (commit, metrics) = (Arc::new(commit), ExecutionPlanMetricsSet::new());
+        Self { input, commit, again: None, metrics, properties }
+    }
+
+    pub(crate) fn with_reruns(self, again: Arc<dyn Replan>) -> Self {
+        Self { again: Some(again), ..self }
+    }
+
+    fn start(
+        &self,
+        context: &Arc<TaskContext>,
+    ) -> Result<impl Future<Output = Result<Counters>> + use<>> {
+        let Some(transaction) = self.commit.transaction.lock().take() else {
+            return exec_err!("the physical plan of a write runs only once: plan it again");
+        };
+        let (commit, reports) =
+            (Arc::clone(&self.commit), self.input.execute(0, Arc::clone(context))?);
+        Ok(async move { commit.run(transaction, reports).await })
+    }
+
+    async fn until_committed(
+        &self,
+        first: impl Future<Output = Result<Counters>>,
+        context: &Arc<TaskContext>,
+    ) -> Result<Counters> {
+        let mut reruns = Reruns::start(context.session_config());
+        let mut result = first.await;
+        while let Some(again) = &self.again
+            && let Err(error) = result
+        {
+            let conflict = reruns.after(error).await?;
+            result = match again.replan().await {
+                Ok(plan) => plan.start(context)?.await,
+                Err(reason) => {
+                    return Err(within(
+                        conflict,
+                        format!("cannot run again, as {}", reason.message()),
+                    ));
+                }
+            };
+        }
+        self.count("reruns", reruns.count.into());
+        result
+    }
+
+    fn count(&self, name: &str, count: u64) {
+        let metric = MetricBuilder::new(&self.metrics).with_type(MetricType::Summary);
+        metric.global_counter(name.to_owned()).add(count as usize);
+    }
+}
+
+impl DisplayAs for IcebergCommitExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let (name, separator) = if format == DisplayFormatType::TreeRender {
+            ("", "\n")
+        } else {
+            ("IcebergCommitExec: ", ", ")
+        };
+        write!(f, "{name}table={}", self.commit.target.table().ident())?;
+        match self.commit.isolation {
+            Some(isolation) => {
+                write!(f, "{separator}isolation={}", format!("{isolation:?}").to_lowercase())
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl ExecutionPlan for IcebergCommitExec {
+    fn name(&self) -> &str {
+        "IcebergCommitExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn required_input_distribution(&self) -> Vec<Distribution> {
+        vec![Distribution::SinglePartition]
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let Ok([input]) = <[_; 1]>::try_from(children) else {
+            return internal_err!("IcebergCommitExec has one child");
+        };
+        Ok(Arc::new(Self {
+            input,
+            metrics: ExecutionPlanMetricsSet::new(),
+            ..self.as_ref().clone()
+        }))
+    }
+
+    fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (this, first) = (self.clone(), self.start(&context)?);
+        let result = async move {
+            let counters = this.until_committed(first, &context).await?;
+            for (name, rows) in counters.named().into_iter().filter(|_| this.commit.is_merge) {
+                this.count(&name, rows);
+            }
+            this.count("count", counters.changed());
+            counters.to_batch(this.schema())
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(result))))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}

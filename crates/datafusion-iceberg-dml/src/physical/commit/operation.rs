@@ -1,0 +1,206 @@
+//! Turns what the writers made into an operation, and commits it or adds it to the transaction.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+use iceberg::spec::DataContentType;
+use iceberg_txn::{
+    Append, ErrorKind, FileTask, Filter, Isolation, Operation, Overwrite, RowDelta, Transaction,
+};
+use parking_lot::Mutex;
+
+use crate::batch::Batch;
+use crate::config::IcebergOptions;
+use crate::error::{External, kind_of};
+use crate::logical::{Command, Replaces};
+use crate::physical::counters::Counters;
+use crate::physical::settings;
+use crate::physical::target::Target;
+use crate::physical::write::Written;
+use crate::session::{Activity, Level, OpenTransaction};
+
+#[derive(Debug)]
+pub(in crate::physical) struct Commit {
+    pub(super) transaction: Mutex<Option<Transaction>>,
+    pub(super) target: Arc<Target>,
+    /// For what was read. `None` for an INSERT that depends on no row.
+    pub(super) isolation: Option<Isolation>,
+    /// For what an overwrite replaces.
+    guard: Option<Isolation>,
+    /// What the statement's source read of the same table.
+    source_reads: Vec<Filter>,
+    replaces: Replaces,
+    options: IcebergOptions,
+    batch: Option<Batch>,
+    open: Option<Arc<OpenTransaction>>,
+    activity: Arc<Activity>,
+    pub(super) is_merge: bool,
+}
+
+impl Commit {
+    /// No command means an INSERT.
+    pub(in crate::physical) fn new(
+        session: &dyn Session,
+        transaction: Transaction,
+        target: Arc<Target>,
+        command: Option<Command>,
+        replaces: Replaces,
+        source_reads: Vec<Filter>,
+    ) -> Result<Self> {
+        let (config, open) = (session.config(), OpenTransaction::of(session.config()));
+        let statement = match (command, &replaces) {
+            (Some(command), _) => command.name(),
+            (None, Replaces::Nothing | Replaces::Keys(_)) => "insert",
+            (None, _) => "overwrite",
+        };
+        let asked = settings::isolation(target.table(), statement)?;
+        let (isolation, guard) = match open.as_ref().map(|open| open.modes.level) {
+            Some(Level::Serializable) => {
+                (Some(Isolation::Serializable), Some(Isolation::Serializable))
+            }
+            Some(Level::RepeatableRead) => (asked, asked.or(Some(Isolation::Snapshot))),
+            Some(Level::ReadCommitted) | None => (asked, asked),
+        };
+        let reads = command.is_some() || !source_reads.is_empty();
+        Ok(Self {
+            transaction: Mutex::new(Some(transaction)),
+            target,
+            isolation: reads.then_some(isolation.unwrap_or(Isolation::Serializable)),
+            guard,
+            source_reads,
+            replaces,
+            options: IcebergOptions::of(config.options()).clone(),
+            batch: Batch::of(config)?,
+            open,
+            activity: Activity::of(config),
+            is_merge: command == Some(Command::Merge),
+        })
+    }
+
+    pub(super) async fn run(
+        &self,
+        mut transaction: Transaction,
+        mut reports: SendableRecordBatchStream,
+    ) -> Result<Counters> {
+        let table = self.target.table();
+        let skip = |batch: &Batch| batch.skipped(table).map(|()| Counters::default());
+        let mut batch = self.batch.as_ref();
+        if let Some(id @ Batch { application, number, .. }) = batch
+            && table.has_batch(application, *number).external()?
+        {
+            // An earlier statement of the transaction may have recorded it.
+            let Some(open) = &self.open else { return skip(id) };
+            let committed = open.base(transaction.catalog(), table).await?;
+            if committed.has_batch(application, *number).external()? {
+                return skip(id);
+            }
+            batch = None;
+        }
+        let mut written = Written::default();
+        while let Some(report) = reports.try_next().await? {
+            written.merge(Written::decode(table, &report)?);
+        }
+        let (counters, overwrites) =
+            (written.counters, matches!(self.replaces, Replaces::Matching(_)));
+        let commit = async {
+            if counters.changed() > 0 || batch.is_some() || overwrites {
+                let operation = self.describe(self.operation(written).await?, counters, batch);
+                transaction.push(operation).await.external()?;
+            } else if self.open.is_some() && self.isolation == Some(Isolation::Serializable) {
+                transaction.depend_on(self.reads()).external()?;
+            }
+            let Some(open) = &self.open else {
+                return Arc::clone(&self.activity).commit(transaction).await.map(drop);
+            };
+            open.note_read(transaction.catalog(), table, self.reads()).await?;
+            open.add(transaction).await
+        };
+        match (commit.await, batch) {
+            (Err(error), Some(batch)) if kind_of(&error) == Some(ErrorKind::AlreadyCommitted) => {
+                skip(batch)
+            }
+            (result, batch) => {
+                result?;
+                batch.iter().for_each(|batch| batch.committed(table));
+                Ok(counters)
+            }
+        }
+    }
+
+    fn reads(&self) -> Filter {
+        Filter::any(self.source_reads.iter().cloned().chain([self.target.filter()]))
+    }
+
+    /// Adds what the statement read, and what its snapshot is to record.
+    fn describe(
+        &self,
+        operation: Operation,
+        counters: Counters,
+        batch: Option<&Batch>,
+    ) -> Operation {
+        let operation =
+            operation.reading(self.reads(), self.isolation.unwrap_or(Isolation::Snapshot));
+        let mut operation = self.options.with_summary(operation);
+        for (name, rows) in counters.named().into_iter().filter(|_| self.is_merge) {
+            let key = format!("spark.merge-into.{}", name.replace('_', "-"));
+            operation = operation.with_summary(key, rows.to_string());
+        }
+        match batch {
+            Some(batch) => operation.with_batch(&batch.application, batch.number),
+            None => operation,
+        }
+    }
+
+    async fn operation(&self, written: Written) -> Result<Operation> {
+        let guarded = |overwrite: Overwrite| {
+            Ok(self.guard.into_iter().fold(overwrite, Overwrite::guarded).into())
+        };
+        match &self.replaces {
+            Replaces::Matching(filter) => {
+                return guarded(Overwrite::matching(filter.clone(), written.files));
+            }
+            Replaces::Partitions => return guarded(Overwrite::partitions(written.files)),
+            Replaces::Nothing | Replaces::Keys(_) | Replaces::Table => {}
+        }
+        // A small file that took in inserts may be one that the statement never read.
+        let mut tasks: HashMap<&str, &FileTask> =
+            self.target.tasks().iter().map(|task| (task.data().file_path(), task)).collect();
+        let all = match written.removed.iter().all(|path| tasks.contains_key(path.as_str())) {
+            true => Vec::new(),
+            false => self.target.table().plan(&Filter::ALL).await.external()?,
+        };
+        tasks.extend(all.iter().map(|task| (task.data().file_path(), task)));
+        let task = |path: &str| {
+            tasks
+                .get(path)
+                .copied()
+                .cloned()
+                .ok_or_else(|| internal_datafusion_err!("{path} is not in the table"))
+        };
+        let removed: Vec<FileTask> =
+            written.removed.iter().map(|path| task(path)).collect::<Result<_>>()?;
+        let (data, deletes): (Vec<_>, Vec<_>) = written
+            .files
+            .into_iter()
+            .partition(|new| new.file().content_type() == DataContentType::Data);
+        if deletes.is_empty() {
+            return Ok(if removed.is_empty() {
+                Append::new(data).into()
+            } else {
+                Overwrite::files(removed, data).into()
+            });
+        }
+        let mut delta = removed.into_iter().fold(RowDelta::new(data), RowDelta::delete_file);
+        for new in deletes {
+            delta = match new.file().referenced_data_file() {
+                Some(path) => delta.delete_rows(task(&path)?, new),
+                None => delta.delete_keys(new),
+            };
+        }
+        Ok(delta.into())
+    }
+}

@@ -1,0 +1,290 @@
+//! The transaction between BEGIN and COMMIT: the tables that it has seen, and its pending writes.
+//!
+//! Each write runs in a [`Transaction`] of its own, which the table's takes over if it succeeds.
+
+use std::sync::{Arc, OnceLock};
+
+use datafusion::common::{Result, exec_err, plan_datafusion_err, plan_err};
+use datafusion::prelude::SessionConfig;
+use iceberg::TableIdent;
+use iceberg_txn::{Catalog, Filter, Table, Transaction, Version};
+use tokio::sync::{Mutex, MutexGuard};
+
+use super::Activity;
+use crate::batch::Statement;
+use crate::error::{External, unsupported};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Level {
+    #[default]
+    ReadCommitted,
+    RepeatableRead,
+    Serializable,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Modes {
+    pub(crate) level: Level,
+    pub(crate) is_read_only: bool,
+}
+
+/// In the session's config, so that sessions which share a catalog do not share it.
+struct Current(Option<Arc<OpenTransaction>>);
+
+#[derive(Debug, Default)]
+pub(crate) struct OpenTransaction {
+    pub(crate) modes: Modes,
+    /// Stands for the whole transaction, as the owner of a batch id.
+    pub(crate) first_write: OnceLock<Statement>,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    phase: Phase,
+    tables: Vec<Seen>,
+    /// Each with a savepoint for each of the tables that there were.
+    savepoints: Vec<(String, Vec<usize>)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Open,
+    /// A ROLLBACK TO has reached only some tables.
+    HalfUndone,
+    Ended,
+}
+
+/// One branch of a table.
+#[derive(Debug)]
+struct Seen {
+    catalog: Arc<dyn Catalog>,
+    table: Table,
+    /// Never unset again, since a statement may be running on what it showed.
+    pending: Option<Transaction>,
+    /// Under SERIALIZABLE. No ROLLBACK TO undoes having seen them.
+    reads: Vec<Filter>,
+}
+
+impl Seen {
+    fn is(&self, catalog: &Arc<dyn Catalog>, ident: &TableIdent, branch: Option<&str>) -> bool {
+        Arc::ptr_eq(&self.catalog, catalog)
+            && (self.table.ident(), self.table.branch()) == (ident, branch)
+    }
+
+    fn has_changes(&self) -> bool {
+        self.pending.as_ref().is_some_and(Transaction::has_changes)
+    }
+}
+
+impl State {
+    fn seen(&mut self, catalog: &Arc<dyn Catalog>, table: &Table) -> Result<&mut Seen> {
+        let seen = self.tables.iter_mut().find(|it| it.is(catalog, table.ident(), table.branch()));
+        seen.ok_or_else(|| plan_datafusion_err!("{} is not in the transaction", table.ident()))
+    }
+
+    fn check_write(&self, catalog: &Arc<dyn Catalog>, table: &Table) -> Result<()> {
+        for other in self.tables.iter().filter(|it| it.has_changes()) {
+            if !Arc::ptr_eq(&other.catalog, catalog) {
+                return unsupported("a transaction that writes to several catalogs");
+            } else if other.table.ident() == table.ident() && other.table.branch() != table.branch()
+            {
+                return unsupported("a transaction that writes to several branches of one table");
+            }
+        }
+        Ok(())
+    }
+
+    fn savepoint(&self, name: &str) -> Result<usize> {
+        let found = self.savepoints.iter().rposition(|(found, _)| found == name);
+        found.ok_or_else(|| plan_datafusion_err!("there is no savepoint {name}"))
+    }
+}
+
+impl OpenTransaction {
+    pub(crate) fn of(config: &SessionConfig) -> Option<Arc<Self>> {
+        config.get_extension::<Current>()?.0.clone()
+    }
+
+    /// Opens a transaction in the session, or with no modes leaves it without one.
+    pub(crate) fn set(config: &mut SessionConfig, modes: Option<Modes>) {
+        let open = modes.map(|modes| Arc::new(Self { modes, ..Self::default() }));
+        config.set_extension(Arc::new(Current(open)));
+    }
+
+    /// For a statement that could not be rolled back.
+    pub(crate) fn refuse(config: &SessionConfig, statement: &str) -> Result<()> {
+        Self::of(config).map_or(Ok(()), |_| unsupported(format!("{statement} in a transaction")))
+    }
+
+    async fn lock(&self) -> Result<MutexGuard<'_, State>> {
+        let state = self.state.lock().await;
+        match state.phase {
+            Phase::Open => Ok(state),
+            Phase::HalfUndone => exec_err!("a ROLLBACK TO did not finish: repeat it, or ROLLBACK"),
+            Phase::Ended => exec_err!("the transaction that this statement belongs to has ended"),
+        }
+    }
+
+    pub(super) async fn has_changes(&self) -> bool {
+        self.state.lock().await.tables.iter().any(Seen::has_changes)
+    }
+
+    /// The table as a statement that starts now sees it.
+    pub(crate) async fn view(
+        &self,
+        catalog: &Arc<dyn Catalog>,
+        ident: &TableIdent,
+        branch: &str,
+    ) -> Result<Table> {
+        let (mut state, level) = (self.lock().await?, self.modes.level);
+        let is_other = |seen: &Seen| !Arc::ptr_eq(&seen.catalog, catalog);
+        if level == Level::Serializable && state.tables.iter().any(is_other) {
+            return unsupported("a serializable transaction over several catalogs");
+        }
+        let load = async || {
+            let table = catalog.load_table(ident).await.external()?;
+            table.at(&Version::Branch(branch.to_owned())).external()
+        };
+        match state.tables.iter_mut().find(|it| it.is(catalog, ident, Some(branch))) {
+            Some(Seen { pending: Some(pending), .. }) => {
+                if level == Level::ReadCommitted {
+                    pending.rebase().await.external()?;
+                }
+                Ok(pending.table().clone())
+            }
+            Some(_) if level == Level::ReadCommitted => load().await,
+            Some(seen) => Ok(seen.table.clone()),
+            None => {
+                let (catalog, table) = (Arc::clone(catalog), load().await?);
+                state.tables.push(Seen {
+                    catalog,
+                    table: table.clone(),
+                    pending: None,
+                    reads: Vec::new(),
+                });
+                Ok(table)
+            }
+        }
+    }
+
+    /// Call this with the rows that a statement reads of a [view](Self::view).
+    pub(crate) async fn note_read(
+        &self,
+        catalog: &Arc<dyn Catalog>,
+        table: &Table,
+        rows: Filter,
+    ) -> Result<()> {
+        if self.modes.level == Level::Serializable && table.branch().is_some() {
+            self.lock().await?.seen(catalog, table)?.reads.push(rows);
+        }
+        Ok(())
+    }
+
+    /// Fails before any row is written.
+    pub(crate) async fn check_write(
+        &self,
+        catalog: &Arc<dyn Catalog>,
+        table: &Table,
+    ) -> Result<()> {
+        if self.modes.is_read_only {
+            return plan_err!("cannot write to {} in a READ ONLY transaction", table.ident());
+        }
+        self.lock().await?.check_write(catalog, table)
+    }
+
+    /// The committed version under a [view](Self::view).
+    pub(crate) async fn base(&self, catalog: &Arc<dyn Catalog>, view: &Table) -> Result<Table> {
+        let mut state = self.lock().await?;
+        Ok(state.seen(catalog, view)?.pending.as_ref().map_or(view, Transaction::base).clone())
+    }
+
+    /// Takes over the work of a statement.
+    pub(crate) async fn add(&self, work: Transaction) -> Result<()> {
+        let (mut state, catalog) = (self.lock().await?, work.catalog());
+        state.check_write(catalog, work.base())?;
+        match &mut state.seen(catalog, work.base())?.pending {
+            Some(pending) => pending.extend(work).external()?,
+            none => *none = Some(work),
+        }
+        Ok(())
+    }
+
+    /// Ends the transaction, so that one with other modes can take its place.
+    pub(crate) async fn end_unused(&self) -> Result<()> {
+        let mut state = self.lock().await?;
+        if !state.tables.is_empty() || !state.savepoints.is_empty() {
+            return plan_err!(
+                "SET TRANSACTION must come before any use of a table, or a savepoint"
+            );
+        }
+        state.phase = Phase::Ended;
+        Ok(())
+    }
+
+    pub(crate) async fn save(&self, name: String) -> Result<()> {
+        let mut state = self.lock().await?;
+        let marks =
+            state.tables.iter().map(|it| it.pending.as_ref().map_or(0, |it| it.savepoint()));
+        let marks = marks.collect();
+        state.savepoints.push((name, marks));
+        Ok(())
+    }
+
+    pub(crate) async fn release(&self, name: &str) -> Result<()> {
+        let mut state = self.lock().await?;
+        let at = state.savepoint(name)?;
+        state.savepoints.truncate(at);
+        Ok(())
+    }
+
+    pub(crate) async fn roll_back_to(&self, name: &str, activity: &Activity) -> Result<()> {
+        let state = &mut *self.state.lock().await;
+        let at = state.savepoint(name)?;
+        state.savepoints.truncate(at + 1);
+        state.phase = Phase::HalfUndone;
+        for (nth, seen) in state.tables.iter_mut().enumerate() {
+            if let Some(pending) = &mut seen.pending {
+                let mark = state.savepoints[at].1.get(nth).copied().unwrap_or(0);
+                activity.discard(pending.roll_back_to(mark).await.external()?).await;
+            }
+        }
+        state.phase = Phase::Open;
+        Ok(())
+    }
+
+    pub(crate) async fn roll_back(&self, activity: &Activity) {
+        activity.discard(self.end().await).await;
+    }
+
+    async fn end(&self) -> State {
+        let ended = State { phase: Phase::Ended, ..State::default() };
+        std::mem::replace(&mut *self.state.lock().await, ended)
+    }
+
+    /// Ends the transaction, whatever the outcome.
+    pub(crate) async fn commit(&self, activity: Arc<Activity>) -> Result<()> {
+        let State { phase, tables, .. } = self.end().await;
+        match phase {
+            Phase::Open => {}
+            Phase::HalfUndone => return exec_err!("rolled back, as a ROLLBACK TO did not finish"),
+            Phase::Ended => return exec_err!("the transaction has ended"),
+        }
+        let has_changes = tables.iter().any(Seen::has_changes);
+        // Reads of one version of one table are consistent, however old it is.
+        if !has_changes && (self.modes.level != Level::Serializable || tables.len() < 2) {
+            return Ok(());
+        }
+        let mut transactions = Vec::new();
+        for Seen { catalog, table, mut pending, reads } in tables {
+            if !reads.is_empty() {
+                let reader = pending.take().map_or_else(|| Transaction::new(catalog, table), Ok);
+                pending.insert(reader.external()?).depend_on(Filter::any(reads)).external()?;
+            }
+            transactions.extend(pending);
+        }
+        let commit = Transaction::commit_all(transactions);
+        if has_changes { activity.finish(commit).await } else { commit.await.external() }
+    }
+}
