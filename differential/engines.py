@@ -18,9 +18,9 @@ from differential.dialect import SOURCE, TABLE, Engine, render
 from differential.evolution import EqualityDelete, JavaColumn
 from differential.expressions import Expression
 from differential.schema import Struct, nullable
-from differential.shell import Shell
 from lake import Lake
 from peers.icesql import IcesqlError, Row
+from peers.shell import Shell
 
 
 class EngineError(Exception):

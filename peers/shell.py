@@ -11,12 +11,23 @@ _ASK_IF_DONE = "SELECT true AS done;\n"
 _DONE = '{"done":true}\n'
 
 
+class KilledError(Exception):
+    """`Shell.kill` ended the process, so its statements may or may not have run."""
+
+
 class Shell:
     """An error ends the process, and the next call starts another."""
 
     def __init__(self, icesql: Icesql) -> None:
         self._icesql = icesql
         self._process: subprocess.Popen[str] | None = None
+        self._killed: subprocess.Popen[str] | None = None
+
+    def kill(self) -> None:
+        """Sends SIGKILL. Another thread may call it."""
+        if process := self._process:
+            self._killed = process
+            process.kill()
 
     def run(self, statements: Sequence[str]) -> list[Row]:
         """Raises `IcesqlError` for a refusal, and `RuntimeError` for a crash or a hang."""
@@ -41,6 +52,8 @@ class Shell:
         finally:
             watchdog.cancel()
         message = self.close()
+        if process is self._killed:
+            raise KilledError
         if process.returncode == 1 and "panicked" not in message:
             raise IcesqlError(message)
         raise RuntimeError(f"icesql crashed or hung, with status {process.returncode}: {message}")

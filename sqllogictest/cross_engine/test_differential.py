@@ -15,9 +15,9 @@ from differential.dialect import TABLE
 from differential.engines import Engines
 from differential.runner import DisagreementError, Runner
 from differential.scenario import Arrangement, Scenario, Write
-from differential.shell import Shell
 from differential.statements import Insert, Merge
 from peers.icesql import IcesqlError
+from peers.shell import Shell
 
 
 def steps(seed):

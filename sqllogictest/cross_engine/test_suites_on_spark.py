@@ -18,7 +18,9 @@ import slt
 from counters import merge_counters
 from peers.spark import open_spark
 
-SUITES = sorted((Path(__file__).parents[1] / "suites").glob("*.slt"))
+_ALL = sorted((Path(__file__).parents[1] / "suites").glob("*.slt"))
+# Spark has none.
+SUITES = [suite for suite in _ALL if suite.stem != "transactions"]
 
 # Results do not depend on the write mode, so each suite runs under one, to save time.
 MERGE_ON_READ_SUITES = {"delete", "large", "semantics", "update"}
