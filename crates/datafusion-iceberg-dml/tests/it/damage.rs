@@ -62,7 +62,23 @@ async fn a_file_that_is_cut_overwritten_or_gone_is_named() {
     }
 }
 
-/// Most of these formats have no checksum, so a changed byte may go unnoticed.
+#[tokio::test]
+async fn a_changed_value_in_a_page_fails_its_checksum() {
+    let lake = Lake::new(MODES[0]).await;
+    let plain = "TBLPROPERTIES ('write.parquet.compression-codec' = 'uncompressed')";
+    lake.sql(&format!("CREATE TABLE t {plain} AS SELECT 'a value' AS v")).await;
+    let file = local(&lake.sql("SELECT file_path FROM t.files").await[0]);
+    let mut content = fs::read(&file).unwrap();
+    let at = content.windows(7).position(|text| text == b"a value").unwrap();
+    content[at] = b'A';
+    fs::write(&file, content).unwrap();
+    for sql in ["SELECT * FROM t", "UPDATE t SET v = 'other'"] {
+        let error = failure(&lake, sql).await.unwrap();
+        assert!(error.contains(file.to_str().unwrap()) && error.contains("checksum"), "{error}");
+    }
+}
+
+/// Footers and metadata have no checksum, so a changed byte may go unnoticed.
 #[tokio::test]
 async fn changed_bytes_cause_no_panic() {
     let rounds = std::env::var("PROPERTY_SEEDS").map_or(15, |count| count.parse().unwrap());

@@ -1,11 +1,10 @@
 //! A finished page, new or old.
 
 use parquet::basic::{Encoding, PageType};
-use parquet::column::page::{CompressedPage, Page as Content, PageWriter};
-use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 
 use super::bounds::Bounds;
 use super::codec::Codec;
+use super::page_header::with_header;
 use super::pieces::Piece;
 use crate::error::Result;
 
@@ -30,26 +29,10 @@ impl Page {
         codec: &Codec,
     ) -> Result<Self> {
         let compressed = codec.compress(content)?;
-        let (length, num_values) = (compressed.len(), rows as u32);
-        let page = match (of, compressed.into()) {
-            (PageType::DICTIONARY_PAGE, buf) => {
-                Content::DictionaryPage { buf, num_values, encoding, is_sorted: false }
-            }
-            (_, buf) => Content::DataPage {
-                buf,
-                num_values,
-                encoding,
-                def_level_encoding: Encoding::RLE,
-                rep_level_encoding: Encoding::RLE,
-                statistics: None,
-            },
-        };
-        let mut bytes = TrackedWrite::new(Vec::with_capacity(length + 32));
-        SerializedPageWriter::new(&mut bytes)
-            .write_page(CompressedPage::new(page, content.len()))?;
+        let bytes = with_header(of, encoding, rows, content.len(), &compressed)?;
         Ok(Self {
-            bytes: Piece::New(bytes.into_inner()?.into()),
-            growth: content.len() as i64 - length as i64,
+            bytes: Piece::New(bytes.into()),
+            growth: content.len() as i64 - compressed.len() as i64,
             encoding,
             rows,
             nulls: 0,
