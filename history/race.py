@@ -21,8 +21,9 @@ from peers.shell import KilledError, Shell
 
 Writer = Callable[[Sequence[str]], Outcome]
 
-# An expiry may take the files of a snapshot that a slow statement still reads.
-_EXPECTED_ERRORS = re.compile("conflict with snapshot|commit.retry.num-retries|No such file")
+_CONFLICTS = re.compile("conflict with snapshot|commit.retry.num-retries")
+_TABLES = ("state", "receipts")
+_REWRITES = ("rewrite_position_delete_files", "rewrite_manifests")
 _KEPT_SECONDS = 3
 _WRITES_PER_KEY = 16
 
@@ -98,30 +99,42 @@ class Race:
                 self._rivals[f"rival's {outcome.name.lower()}"] += 1
             if outcome is Outcome.ACKNOWLEDGED and operation.name == "insert":
                 tokens.append(number)
-            if sum(it is Outcome.ACKNOWLEDGED for _, it in self._history) >= self._setup.commits:
+            if self._has_shown_enough():
                 return
 
+    def _has_shown_enough(self) -> bool:
+        outcomes = Counter(outcome for _, outcome in list(self._history))
+        commits = outcomes[Outcome.ACKNOWLEDGED]
+        if commits > self._setup.commits + 500:
+            raise checks.AnomalyError("the rival, the maintainer or the killer never succeeds")
+        return (
+            commits >= self._setup.commits
+            and outcomes[Outcome.UNKNOWN] > 0
+            and len(set(self._maintained)) >= len(_TABLES) * (len(_REWRITES) + 2)
+            and (not self._rival or self._rivals["rival's acknowledged"] >= 3)
+        )
+
     def _maintain(self, shell: Shell) -> None:
-        rewrites = ("rewrite_position_delete_files", "rewrite_manifests")
         while not self._done.wait(0.5):
             with suppress(KilledError):
-                # Only snapshots that have been checked may expire.
-                cutoff = min(self._audit(shell), time.time() - _KEPT_SECONDS)
-                for table in ("state", "receipts"):
+                # Only snapshots that have been checked, and were replaced a while ago, may expire.
+                times = self._audit(shell)
+                cutoff = max([0, *(at for at in times if at < time.time() - _KEPT_SECONDS)])
+                for table in _TABLES:
                     expire = f"CALL system.expire_snapshots('{table}', to_timestamp({cutoff}))"
-                    calls = [f"CALL system.{name}('{table}')" for name in rewrites]
+                    calls = [f"CALL system.{name}('{table}')" for name in _REWRITES]
                     for statement in (f"OPTIMIZE {table}", *calls, expire):
                         if _attempt(shell, [statement]) is Outcome.ACKNOWLEDGED:
-                            self._maintained.append(statement)
+                            self._maintained.append(statement.partition(",")[0])
 
-    def _audit(self, shell: Shell) -> float:
-        """Checks the snapshots that have been current, and returns the time of the last."""
+    def _audit(self, shell: Shell) -> list[int]:
+        """Checks the snapshots that have been current, and returns their times."""
         query = "SELECT snapshot_id, to_unixtime(made_current_at) AS time FROM state.history"
         rows = shell.run([query])
         fresh = {row["snapshot_id"] for row in rows} - self._audited
         checks.check_totals(shell, list(fresh))
         self._audited |= fresh
-        return float(max(row["time"] for row in rows))
+        return [row["time"] for row in rows]
 
     def _kill(self, shells: Sequence[Shell]) -> None:
         rng = random.Random(self._setup.seed)
@@ -137,7 +150,7 @@ class Race:
                 duckdb.execute(f"FROM {iceberg_scan(self._icesql.warehouse, table)}")
                 .to_arrow_table()
                 .to_pylist()
-                for table in ("state", "receipts")
+                for table in _TABLES
             )
         happened = checks.check_end(self._history, state, [row["id"] for row in receipts])
         counts = Counter(
@@ -153,12 +166,15 @@ class Race:
 
 
 def _attempt(shell: Shell, statements: Sequence[str]) -> Outcome:
+    started = time.monotonic()
     try:
         shell.run(statements)
     except KilledError:
         return Outcome.UNKNOWN
     except IcesqlError as error:
-        if not _EXPECTED_ERRORS.search(str(error)):
+        # An expiry may take the files of a snapshot that a slow statement still reads.
+        is_slow = time.monotonic() - started > _KEPT_SECONDS / 2
+        if not _CONFLICTS.search(str(error)) and not (is_slow and "No such file" in str(error)):
             raise
         return Outcome.REFUSED
     return Outcome.ACKNOWLEDGED

@@ -90,12 +90,16 @@ def test_a_history_with_spark_among_the_writers(lake, mode):
         try:
             spark.sql(statement).collect()
         except SPARK_ERRORS as error:
-            lost = re.search("ValidationException|CommitFailedException", str(error))
-            return Outcome.REFUSED if lost else Outcome.UNKNOWN
+            if re.search("ValidationException|CommitFailedException", str(error)):
+                return Outcome.REFUSED
+            # It may outlast the snapshot that it reads, or its wait for the catalog's lock.
+            if not re.search("NotFoundException|SQLITE_BUSY|NoSuchFile", str(error)):
+                raise
+            return Outcome.UNKNOWN
         return Outcome.ACKNOWLEDGED
 
     setup = Setup(mode.format_version, mode.name, commits=40, seed=1, writers=2, pause_seconds=1)
-    print(Race(lake.warehouse, setup, rival).run())
+    assert Race(lake.warehouse, setup, rival).run()["rival's acknowledged"]
 
 
 @pytest.mark.parametrize("mode", V2_MODES, ids=str)

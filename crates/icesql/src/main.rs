@@ -11,6 +11,7 @@ use std::process::ExitCode;
 
 use args::Args;
 use shell::Shell;
+use tokio::runtime::Builder;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -32,13 +33,15 @@ fn main() -> ExitCode {
 }
 
 fn run(args: Args) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .enable_all()
-        .thread_stack_size(STACK_BYTES)
-        .build()?;
-    let work = runtime.spawn(async move { Shell::open(&args).await?.run(&args.scripts).await });
-    let result = runtime.block_on(work)?;
-    // A read of standard input may still be waiting, and cannot be cancelled.
-    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
+    let workers =
+        Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
+    // Of its own, so that it hears a signal however busy the workers are.
+    let front = Builder::new_current_thread().enable_all().build()?;
+    let result = front.block_on(async {
+        Shell::open(&args, workers.handle().clone()).await?.run(&args.scripts).await
+    });
+    // Planning, or a read of standard input, may still be going on, and cannot be cancelled.
+    workers.shutdown_timeout(std::time::Duration::from_millis(200));
+    front.shutdown_background();
     result
 }

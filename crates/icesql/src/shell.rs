@@ -2,12 +2,14 @@
 
 use std::error::Error;
 use std::io::{self, IsTerminal, Write};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use datafusion::common::DataFusionError;
 use datafusion::prelude::SessionContext;
 use datafusion_iceberg_dml::{IcebergSession, SessionStatus};
 use futures::FutureExt;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
 
 use crate::args::{Args, Script};
 use crate::print::{Format, print};
@@ -15,7 +17,11 @@ use crate::signals::{Signals, Stopped};
 use crate::split::Splitter;
 use crate::{BoxError, Result, session};
 
+/// A statement that takes longer to stop is still being planned, so has no files.
+const TIME_TO_STOP: Duration = Duration::from_secs(5);
+
 pub(crate) struct Shell {
+    workers: Handle,
     context: SessionContext,
     signals: Signals,
     format: Format,
@@ -24,8 +30,9 @@ pub(crate) struct Shell {
 }
 
 impl Shell {
-    pub(crate) async fn open(args: &Args) -> Result<Self> {
+    pub(crate) async fn open(args: &Args, workers: Handle) -> Result<Self> {
         Ok(Self {
+            workers,
             context: session::open(args).await?,
             signals: Signals::listen()?,
             format: args.format.unwrap_or(if io::stdout().is_terminal() {
@@ -118,13 +125,19 @@ impl Shell {
 
     async fn execute(&mut self, statement: &str) -> Result<()> {
         let (started, before) = (Instant::now(), self.context.iceberg_status().await);
-        let rows = self.signals.unless_stopped(async {
-            let batches = self.context.iceberg_sql(statement).await?.execute_stream().await?;
-            print(batches, self.format, self.max_rows, &mut io::stdout()).await
-        });
-        let rows = match rows.await {
-            Err(error) if error.is::<Stopped>() => return Err(self.explain(error, before).await),
-            other => other?,
+        let (context, statement) = (self.context.clone(), statement.to_owned());
+        let (format, max_rows, mut task) = (self.format, self.max_rows, None);
+        let work = async move {
+            let batches = context.iceberg_sql(&statement).await?.execute_stream().await?;
+            print(batches, format, max_rows, &mut io::stdout()).await
+        };
+        let rows =
+            self.signals.unless_stopped(async { task.insert(self.workers.spawn(work)).await? });
+        let rows = match (rows.await, task) {
+            (Err(stop), Some(task)) if stop.is::<Stopped>() => {
+                return Err(self.cancel(task, stop, before).await);
+            }
+            (other, _) => other?,
         };
         if !self.quiet {
             let cut = match self.format == Format::Table && rows > self.max_rows {
@@ -141,13 +154,22 @@ impl Shell {
     }
 
     /// A commit that has begun runs on, and the user must not take it for undone.
-    async fn explain(&mut self, stop: BoxError, before: SessionStatus) -> BoxError {
+    async fn cancel(
+        &mut self,
+        task: JoinHandle<Result<usize>>,
+        stop: BoxError,
+        before: SessionStatus,
+    ) -> BoxError {
+        task.abort();
+        let has_finished = matches!(tokio::time::timeout(TIME_TO_STOP, task).await, Ok(Ok(Ok(_))));
         let settled = self.signals.unless_stopped(self.context.iceberg_wait().map(Ok)).await;
         let now = self.context.iceberg_status().await;
         if settled.is_err() || now.unknown_commits > before.unknown_commits {
             format!("{stop} during a commit, which may or may not have happened").into()
         } else if now.commits > before.commits {
             format!("{stop} too late: the statement has committed").into()
+        } else if has_finished {
+            format!("{stop} after the statement had finished").into()
         } else {
             stop
         }

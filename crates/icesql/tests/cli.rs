@@ -135,9 +135,8 @@ fn ctrl_c_cancels_a_write_or_a_transaction_and_removes_its_files() {
         }
         Command::new("kill").args(["-INT", &child.id().to_string()]).status().unwrap();
         let output = child.wait_with_output().unwrap();
-        assert_eq!(
-            (output.status.code(), &output.stderr[..]),
-            (Some(1), &b"error: interrupted\n"[..])
+        assert!(
+            output.status.code() == Some(1) && output.stderr.starts_with(b"error: interrupted")
         );
         assert!(!data.exists());
     }

@@ -131,7 +131,7 @@ async fn a_key_reaches_only_the_files_and_pages_of_its_own_bucket() {
 #[tokio::test]
 async fn repeated_upserts_breed_neither_files_nor_row_groups() {
     let lake = with_rows(MODES[0]).await;
-    for round in 0..3 {
+    for round in 0..6 {
         // One partition has an update and an insert, another only an insert.
         let rows =
             format!("({round}, 0, 5), ({}, 0, 5), ({}, 1, 5)", 10_000 + round, 20_000 + round);
@@ -143,8 +143,9 @@ async fn repeated_upserts_breed_neither_files_nor_row_groups() {
         .iter()
         .map(|task| task.data().split_offsets().unwrap().len())
         .collect();
-    assert_eq!(groups, [1; 4]);
-    assert_eq!(lake.sql("SELECT count(*), sum(units) FROM t").await, ["4006 4042"]);
+    // The latter stops at three files.
+    assert_eq!(groups, [1; 6]);
+    assert_eq!(lake.sql("SELECT count(*), sum(units) FROM t").await, ["4012 4084"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

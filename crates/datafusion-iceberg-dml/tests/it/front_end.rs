@@ -12,6 +12,12 @@ fn nested(count: usize, open: &str, inner: &str, close: &str) -> String {
     format!("{}{inner}{}", open.repeat(count), close.repeat(count))
 }
 
+/// Each is a `query` of the one before.
+fn ctes(count: usize, query: impl Fn(&str) -> String) -> String {
+    let each = |nth| format!("c{} AS ({})", nth + 1, query(&format!("c{nth}")));
+    format!("WITH c0 AS (SELECT 0 AS n), {}", joined(count, ", ", each))
+}
+
 #[tokio::test]
 async fn long_lists_work() {
     let lake = Lake::new(MODES[1]).await;
@@ -47,8 +53,18 @@ async fn long_chains_and_nesting_up_to_the_limits_work() {
         (format!("SELECT {}", nested(12, "(SELECT ", "1", ")")), "1"),
         (format!("SELECT count(*) FROM {}", nested(49, "(SELECT * FROM ", "t", ")")), "10"),
         (
-            format!("SELECT count(*) FROM ({})", joined(200, " UNION ALL ", |_| "SELECT 1".into())),
-            "200",
+            format!(
+                "SELECT count(*) FROM ({})",
+                joined(1000, " UNION ALL ", |_| "SELECT 1".into())
+            ),
+            "1000",
+        ),
+        (
+            format!(
+                "{} SELECT n FROM c100",
+                ctes(100, |last| format!("SELECT n + 1 AS n FROM {last}"))
+            ),
+            "100",
         ),
     ];
     for (sql, expected) in statements {
@@ -70,6 +86,11 @@ async fn past_the_limits_a_statement_is_refused() {
         joined(300, " + ", |_| "1".into()),
         format!("1{}", "::INT".repeat(20_000)),
         format!("CAST(1 AS {})", nested(20_000, "STRUCT<a INT, b ", "INT", ">")),
+        format!("* FROM ({} SELECT 1)", ctes(2000, |last| format!("SELECT * FROM {last}"))),
+        format!(
+            "* FROM ({} SELECT 1)",
+            ctes(15, |last| format!("SELECT a.n FROM {last} a, {last} b"))
+        ),
         format!("* FROM t{}", ", t".repeat(20_000)),
         format!("'{}'", "x".repeat(65 << 20)),
     ];

@@ -119,7 +119,12 @@ async fn fail_each_call(mode: &str, version: u8, script: &str, after: &str) {
             Err(error) if typed(error).is_some_and(|it| it.kind() == ErrorKind::CommitUnknown) => {
                 let happened = hit.as_deref() == Some("after commit");
                 assert_eq!(rows, if happened { after } else { BEFORE }, "{context}");
-                assert!(rig.reader.listing().is_superset(&listing), "{context}");
+                let kept = rig.reader.listing();
+                let is_metadata_only = ["ALTER", "VACUUM"].iter().any(|it| script.starts_with(it));
+                assert!(
+                    kept.is_superset(&listing) && (kept != listing || is_metadata_only),
+                    "{context}"
+                );
             }
             Err(error) => {
                 assert!(error.to_string().contains("injected"), "{context}");
@@ -133,6 +138,7 @@ async fn fail_each_call(mode: &str, version: u8, script: &str, after: &str) {
             }
         }
         if hit.is_none() {
+            assert!(result.is_ok(), "{context}");
             break;
         } else if rig.reader.listing() != listing {
             rig.reset().await;
