@@ -72,7 +72,8 @@ async fn only_the_pages_of_changed_rows_are_encoded_again() {
         let pages = SerializedPageReader::new(Arc::new(bytes.clone()), chunk, 899, None).unwrap();
         let sizes: Vec<i64> = pages.map(|page| page.unwrap().buffer().len() as i64).collect();
         let headers = chunk.uncompressed_size() - sizes.iter().sum::<i64>();
-        assert!((17..=22).contains(&(headers / sizes.len() as i64)), "{headers}");
+        // About six of the bytes are the checksum's.
+        assert!((22..=28).contains(&(headers / sizes.len() as i64)), "{headers}");
         let counted = chunk.page_encoding_stats_mask().unwrap().encodings().collect::<Vec<_>>();
         assert_eq!((counted, chunk.num_values()), (vec![Encoding::PLAIN], 899));
     }
