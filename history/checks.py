@@ -7,24 +7,21 @@ from history.operations import ACCOUNTS, BALANCE, Operation, Outcome, model
 from peers.icesql import Row
 from peers.shell import Shell
 
-_SNAPSHOTS_PER_QUERY = 20
-
 
 class AnomalyError(Exception):
     pass
 
 
-def check_totals(shell: Shell, snapshots: Sequence[int]) -> None:
+def check_totals(shell: Shell, snapshots: Iterable[int]) -> None:
     """No snapshot shows half a transfer."""
-    for start in range(0, len(snapshots), _SNAPSHOTS_PER_QUERY):
-        queries = [
-            f"SELECT '{snapshot}' AS snapshot, count(*) AS accounts, sum(n) AS total"
-            f" FROM state VERSION AS OF {snapshot} WHERE kind = 'account'"
-            for snapshot in snapshots[start : start + _SNAPSHOTS_PER_QUERY]
-        ]
-        for row in shell.run(queries):
-            if (row["accounts"], row.get("total")) != (ACCOUNTS, ACCOUNTS * BALANCE):
-                raise AnomalyError(f"the accounts do not add up: {row}")
+    queries = [
+        f"SELECT '{snapshot}' AS snapshot, count(*) AS accounts, sum(n) AS total"
+        f" FROM state VERSION AS OF {snapshot} WHERE kind = 'account'"
+        for snapshot in snapshots
+    ]
+    for row in shell.run(queries):
+        if (row["accounts"], row.get("total")) != (ACCOUNTS, ACCOUNTS * BALANCE):
+            raise AnomalyError(f"the accounts do not add up: {row}")
 
 
 def check_end(

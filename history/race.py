@@ -26,6 +26,7 @@ _TABLES = ("state", "receipts")
 _REWRITES = ("rewrite_position_delete_files", "rewrite_manifests")
 _KEPT_SECONDS = 3
 _WRITES_PER_KEY = 16
+_MAX_WRITES_PER_EXPIRY = 80
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Race:
         self._audited: set[int] = set()
         self._maintained: list[str] = []
         self._rivals: Counter[str] = Counter()
+        self._length_at_expiry = 0
         self._done = Event()
 
     def run(self) -> Counter[str]:
@@ -90,6 +92,10 @@ class Race:
         rng = random.Random(f"{self._setup.seed} {nth}")
         tokens: list[int] = []
         while not self._done.wait(rng.uniform(0, 2 * self._setup.pause_seconds * is_icesql)):
+            # Else the snapshots would pile up, and slow everyone down.
+            if len(self._history) > self._length_at_expiry + _MAX_WRITES_PER_EXPIRY:
+                time.sleep(0.05)
+                continue
             number = next(self._numbers)
             key = number // _WRITES_PER_KEY
             operation = draw(rng, number, key, tokens, transactions=is_icesql)
@@ -115,7 +121,7 @@ class Race:
         )
 
     def _maintain(self, shell: Shell) -> None:
-        while not self._done.wait(0.5):
+        while not self._done.wait(0.1):
             with suppress(KilledError):
                 # Only snapshots that have been checked, and were replaced a while ago, may expire.
                 times = self._audit(shell)
@@ -123,17 +129,19 @@ class Race:
                 for table in _TABLES:
                     expire = f"CALL system.expire_snapshots('{table}', to_timestamp({cutoff}))"
                     calls = [f"CALL system.{name}('{table}')" for name in _REWRITES]
-                    for statement in (f"OPTIMIZE {table}", *calls, expire):
+                    for statement in (expire, f"OPTIMIZE {table}", *calls):
                         if _attempt(shell, [statement]) is Outcome.ACKNOWLEDGED:
                             self._maintained.append(statement.partition(",")[0])
+                self._length_at_expiry = len(self._history)
 
     def _audit(self, shell: Shell) -> list[int]:
         """Checks the snapshots that have been current, and returns their times."""
         query = "SELECT snapshot_id, to_unixtime(made_current_at) AS time FROM state.history"
         rows = shell.run([query])
-        fresh = {row["snapshot_id"] for row in rows} - self._audited
-        checks.check_totals(shell, list(fresh))
-        self._audited |= fresh
+        # A few at a time, so that a kill loses little.
+        while fresh := list({row["snapshot_id"] for row in rows} - self._audited)[:20]:
+            checks.check_totals(shell, fresh)
+            self._audited.update(fresh)
         return [row["time"] for row in rows]
 
     def _kill(self, shells: Sequence[Shell]) -> None:
