@@ -92,14 +92,15 @@ def test_row_groups_that_are_copied_keep_their_lineage(lake, stored):
 
 def test_a_small_file_that_takes_inserts_keeps_its_lineage(lake):
     create(lake, COPY_ON_WRITE_V3.clause(), 5)
+    lake.icesql.run("-c", "INSERT INTO t VALUES (100, 0, 'a'); INSERT INTO t VALUES (101, 0, 'a')")
     lineage = LineageTracker(lake)
 
-    # The first upsert changes no row of the file.
+    # The first upsert changes no row of the three files.
     with lineage.commit(inserted=[5, 6]):
         lake.icesql.sql(UPSERT.format("(5, 0, 'a'), (6, 0, 'a')"))
     with lineage.commit(inserted=[7], updated=[1, 6]):
         lake.icesql.sql(UPSERT.format("(7, 0, 'a'), (1, 1, 'a'), (6, 1, 'a')"))
-    assert len(data_files(lake.table("t"))) == 1
+    assert len(data_files(lake.table("t"))) == 3
     with lineage.commit(inserted=[8], updated=[2]):
         lake.icesql.sql(UPSERT.format("(8, 0, 'b'), (2, 1, 'b')"))
     with lineage.commit(inserted=[9], updated=[3, 8]):
