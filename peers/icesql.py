@@ -35,17 +35,23 @@ def parse_rows(nd_json: str) -> list[Row]:
 
 @dataclass(frozen=True)
 class Icesql:
-    """The shell on one warehouse. Each call is a new process."""
+    """The shell on one warehouse, or on `catalog` if that has `properties`.
+
+    Each call is a new process.
+    """
 
     warehouse: Path
     table_defaults: Mapping[str, str] = field(default_factory=dict)
+    catalog: str = "local"
+    properties: Mapping[str, str] = field(default_factory=dict)
 
     def command(self, *arguments: str) -> list[str]:
         """Returns the command line that runs the shell with `arguments` and prints nd-json."""
         command = [str(binary()), "--warehouse", str(self.warehouse), "-q", "--format", "nd-json"]
-        for key, value in self.table_defaults.items():
-            command += ["--conf", f"catalog.local.table-default.{key}={value}"]
-        return [*command, *arguments]
+        defaults = {f"table-default.{key}": value for key, value in self.table_defaults.items()}
+        for key, value in {**self.properties, **defaults}.items():
+            command += ["--conf", f"catalog.{self.catalog}.{key}={value}"]
+        return [*command, "--catalog", self.catalog, *arguments]
 
     def run(self, *arguments: str, cwd: Path | None = None) -> str:
         """Runs the shell with `arguments` and returns its stdout."""

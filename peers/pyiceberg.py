@@ -1,7 +1,9 @@
-"""PyIceberg, on the catalog that icesql uses by default."""
+"""PyIceberg, on the catalog that icesql uses by default or on any other."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
+from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.catalog.sql import SqlCatalog
 
 
@@ -12,3 +14,8 @@ def open_pyiceberg(warehouse: Path) -> SqlCatalog:
     return SqlCatalog(
         "local", uri=f"sqlite:///{warehouse}/catalog.db", warehouse=f"file://{warehouse}"
     )
+
+
+def open_pyiceberg_on(name: str, properties: Mapping[str, str]) -> Catalog:
+    """Returns the catalog with `properties`, whose files it reads and writes through PyArrow."""
+    return load_catalog(name, **{"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO", **properties})

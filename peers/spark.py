@@ -1,4 +1,4 @@
-"""Spark with Iceberg's runtime, on the catalog that icesql uses by default."""
+"""Spark with Iceberg's runtime, on the catalog that icesql uses by default or on any other."""
 
 import os
 import sys
@@ -42,17 +42,24 @@ def open_spark(
         "uri": f"jdbc:sqlite:{warehouse}/catalog.db",
         "warehouse": f"file://{warehouse}",
         "jdbc.schema-version": schema_version,
-        # Other engines commit behind Spark's back.
-        "cache-enabled": "false",
         **{f"table-default.{key}": value for key, value in table_defaults.items()},
     }
-    session = _root_session(tuple(tuning.items())).newSession()
-    session.conf.set("spark.sql.catalog.local", "org.apache.iceberg.spark.SparkCatalog")
-    for key, value in catalog.items():
-        session.conf.set(f"spark.sql.catalog.local.{key}", value)
-    session.conf.set("spark.sql.defaultCatalog", "local")
+    session = open_spark_on("local", catalog, tuning=tuning)
     session.sql("CREATE NAMESPACE IF NOT EXISTS local.default")
     session.sql("USE local.default")
+    return session
+
+
+def open_spark_on(
+    name: str, properties: Mapping[str, str], *, tuning: Mapping[str, str] = SMALL_TABLES
+) -> SparkSession:
+    """Returns a fresh session, in the same JVM, whose current catalog has `properties`."""
+    session = _root_session(tuple(tuning.items())).newSession()
+    session.conf.set(f"spark.sql.catalog.{name}", "org.apache.iceberg.spark.SparkCatalog")
+    # Other engines commit behind Spark's back.
+    for key, value in {**properties, "cache-enabled": "false"}.items():
+        session.conf.set(f"spark.sql.catalog.{name}.{key}", value)
+    session.conf.set("spark.sql.defaultCatalog", name)
     return session
 
 

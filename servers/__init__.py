@@ -1,0 +1,1 @@
+"""Real catalogs and stores on loopback, for tests. `servers/serve install` fetches them."""
