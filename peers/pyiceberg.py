@@ -17,5 +17,5 @@ def open_pyiceberg(warehouse: Path) -> SqlCatalog:
 
 
 def open_pyiceberg_on(name: str, properties: Mapping[str, str]) -> Catalog:
-    """Returns the catalog with `properties`, whose files it reads and writes through PyArrow."""
-    return load_catalog(name, **{"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO", **properties})
+    """Returns the catalog `name` with `properties`."""
+    return load_catalog(name, **properties)

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
 from servers import catalogs, stores
+from servers.lake import Lake
 from servers.process import HOST, closed_port
 
 Properties = dict[str, str]
@@ -74,3 +76,16 @@ def hive() -> Iterator[Properties]:
 def hive4() -> Iterator[Properties]:
     with catalogs.hive4() as properties:
         yield properties
+
+
+@pytest.fixture
+def files(tmp_path: Path) -> Properties:
+    """The local disk as a store."""
+    return {"warehouse": f"file://{tmp_path}/files"}
+
+
+@pytest.fixture
+def lake(request: pytest.FixtureRequest, tmp_path: Path) -> Lake:
+    """Takes the names of a catalog's fixture and a store's as its parameter, like `hive+hdfs`."""
+    catalog, store = map(request.getfixturevalue, getattr(request, "param", "rest+s3").split("+"))
+    return Lake(store | catalog, tmp_path)

@@ -1,0 +1,49 @@
+"""The sqllogictest suites, on remote catalogs and stores.
+
+The runner drops all that is in its catalog, so none of these is shared with another test.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from servers import catalogs
+
+ROOT = Path(__file__).parents[2]
+# The tests run with an empty home, and cargo needs the real one.
+HOME = str(Path.home())
+
+
+def run_suites(properties):
+    catalog = "".join(f"{key}={value}\n" for key, value in properties.items())
+    done = subprocess.run(
+        ["cargo", "test", "--workspace", "--test", "suites"],
+        cwd=ROOT,
+        env=os.environ | {"HOME": HOME, "SLT_CATALOG": catalog},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        check=False,
+    )
+    if done.returncode != 0:
+        pytest.fail(done.stdout[-20_000:], pytrace=False)
+
+
+def apart(store):
+    return store | {"warehouse": f"{store['warehouse']}-of-suites"}
+
+
+def test_rest_on_s3(s3):
+    with catalogs.rest(apart(s3)) as rest:
+        run_suites(apart(s3) | rest)
+
+
+def test_postgres_on_azure(postgres, azurite):
+    run_suites(apart(azurite) | catalogs.new_database(postgres))
+
+
+def test_hive_on_hdfs(hdfs):
+    with catalogs.hive() as hive:
+        run_suites(apart(hdfs) | hive)
