@@ -63,18 +63,27 @@ def open_spark_on(
     return session
 
 
-@cache
-def _root_session(tuning: tuple[tuple[str, str], ...]) -> SparkSession:
-    jars = sorted((Path(sys.prefix).parent / "jars").glob("*.jar"))
+def hive4_tuning() -> dict[str, str]:
+    """Swaps Spark's client, which cannot talk to Hive 4, for one that cannot talk to Hive 2."""
+    return {**SMALL_TABLES, "spark.driver.extraClassPath": _class_path("**/*.jar")}
+
+
+def _class_path(pattern: str) -> str:
+    jars = sorted((Path(sys.prefix).parent / "jars").glob(pattern))
     if not jars:
         raise RuntimeError('no Iceberg jars: run this with "$(peers/install)/venv/bin/python"')
+    return os.pathsep.join(map(str, jars))
+
+
+@cache
+def _root_session(tuning: tuple[tuple[str, str], ...]) -> SparkSession:
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     os.environ["PYSPARK_PYTHON"] = sys.executable
     settings = {
         "spark.master": "local[2]",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.host": "127.0.0.1",
-        "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
+        "spark.driver.extraClassPath": _class_path("*.jar"),
         "spark.log.level": "ERROR",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",

@@ -3,7 +3,9 @@
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, cached_property
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,7 +15,7 @@ from pyspark.sql import SparkSession
 
 from peers.icesql import Icesql, Row, parse_rows
 from peers.pyiceberg import open_pyiceberg_on
-from peers.spark import open_spark_on
+from peers.spark import hive4_tuning, open_spark_on
 
 CATALOG = "lake"
 
@@ -23,8 +25,10 @@ Values = tuple[Any, ...]
 class Lake:
     """`properties` are the shell's. The namespace is new, and a test creates it as it likes."""
 
-    def __init__(self, properties: Mapping[str, str], scratch: Path) -> None:
-        self.properties = dict(properties)
+    def __init__(
+        self, properties: Mapping[str, str], scratch: Path, *, hive4: bool = False
+    ) -> None:
+        self.properties, self._hive4 = dict(properties), hive4
         self.icesql = Icesql(scratch, catalog=CATALOG, properties=self.properties)
         self.namespace = f"n{uuid.uuid4().hex[:12]}"
         self.table = f"{self.namespace}.t"
@@ -44,26 +48,31 @@ class Lake:
 
     def run_on_spark(self, *statements: str) -> list[Values]:
         """Returns the rows of the last of `statements`."""
-        *_, last = (self.spark.sql(statement).collect() for statement in statements)
-        return [tuple(row) for row in last]
+        if self._hive4:
+            return (
+                _second_process()
+                .submit(_run_on_hive4, _for_spark(self.properties), statements)
+                .result()
+            )
+        return _run(self.spark, statements)
 
     def assert_holds(self, columns: str, expected: Iterable[Values], *readers: str) -> None:
         """Checks that each reader finds just the rows `expected` in `columns` of the table."""
         assert readers
         wanted = Counter(expected)
         for reader in readers:
-            found = Counter(self._read(columns, reader))
+            found = Counter(self.read(self.table, columns, reader))
             assert found == wanted, f"{reader} lacks {wanted - found}, and adds {found - wanted}"
 
-    def _read(self, columns: str, reader: str) -> list[Values]:
-        query = f"SELECT {columns} FROM {self.table}"
+    def read(self, table: str, columns: str, reader: str) -> list[Values]:
+        query = f"SELECT {columns} FROM {table}"
         match reader:
             case "spark":
                 return self.run_on_spark(query)
             case "icesql":
                 rows = self.run(query)
             case "pyiceberg":
-                rows = self.pyiceberg.load_table(self.table).scan().to_arrow().to_pylist()
+                rows = self.pyiceberg.load_table(table).scan().to_arrow().to_pylist()
             case _:
                 raise ValueError(f"no reader {reader!r}")
         return [tuple(map(row.get, columns.split(", "))) for row in rows]
@@ -100,6 +109,25 @@ def azure_connection_string(azurite: Mapping[str, str]) -> str:
         f"DefaultEndpointsProtocol=http;AccountName={azurite['adls.account-name']};"
         f"AccountKey={azurite['adls.account-key']};BlobEndpoint={azurite['adls.endpoint']};"
     )
+
+
+def _run(spark: SparkSession, statements: Iterable[str]) -> list[Values]:
+    *_, last = (spark.sql(statement).collect() for statement in statements)
+    return [tuple(row) for row in last]
+
+
+@cache
+def _second_process() -> ProcessPoolExecutor:
+    """A process has one JVM, and a JVM one version of Hive's client."""
+    return ProcessPoolExecutor(1, get_context("spawn"))
+
+
+def _run_on_hive4(properties: dict[str, str], statements: Iterable[str]) -> list[Values]:
+    try:
+        return _run(open_spark_on(CATALOG, properties, tuning=hive4_tuning()), statements)
+    except Exception as error:
+        # Java's exceptions cannot be pickled.
+        raise RuntimeError(str(error)) from None
 
 
 def _for_spark(properties: dict[str, str]) -> dict[str, str]:

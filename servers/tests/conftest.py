@@ -87,5 +87,6 @@ def files(tmp_path: Path) -> Properties:
 @pytest.fixture
 def lake(request: pytest.FixtureRequest, tmp_path: Path) -> Lake:
     """Takes the names of a catalog's fixture and a store's as its parameter, like `hive+hdfs`."""
-    catalog, store = map(request.getfixturevalue, getattr(request, "param", "rest+s3").split("+"))
-    return Lake(store | catalog, tmp_path)
+    catalog, store = getattr(request, "param", "rest+s3").split("+")
+    properties = request.getfixturevalue(store) | request.getfixturevalue(catalog)
+    return Lake(properties, tmp_path, hive4=catalog == "hive4")

@@ -65,10 +65,8 @@ def test_racing_writers(lake: Lake, version, mode, locks):
         runs = pool.map(lambda nth: write(lake, nth, transactions=not is_hive), range(WRITERS))
         history = [each for run in runs for each in run]
 
-    def read(table):
-        if is_hive:
-            return lake.spark.table(table).toArrow().to_pylist()
-        return lake.pyiceberg.load_table(table).scan().to_arrow().to_pylist()
-
-    happened = check_end(history, read(state), [row["id"] for row in read(receipts)])
+    reader = "spark" if is_hive else "pyiceberg"
+    found = lake.read(state, "kind, id, n", reader)
+    rows = [{"kind": kind, "id": key, "n": n} for kind, key, n in found]
+    happened = check_end(history, rows, [key for (key,) in lake.read(receipts, "id", reader)])
     assert len(happened) > WRITERS * ROUNDS / 2

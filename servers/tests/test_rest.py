@@ -32,9 +32,11 @@ def test_nested_namespaces(lake: Lake):
 def test_names_that_need_escaping(lake: Lake, name):
     namespace = f"{lake.namespace}{name}"
     ours, sparks = f'"{namespace}"."{name}"', f"`{namespace}`.`{name}`"
+    # Java would name the directory after the table, and then cut its keys short at the `#`.
+    location = f"{lake.properties['warehouse']}/{lake.namespace}"
     lake.run(
         f'CREATE SCHEMA "{namespace}"',
-        f"CREATE TABLE {ours} AS SELECT 1 AS id",
+        f"CREATE TABLE {ours} LOCATION '{location}' AS SELECT 1 AS id",
         f"UPDATE {ours} SET id = 2",
     )
     assert lake.run_on_spark(f"SELECT id FROM {sparks}") == [(2,)]
