@@ -9,7 +9,7 @@ use std::sync::Arc;
 use clap::Parser;
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_iceberg_dml::iceberg_txn::SqliteCatalog;
+use datafusion_iceberg_dml::iceberg_txn::SqlCatalog;
 use datafusion_iceberg_dml::{IcebergSession, Upsert, UpsertReport, UpsertSource};
 
 #[derive(Parser)]
@@ -34,7 +34,7 @@ struct Arguments {
 async fn run(arguments: Arguments) -> Result<UpsertReport, Box<dyn Error>> {
     let config = SessionConfig::new().with_default_catalog_and_schema("local", "default");
     let context = SessionContext::new_with_config(config);
-    let catalog = SqliteCatalog::open("local", &arguments.warehouse).await?;
+    let catalog = SqlCatalog::local("local", &arguments.warehouse).await?;
     context.register_iceberg("local", Arc::new(catalog)).await?;
 
     let mut options = Upsert::default()

@@ -5,13 +5,13 @@
 //!
 //! use datafusion::prelude::SessionContext;
 //! use datafusion_iceberg_dml::IcebergSession;
-//! use datafusion_iceberg_dml::iceberg_txn::SqliteCatalog;
+//! use datafusion_iceberg_dml::iceberg_txn::SqlCatalog;
 //!
 //! # #[tokio::main]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let warehouse = tempfile::tempdir()?;
 //! let context = SessionContext::new();
-//! let catalog = SqliteCatalog::open("local", warehouse.path()).await?;
+//! let catalog = SqlCatalog::local("local", warehouse.path()).await?;
 //! context.register_iceberg("lake", Arc::new(catalog)).await?;
 //!
 //! context.iceberg_sql("CREATE TABLE lake.default.stock (id BIGINT, units INT)").await?;

@@ -12,7 +12,7 @@ use iceberg::spec::{NestedField, PrimitiveType, Schema, Transform};
 use iceberg::{NamespaceIdent, TableCreation};
 use iceberg_txn::{
     Append, Catalog, DataWriter, FileReader, FileTask, Filter, KeySummary, NewValues, Patch,
-    Result, SqliteCatalog, Table, Transaction, apply_transform, write_position_deletes,
+    Result, SqlCatalog, Table, Transaction, apply_transform, write_position_deletes,
 };
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
@@ -44,7 +44,7 @@ impl NewValues for Values<'_> {
     }
 }
 
-async fn create(catalog: &Arc<SqliteCatalog>) -> Result<(Table, FileTask, RecordBatch)> {
+async fn create(catalog: &Arc<SqlCatalog>) -> Result<(Table, FileTask, RecordBatch)> {
     use PrimitiveType::{Double, Long, String};
     let fields = [("id", Long), ("amount", Double), ("country", String), ("email", String)];
     let fields =
@@ -64,7 +64,7 @@ async fn create(catalog: &Arc<SqliteCatalog>) -> Result<(Table, FileTask, Record
 fn main() {
     let (runtime, warehouse) =
         (tokio::runtime::Runtime::new().unwrap(), tempfile::tempdir().unwrap());
-    let catalog = Arc::new(runtime.block_on(SqliteCatalog::open("local", &warehouse)).unwrap());
+    let catalog = Arc::new(runtime.block_on(SqlCatalog::local("local", &warehouse)).unwrap());
     let (table, task, rows) = runtime.block_on(create(&catalog)).unwrap();
     let (reader, new) = (FileReader::open(&table, &task).unwrap(), columns(2));
     let every = |step: u32| (0..ROWS).step_by(step as usize).collect::<RoaringBitmap>();

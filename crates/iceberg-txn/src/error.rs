@@ -88,6 +88,16 @@ impl Error {
         Self::new(ErrorKind::Unsupported, format!("{feature} is not supported"))
     }
 
+    pub(crate) fn needs_feature(what: impl fmt::Display, feature: &str) -> Self {
+        let message = format!("{what} needs a build with the cargo feature `{feature}`");
+        Self::new(ErrorKind::Unsupported, message)
+    }
+
+    /// For each of several who wait for one result.
+    pub(crate) fn copy(&self) -> Self {
+        Self::new(self.kind, self.message.clone())
+    }
+
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.kind = kind;
         self
@@ -122,7 +132,6 @@ convert! {
     iceberg::spec::DataFileBuilderError => Invalid,
     serde_json::Error => Invalid,
     parquet::errors::ParquetError => Storage,
-    sqlx::Error => Storage,
     std::io::Error => Storage,
     tokio::task::JoinError => Storage,
 }

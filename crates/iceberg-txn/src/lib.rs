@@ -9,12 +9,12 @@
 //! use arrow::array::{Int64Array, RecordBatch};
 //! use iceberg::spec::{NestedField, PrimitiveType, Schema};
 //! use iceberg::{TableCreation, TableIdent};
-//! use iceberg_txn::{Append, Catalog, DataWriter, Filter, SqliteCatalog, Transaction};
+//! use iceberg_txn::{Append, Catalog, DataWriter, Filter, SqlCatalog, Transaction};
 //!
 //! # #[tokio::main]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let warehouse = tempfile::tempdir()?;
-//! let catalog = Arc::new(SqliteCatalog::open("local", warehouse.path()).await?);
+//! let catalog = Arc::new(SqlCatalog::local("local", warehouse.path()).await?);
 //! let name = TableIdent::from_strs(["default", "events"])?;
 //! let id = NestedField::optional(1, "id", PrimitiveType::Long.into());
 //! let creation = TableCreation::builder()
@@ -46,12 +46,14 @@ mod inspect;
 mod maintain;
 mod manifest;
 mod metadata;
+mod network;
 mod partition;
 mod plan;
 mod properties;
 mod puffin;
 mod read;
 mod refs;
+mod settings;
 mod sort;
 mod staging;
 mod storage;
@@ -64,7 +66,9 @@ mod write;
 pub use alter::{
     Alteration, ColumnChange, IfExists, PartitionField, Position, RefChange, SortTerm, Term,
 };
-pub use catalog::{Catalog, Committer, Outcome, SqliteCatalog, TableChange};
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub use catalog::SqlCatalog;
+pub use catalog::{Catalog, Committer, Outcome, TableChange, open_catalog};
 pub use commit::{
     Append, BATCH_PROPERTY_PREFIX, Isolation, Operation, Overwrite, Rewrite, RowDelta, Transaction,
 };

@@ -1,9 +1,9 @@
 //! Files that are written but not committed.
 //!
-//! Every new file goes through a [`Staging`], which syncs it to disk before the commit and removes
-//! it if no commit happens.
+//! Every new file goes through a [`Staging`], which syncs or uploads it before the commit and
+//! removes it if no commit happens.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::ops::Deref;
@@ -15,7 +15,7 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Mutex;
 
 use crate::error::{Context, Error, Result};
-use crate::storage::Storage;
+use crate::storage::{Object, Place, Storage, Upload, Uploading};
 use crate::table::Table;
 use crate::write::Options;
 
@@ -74,6 +74,7 @@ impl Drop for Owned {
 #[derive(Debug, Default)]
 struct State {
     files: BTreeSet<PathBuf>,
+    objects: BTreeMap<Object, Uploading>,
     /// Those that we made, so may remove.
     directories: BTreeSet<PathBuf>,
     syncer: Option<(mpsc::Sender<PathBuf>, JoinHandle<Result<()>>)>,
@@ -83,9 +84,20 @@ struct State {
 
 impl Uncommitted {
     pub(crate) fn create(self: &Arc<Self>, location: &str) -> Result<StagedFile> {
-        let path = self.storage.path(location)?;
+        let place = Place::of(location)?;
         let mut state = self.state.lock();
         self.check_open()?;
+        let path = match place {
+            Place::File(path) => path,
+            Place::Object(object) => {
+                // There is no use in writing on if the store takes nothing.
+                let finished = state.objects.values().filter(|it| it.is_finished());
+                finished.take(1).filter_map(|it| it.job.peek()).collect::<Result<()>>()?;
+                let (upload, uploading) = self.storage.upload(object.clone())?;
+                state.objects.insert(object, uploading);
+                return Ok(StagedFile::Remote(upload, Arc::clone(self)));
+            }
+        };
         // A failing writer removes the empty directories that it made, which we may be about to use.
         let mut attempts = 0;
         let file = loop {
@@ -96,18 +108,25 @@ impl Uncommitted {
             }
         };
         let output = Output { file, path, owner: Arc::clone(self) };
-        Ok(StagedFile(BufWriter::with_capacity(128 << 10, output)))
+        Ok(StagedFile::Local(BufWriter::with_capacity(128 << 10, output)))
     }
 
     pub(crate) fn put(self: &Arc<Self>, location: &str, bytes: &[u8]) -> Result<()> {
         let mut file = self.create(location)?;
         file.write_all(bytes).within(location)?;
-        file.persist()
+        if let Place::Object(object) = Place::of(location)? {
+            self.storage.remember(object, bytes);
+        }
+        file.finish()
     }
 
-    /// Returns once the finished files, and the directory entries that lead to them, are on disk.
+    /// Returns once the finished files, and the directory entries that lead to them, are stored.
     /// After a failure, they must not be committed.
     pub(crate) async fn sync(self: &Arc<Self>) -> Result<()> {
+        let uploads = Vec::from_iter(self.state.lock().objects.values().cloned());
+        for upload in uploads.iter().filter(|it| it.is_finished()) {
+            upload.job.wait().await?;
+        }
         let this = Arc::clone(self);
         tokio::task::spawn_blocking(move || {
             let mut state = this.state.lock();
@@ -133,13 +152,17 @@ impl Uncommitted {
 
     /// After a commit, removes the files that it did not take.
     pub(crate) fn remove_except<'a>(&self, committed: impl Iterator<Item = &'a str>) {
-        let Ok(committed) =
-            committed.map(|location| self.storage.path(location)).collect::<Result<BTreeSet<_>>>()
-        else {
-            return;
-        };
+        let Ok(committed) = committed.map(Place::of).collect::<Result<Vec<_>>>() else { return };
         let mut state = self.state.lock();
-        state.files.retain(|path| !committed.contains(path));
+        for place in committed {
+            match place {
+                Place::File(path) => drop(state.files.remove(&path)),
+                Place::Object(object) if state.objects.remove(&object).is_some() => {
+                    self.storage.forget_upload(&object)
+                }
+                Place::Object(_) => {}
+            }
+        }
         state.keep = false;
     }
 
@@ -148,13 +171,21 @@ impl Uncommitted {
         let mut state = self.state.lock();
         self.closed.store(true, Ordering::Relaxed);
         let state = std::mem::take(&mut *state);
+        state.objects.values().for_each(Uploading::call_off);
+        state.objects.keys().for_each(|object| self.storage.forget_upload(object));
         if state.keep {
             return;
         }
-        for path in &state.files {
-            if let Err(error) = self.storage.remove(path) {
-                log::warn!("cannot remove the uncommitted file {}: {error}", path.display());
-            }
+        let sent = state.objects.into_iter().filter(|(_, upload)| {
+            // One that failed may have arrived all the same.
+            let _ = upload.job.block();
+            upload.is_finished()
+        });
+        let objects = sent.map(|(object, _)| Place::Object(object));
+        if let Err(error) =
+            self.storage.remove(state.files.into_iter().map(Place::File).chain(objects))
+        {
+            log::warn!("an uncommitted file is left: {error}");
         }
         for path in state.directories.iter().rev() {
             // Fails, as it should, if another writer has put files there.
@@ -195,20 +226,43 @@ fn sync(storage: &Storage, path: &Path) -> Result<()> {
 }
 
 #[derive(Debug)]
-pub(crate) struct StagedFile(BufWriter<Output>);
+pub(crate) enum StagedFile {
+    Local(BufWriter<Output>),
+    Remote(Upload, Arc<Uncommitted>),
+}
 
 #[derive(Debug)]
-struct Output {
+pub(crate) struct Output {
     file: File,
     path: PathBuf,
     owner: Arc<Uncommitted>,
 }
 
 impl StagedFile {
-    /// What is written so far reaches the disk in the background. The file must end with a call.
+    /// Every file must end with this. It is stored in the background.
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        match self {
+            Self::Local(_) => self.persist(),
+            Self::Remote(upload, owner) => {
+                owner.check_open()?;
+                upload.finish()
+            }
+        }
+    }
+
+    /// What waits for a part of an upload to fill.
+    pub(crate) fn memory_size(&self) -> usize {
+        match self {
+            Self::Local(_) => 0,
+            Self::Remote(upload, _) => upload.memory_size(),
+        }
+    }
+
+    /// What is written so far reaches a local disk in the background.
     pub(crate) fn persist(&mut self) -> Result<()> {
-        self.0.flush().within(self.0.get_ref().path.display())?;
-        let Output { path, owner, .. } = self.0.get_ref();
+        let Self::Local(output) = self else { return Ok(()) };
+        output.flush().within(output.get_ref().path.display())?;
+        let Output { path, owner, .. } = output.get_ref();
         let mut state = owner.state.lock();
         owner.check_open()?;
         if state.syncer.is_none() {
@@ -227,12 +281,19 @@ impl StagedFile {
 
 impl Write for StagedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.get_ref().owner.check_open()?;
-        self.0.write(bytes)
+        match self {
+            Self::Local(output) => {
+                output.get_ref().owner.check_open().and_then(|()| output.write(bytes))
+            }
+            Self::Remote(upload, owner) => owner.check_open().and_then(|()| upload.write(bytes)),
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        match self {
+            Self::Local(output) => output.flush(),
+            Self::Remote(..) => Ok(()),
+        }
     }
 }
 

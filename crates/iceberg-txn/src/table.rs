@@ -88,7 +88,7 @@ impl Table {
             derived: Arc::default(),
             metadata: Arc::new(metadata),
             metadata_location,
-            storage,
+            storage: storage.for_one_table(),
             manifests: Arc::default(),
         }
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_iceberg_dml::IcebergSession;
-use datafusion_iceberg_dml::iceberg_txn::SqliteCatalog;
+use datafusion_iceberg_dml::iceberg_txn::SqlCatalog;
 
 use crate::Result;
 use crate::args::Args;
@@ -65,7 +65,7 @@ pub(crate) async fn open(args: &Args) -> Result<SessionContext> {
         let warehouse = settings
             .warehouse
             .ok_or_else(|| format!("catalog {name} needs catalog.{name}.warehouse"))?;
-        let catalog = SqliteCatalog::open(name, warehouse).await?;
+        let catalog = SqlCatalog::local(name, warehouse).await?;
         let catalog = settings
             .table_defaults
             .into_iter()

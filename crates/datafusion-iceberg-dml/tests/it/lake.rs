@@ -12,14 +12,14 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_iceberg_dml::IcebergSession;
 use iceberg::TableIdent;
-use iceberg_txn::{Catalog, FileTask, Filter, SqliteCatalog, Table};
+use iceberg_txn::{Catalog, FileTask, Filter, SqlCatalog, Table};
 use tempfile::TempDir;
 
 pub(crate) const MODES: [&str; 2] = ["copy-on-write", "merge-on-read"];
 
 pub(crate) struct Lake {
     pub(crate) context: SessionContext,
-    pub(crate) catalog: Arc<SqliteCatalog>,
+    pub(crate) catalog: Arc<SqlCatalog>,
     pub(crate) directory: Arc<TempDir>,
 }
 
@@ -30,7 +30,7 @@ impl Lake {
 
     pub(crate) async fn with_pool(mode: &str, bytes: usize) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let mut catalog = SqliteCatalog::open("local", directory.path()).await.unwrap();
+        let mut catalog = SqlCatalog::local("local", directory.path()).await.unwrap();
         for command in ["merge", "update", "delete"] {
             catalog = catalog.with_table_default(format!("write.{command}.mode"), mode);
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion_iceberg_dml::IcebergSession;
-use iceberg_txn::{ErrorKind, SqliteCatalog};
+use iceberg_txn::{ErrorKind, SqlCatalog};
 
 use crate::lake::*;
 
@@ -229,7 +229,7 @@ async fn a_write_runs_neither_after_its_transaction_nor_on_undone_work() {
 #[tokio::test]
 async fn a_write_to_a_second_catalog_is_refused() {
     let (ours, _) = pair(MODES[0]).await;
-    let other = SqliteCatalog::open("other", ours.directory.path().join("other")).await.unwrap();
+    let other = SqlCatalog::local("other", ours.directory.path().join("other")).await.unwrap();
     ours.context.register_iceberg("other", Arc::new(other)).await.unwrap();
     ours.script("CREATE TABLE other.default.t AS SELECT 1 AS id; BEGIN").await;
     ours.sql("DELETE FROM t WHERE id IN (SELECT id FROM other.default.t)").await;

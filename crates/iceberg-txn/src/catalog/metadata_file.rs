@@ -10,11 +10,12 @@ use iceberg::{TableIdent, TableUpdate};
 use serde_json::Value as Json;
 use uuid::Uuid;
 
-use super::{TableChange, metadata_json, not_found};
+use super::refusal::{exists, not_found, overtaken};
+use super::{Outcome, TableChange, metadata_json};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::refs::Refs;
 use crate::staging::Uncommitted;
-use crate::storage::Storage;
+use crate::storage::{Place, Storage};
 use crate::table::Table;
 
 pub(crate) struct MetadataFile {
@@ -31,12 +32,36 @@ pub(super) struct NextVersion {
     pub(super) expired: Vec<String>,
 }
 
+impl NextVersion {
+    /// Of a table whose metadata file is there already.
+    pub(super) fn first(table: Table) -> Self {
+        Self { table, previous: None, expired: Vec::new() }
+    }
+
+    /// Whether the commit only requires the table to be as it was.
+    pub(super) fn is_check(&self) -> bool {
+        self.previous.as_deref() == self.table.metadata_location()
+    }
+}
+
+/// Ends a commit that has happened.
+pub(super) fn committed(versions: Vec<NextVersion>) -> Outcome {
+    for NextVersion { table, expired, .. } in &versions {
+        let places = expired.iter().filter_map(|location| Place::of(location).ok());
+        if let Err(error) = table.storage.remove(places) {
+            log::warn!("an old metadata file stays: {error}");
+        }
+    }
+    Outcome::Committed(versions.into_iter().map(|version| version.table).collect())
+}
+
 impl MetadataFile {
     pub(crate) async fn read(storage: &Storage, location: String) -> Result<Self> {
         let mut bytes = storage.read(&location).await?;
         if bytes.starts_with(&[0x1f, 0x8b]) {
-            let compressed = std::mem::take(&mut bytes);
-            GzDecoder::new(compressed.as_slice()).read_to_end(&mut bytes).within(&location)?;
+            let mut plain = Vec::new();
+            GzDecoder::new(&*bytes).read_to_end(&mut plain).within(&location)?;
+            bytes = plain.into();
         }
         let json: Json = serde_json::from_slice(&bytes).within(&location)?;
         Ok(Self { metadata: metadata_json::parse(&json).within(&location)?, json, location })
@@ -56,6 +81,9 @@ pub(super) fn write_next(
     current: Option<MetadataFile>,
     change: &TableChange,
 ) -> Result<NextVersion> {
+    if current.is_some() && change.initial.is_some() {
+        return Err(exists(&change.ident));
+    }
     // A stale sequence number shows as an update that does not apply.
     let conflict = |error: iceberg::Error| Error::conflict(error.message());
     for requirement in &change.requirements {
@@ -63,7 +91,7 @@ pub(super) fn write_next(
     }
     let location = current.as_ref().map(|file| file.location.clone());
     if change.based_on.is_some() && change.based_on != location {
-        return Err(Error::conflict("another writer committed first"));
+        return Err(overtaken());
     }
     let (base, previous, json) = match (current, &change.initial) {
         (Some(file), _) if change.updates.is_empty() => {
@@ -77,7 +105,7 @@ pub(super) fn write_next(
     // The `iceberg` crate does not check this of a snapshot with no parent.
     let is_stale = |update: &TableUpdate| matches!(update, TableUpdate::AddSnapshot { snapshot } if snapshot.sequence_number() <= base.last_sequence_number());
     if base.format_version() > FormatVersion::V1 && change.updates.iter().any(is_stale) {
-        return Err(Error::conflict("another writer committed first"));
+        return Err(overtaken());
     }
     let refs = Refs::of(&json, &base)?.after(&change.updates);
     let was_v1 = base.format_version() == FormatVersion::V1;

@@ -1,8 +1,21 @@
 //! Where tables are found and where commits go.
 
+#![cfg_attr(
+    not(all(feature = "hive", feature = "rest", feature = "sqlite")),
+    allow(dead_code, unused_imports, reason = "each kind of catalog is a feature")
+)]
+
+mod creation;
+#[cfg(feature = "hive")]
+mod hive;
 mod metadata_file;
 mod metadata_json;
-mod sqlite;
+mod open;
+mod refusal;
+#[cfg(feature = "rest")]
+mod rest;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod sql;
 
 use std::fmt::Debug;
 
@@ -10,9 +23,12 @@ use async_trait::async_trait;
 use iceberg::spec::TableMetadata;
 use iceberg::{NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
 pub(crate) use metadata_file::MetadataFile;
-pub use sqlite::SqliteCatalog;
+pub use open::open_catalog;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub use sql::SqlCatalog;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
+use crate::storage::Storage;
 use crate::table::Table;
 
 /// What a commit does to one table.
@@ -50,7 +66,8 @@ impl TableChange {
 #[derive(Debug)]
 #[must_use]
 pub enum Outcome {
-    /// It happened. These are the tables now, in the order of the changes.
+    /// It happened. These are the tables now, in the order of the changes, or none if the
+    /// catalog does not say.
     Committed(Vec<Table>),
     /// It certainly did not happen. It is tried again if the error is a conflict.
     Rejected(Error),
@@ -100,8 +117,14 @@ pub trait Catalog: Committer + Debug {
 
     /// Removes a table from the catalog. Its files stay.
     async fn drop_table(&self, ident: &TableIdent) -> Result<()>;
-}
 
-fn not_found(ident: &TableIdent) -> Error {
-    Error::new(ErrorKind::NotFound, format!("table {ident} not found"))
+    /// The catalog's own access to storage, without what a server grants for one table.
+    async fn storage(&self) -> Result<Storage> {
+        Ok(Storage::default())
+    }
+
+    /// Whether it is cheap to list all tables before anyone asks.
+    fn is_local(&self) -> bool {
+        false
+    }
 }

@@ -131,6 +131,13 @@ impl Attempt {
             TableUpdate::RemoveProperties { removals } => !removals.is_empty(),
             _ => true,
         });
+        for update in &mut updates {
+            // A server picks the id itself, but Java's cannot parse a spec without one.
+            if let TableUpdate::AddSpec { spec } = update {
+                let ids = self.table.metadata().partition_specs_iter().map(|it| it.spec_id());
+                *spec = spec.clone().with_spec_id(ids.max().map_or(0, |id| id + 1));
+            }
+        }
         if !updates.is_empty() {
             self.table = self.table.with_pending(&updates, self.time)?;
             self.updates.extend(updates);

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use iceberg::spec::{DataContentType, FormatVersion};
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::filter::Filter;
 use crate::manifest::{Entry, is_vector, referenced_file};
 use crate::plan::FileTask;
+use crate::storage::Place;
 use crate::table::Table;
 use crate::write::NewFile;
 
@@ -119,14 +120,19 @@ impl Operation {
     }
 
     /// Refuses what was planned or written for another transaction than the one on `base`.
-    pub(super) fn check_origin(&self, base: &Table) -> Result<()> {
+    pub(super) async fn check_origin(&self, base: &Table) -> Result<()> {
         if let Some(task) = self.changed().find(|task| task.read != base.committed) {
             return Err(Error::invalid(format!(
                 "{} was planned on another snapshot than the transaction's",
                 task.entry.path()
             )));
         }
-        self.new_files().try_for_each(|new| base.storage.check_exists(new.file.file_path()))
+        for location in Vec::from_iter(self.new_files().map(|new| new.file.file_path())) {
+            if !base.storage.exists(&Place::of(location)?).await.within(location)? {
+                return Err(Error::new(ErrorKind::Storage, "No such file").within(location));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn check(&self, table: &Table) -> Result<()> {

@@ -166,7 +166,9 @@ impl Commit {
             let written = transaction.operations().flat_map(|(operation, _)| operation.new_files());
             let written = Vec::from_iter(written.map(|new| new.file.file_path()));
             transaction.staged().for_each(|files| files.remove_except(written.iter().copied()));
-            let table = tables.next().unwrap_or_else(|| transaction.table().clone());
+            let mut table = tables.next().unwrap_or_else(|| transaction.table().clone());
+            // The reply to a commit has no credentials.
+            table.storage = transaction.base().storage.clone().for_one_table();
             table.with_head(transaction.base().head.clone())
         };
         self.0.iter().map(finish).collect()

@@ -141,7 +141,7 @@ impl Transaction {
         }
         // A replaced table forgets its batches, but not in time to be replaced twice by one.
         operation.batch.iter().try_for_each(|id| batch::record(self.base(), id).map(drop))?;
-        operation.check_origin(self.base()).within(self.base().ident())?;
+        operation.check_origin(self.base()).await.within(self.base().ident())?;
         let applied = self.attempt.apply(&operation, id).await;
         applied.within(self.base().ident())?;
         self.steps.push(Step::Write(operation.into(), id));

@@ -8,11 +8,12 @@ use iceberg::spec::{FormatVersion, MAIN_BRANCH, SnapshotRetention, TableMetadata
 
 use super::garbage::{FileKind, Garbage, check_enabled};
 use super::neighbours::{add_neighbours, homes};
-use super::reach::{Reach, real};
+use super::reach::Reach;
 use crate::alter::Alteration;
 use crate::catalog::{Catalog, MetadataFile};
 use crate::commit::Transaction;
 use crate::error::{Context, Error, Result};
+use crate::storage::Place;
 use crate::table::Table;
 
 const DEFAULT_MAX_AGE_MS: i64 = 5 * 24 * 3_600_000;
@@ -64,7 +65,7 @@ impl Expiry {
             let log = table.metadata().metadata_log().iter();
             let cutoff = self.cutoff(table)?;
             for entry in log.filter(|it| self.deletes_old_metadata && it.timestamp_ms < cutoff) {
-                expired.add(table, &entry.metadata_file, FileKind::Metadata)?;
+                expired.add(&entry.metadata_file, FileKind::Metadata)?;
             }
         }
         // Others may have committed in between.
@@ -142,17 +143,25 @@ impl Expiry {
 
 /// Follows the metadata log back through the logs of its files, which proves whose each file is.
 async fn add_old_metadata(found: &mut Reach, table: &Table, cutoff: i64) -> Result<()> {
-    let oldest = |metadata: &TableMetadata| {
-        let mut log = metadata.metadata_log().iter().map(|entry| entry.metadata_file.clone());
-        log.find(|location| table.storage.path(location).is_ok_and(|path| real(&path).is_ok()))
-    };
-    let (mut next, mut visited) = (oldest(table.metadata()), HashSet::new());
+    let (mut next, mut visited) = (oldest(table, table.metadata()).await, HashSet::new());
     while let Some(location) = next.filter(|location| visited.insert(location.clone())) {
         let earlier = MetadataFile::read(&table.storage, location).await.within(table.ident())?;
         for entry in earlier.metadata.metadata_log().iter().filter(|it| it.timestamp_ms < cutoff) {
-            found.add(table, &entry.metadata_file, FileKind::Metadata)?;
+            found.add(&entry.metadata_file, FileKind::Metadata)?;
         }
-        next = oldest(&earlier.metadata);
+        next = oldest(table, &earlier.metadata).await;
     }
     Ok(())
+}
+
+/// The first file of the log that is still there.
+async fn oldest(table: &Table, metadata: &TableMetadata) -> Option<String> {
+    for entry in metadata.metadata_log() {
+        if let Ok(place) = Place::of(&entry.metadata_file)
+            && table.storage.exists(&place).await.is_ok_and(|exists| exists)
+        {
+            return Some(entry.metadata_file.clone());
+        }
+    }
+    None
 }

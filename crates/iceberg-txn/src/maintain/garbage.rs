@@ -1,10 +1,9 @@
 //! Files that nothing needs.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
-use crate::error::{Context, Error, Result};
-use crate::storage::Storage;
+use crate::error::{Error, Result};
+use crate::storage::Place;
 use crate::table::Table;
 
 /// What a file was to its table.
@@ -31,33 +30,33 @@ pub enum FileKind {
 
 /// Files that were deleted, or in a dry run would have been.
 #[derive(Debug, Default)]
-pub struct Garbage(pub(super) BTreeMap<PathBuf, FileKind>);
+pub struct Garbage(pub(super) BTreeMap<Place, FileKind>);
 
 impl Garbage {
     /// Their locations, in order.
     pub fn files(&self) -> impl Iterator<Item = (String, FileKind)> {
-        self.0.iter().map(|(path, kind)| (format!("file:{}", path.display()), *kind))
+        self.0.iter().map(|(place, kind)| match place {
+            Place::File(_) => (format!("file:{place}"), *kind),
+            Place::Object(_) => (place.to_string(), *kind),
+        })
     }
 
     /// Tries them all, and then reports the first that failed.
     pub(super) async fn delete_unless(self, dry_run: bool, table: &Table) -> Result<Self> {
         let storage = table.storage.clone();
         let delete = move || {
-            let paths = self.0.keys().filter(|_| !dry_run);
-            let results = Vec::from_iter(paths.map(|it| remove(&storage, it)));
-            results.into_iter().collect::<Result<()>>().map(|()| self)
+            let places = self.0.keys().filter(|_| !dry_run);
+            storage.remove(places.flat_map(|it| [it.clone()].into_iter().chain(checksum(it))))?;
+            Ok(self)
         };
         tokio::task::spawn_blocking(delete).await?
     }
 }
 
-fn remove(storage: &Storage, path: &Path) -> Result<()> {
-    // Hadoop keeps a checksum beside each local file.
-    let checksum = path.file_name().map(|name| format!(".{}.crc", name.display()));
-    for path in [path.to_owned()].into_iter().chain(checksum.map(|it| path.with_file_name(it))) {
-        storage.remove(&path).within(format!("cannot delete {}", path.display()))?;
-    }
-    Ok(())
+/// Hadoop keeps one beside each local file.
+fn checksum(place: &Place) -> Option<Place> {
+    let Place::File(path) = place else { return None };
+    Some(Place::File(path.with_file_name(format!(".{}.crc", path.file_name()?.display()))))
 }
 
 /// Other tables may use the files of one that says so.

@@ -1,25 +1,26 @@
 //! Finds the other tables that share a table's directories, as a renamed or registered one may.
 
-use std::path::PathBuf;
-
 use super::reach::Reach;
 use crate::catalog::Catalog;
 use crate::error::{Context, ErrorKind, Result};
+use crate::storage::Place;
 use crate::table::Table;
 
 /// The real path of a directory. `None` if there is none.
-pub(super) fn home(table: &Table, location: &str) -> Result<Option<PathBuf>> {
-    match table.storage.path(location)?.canonicalize() {
+pub(super) fn home(location: &str) -> Result<Option<Place>> {
+    let place = Place::of(location)?;
+    let Place::File(path) = place else { return Ok(Some(place)) };
+    match path.canonicalize() {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).within(location),
+        other => other.map(|path| Some(Place::File(path))).within(location),
     }
 }
 
-/// Where the table has files in this storage.
-pub(super) fn homes(table: &Table) -> Result<Vec<PathBuf>> {
+/// Where the table has files, in storage that is known here.
+pub(super) fn homes(table: &Table) -> Result<Vec<Place>> {
     let location = table.metadata().location().to_owned();
     let locations = [location, table.directory("data"), table.directory("metadata")];
-    let homes = locations.iter().filter_map(|location| home(table, location).transpose());
+    let homes = locations.iter().filter_map(|location| home(location).transpose());
     homes
         .filter(|home| !home.as_ref().is_err_and(|it| it.kind() == ErrorKind::Unsupported))
         .collect()
@@ -32,11 +33,12 @@ pub(super) async fn add_neighbours(
     needed: &mut Reach,
     catalog: &dyn Catalog,
     table: &Table,
-    roots: &[PathBuf],
+    roots: &[Place],
     may_be_shared: bool,
 ) -> Result<()> {
-    let overlaps =
-        |home: &PathBuf| roots.iter().any(|root| home.starts_with(root) || root.starts_with(home));
+    let overlaps = |home: &Place| {
+        roots.iter().any(|root| home.may_be_within(root) || root.may_be_within(home))
+    };
     for namespace in catalog.namespaces().await? {
         for ident in catalog.tables(&namespace).await?.iter().filter(|it| *it != table.ident()) {
             let loaded = catalog.load_table(ident).await;

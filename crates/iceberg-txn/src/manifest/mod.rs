@@ -25,7 +25,7 @@ use crate::error::{Context, Error, Result};
 use crate::partition::Partition;
 use crate::table::{BoundSpec, Table};
 
-const CONCURRENT_READS: usize = 8;
+const CONCURRENT_READS: usize = 16;
 
 pub(crate) type Entries = Arc<[Arc<Entry>]>;
 

@@ -45,7 +45,10 @@ fn load_vector(table: &Table, vector: &DataFile, data: &DataFile) -> Result<Roar
             Error::invalid("the manifest does not place the deletion vector").within(location)
         );
     };
-    let blob = table.storage.open(location)?.get_bytes(offset as u64, length as usize);
+    let blob = table
+        .storage
+        .open(location, vector.file_size_in_bytes())?
+        .get_bytes(offset as u64, length as usize);
     let mut deleted =
         puffin::decode(&blob.within(location)?, vector.record_count()).within(location)?;
     deleted.remove_range(u32::try_from(data.record_count()).unwrap_or(u32::MAX)..);

@@ -4,6 +4,7 @@ mod deletes;
 mod equality;
 mod imported;
 mod parquet_file;
+mod prefetch;
 mod prune;
 mod shape;
 

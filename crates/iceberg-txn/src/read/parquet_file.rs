@@ -18,9 +18,12 @@ use parquet::file::metadata::{
 use super::imported;
 use crate::error::{Context, Error, Result};
 use crate::manifest::Entry;
-use crate::storage::OpenFile;
+use crate::storage::{OpenFile, Wanted};
 use crate::table::Table;
 use crate::types::field_id;
+
+/// Most footers and their page indexes are within this much of the end.
+const TAIL_BYTES: u64 = 64 << 10;
 
 /// A column for each id asked for, if the file has it, and the number of rows.
 type Batch = (Vec<Option<ArrayRef>>, usize);
@@ -43,8 +46,15 @@ impl ParquetFile {
         if file.key_metadata().is_some_and(|key| !key.is_empty()) {
             return Err(Error::unsupported("encryption").within(location));
         }
-        let input = table.storage.open(location)?;
-        Self::load(table, input, entry).within(location)
+        Self::load(table, Self::start(table, entry)?, entry).within(location)
+    }
+
+    /// Asks an object store for the footer, and does not wait.
+    pub(super) fn start(table: &Table, entry: &Entry) -> Result<OpenFile> {
+        let size = entry.file.file_size_in_bytes();
+        let input = table.storage.open(entry.path(), size)?;
+        input.prefetch(size.saturating_sub(TAIL_BYTES)..size);
+        Ok(input)
     }
 
     fn footer(table: &Table, input: &OpenFile, constant: &[i32]) -> Result<ArrowReaderMetadata> {
@@ -113,9 +123,7 @@ impl ParquetFile {
         batch_size: usize,
     ) -> Result<Box<dyn Iterator<Item = Result<Batch>> + Send>> {
         let wanted: Vec<Option<usize>> = ids.iter().map(|id| self.root(*id)).collect();
-        let mut roots: Vec<usize> = wanted.iter().flatten().copied().collect();
-        roots.sort_unstable();
-        roots.dedup();
+        let roots = self.roots(ids);
         let mut left: usize = ranges.iter().map(ExactSizeIterator::len).sum();
         if roots.is_empty() || left == 0 {
             let (width, sizes) = (ids.len(), (0..left).step_by(batch_size));
@@ -127,7 +135,7 @@ impl ParquetFile {
             wanted.iter().map(|root| roots.binary_search(root.as_ref()?).ok()).collect();
         let (groups, selection) = self.select(ranges);
         let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            self.input.clone(),
+            self.input_for(ids, ranges),
             self.footer.clone(),
         )
         .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), roots))
@@ -153,6 +161,48 @@ impl ParquetFile {
                 (columns.collect(), batch.num_rows())
             }))
         })))
+    }
+
+    fn roots(&self, ids: &[i32]) -> Vec<usize> {
+        let mut roots = Vec::from_iter(ids.iter().filter_map(|id| self.root(*id)));
+        roots.sort_unstable();
+        roots.dedup();
+        roots
+    }
+
+    /// The file, for a reader of these columns and rows.
+    pub(super) fn input_for(&self, ids: &[i32], ranges: &[Range<u32>]) -> OpenFile {
+        self.input.expecting(|| self.bytes_of(&self.roots(ids), ranges))
+    }
+
+    fn bytes_of(&self, roots: &[usize], ranges: &[Range<u32>]) -> Wanted {
+        let (footer, schema) = (self.metadata(), self.footer.parquet_schema());
+        let is_read =
+            |leaf: &usize| roots.binary_search(&schema.get_column_root_idx(*leaf)).is_ok();
+        let leaves = Vec::from_iter((0..schema.num_columns()).filter(is_read));
+        let chunk = |group: usize, leaf: usize| {
+            let (start, length) = footer.row_group(group).column(leaf).byte_range();
+            let index = footer.offset_index().and_then(|groups| groups.get(group)?.get(leaf));
+            let pages = index.map_or(&[][..], |index| index.page_locations());
+            // The dictionary, or without a page index the whole chunk.
+            let head = pages.first().map_or(start.saturating_add(length), |it| it.offset as u64);
+            let span = &self.groups[group];
+            let row = |nth: usize| {
+                let first = pages.get(nth).map(|page| page.first_row_index as u32);
+                first.map_or(span.end, |first| span.start.saturating_add(first))
+            };
+            let touched = pages.iter().enumerate().filter(|(nth, _)| {
+                let next = ranges.partition_point(|range| range.end <= row(*nth));
+                ranges.get(next).is_some_and(|range| range.start < row(nth + 1))
+            });
+            let touched = touched.map(|(_, page)| {
+                page.offset as u64
+                    ..(page.offset as u64).saturating_add(page.compressed_page_size as u64)
+            });
+            Vec::from_iter(std::iter::once(start..head).chain(touched))
+        };
+        let groups = self.select(ranges).0.into_iter();
+        groups.map(|group| leaves.iter().map(|leaf| chunk(group, *leaf)).collect()).collect()
     }
 
     /// The row groups that `ranges` reach, and the ranges counted over just those groups.

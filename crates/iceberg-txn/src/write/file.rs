@@ -91,7 +91,7 @@ impl FileWriter {
     }
 
     pub(super) fn memory_size(&self) -> usize {
-        self.group.as_ref().map_or(0, Encoder::memory_size)
+        self.group.as_ref().map_or(0, Encoder::memory_size) + self.writer.inner().memory_size()
     }
 
     /// Ends the row group in progress.
@@ -151,7 +151,7 @@ impl FileWriter {
     pub(super) fn close(mut self) -> Result<DataFileBuilder> {
         self.flush()?;
         let footer = self.writer.finish().within(&self.location)?;
-        self.writer.inner_mut().persist()?;
+        self.writer.inner_mut().finish()?;
         let mut file = describe(&footer, &self.options, &self.floats);
         file.content(self.options.content)
             .equality_ids(self.options.equality_ids.clone())

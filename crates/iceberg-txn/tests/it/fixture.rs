@@ -11,7 +11,7 @@ use iceberg::spec::{NestedField, PrimitiveType, Schema, Transform, UnboundPartit
 use iceberg::{TableCreation, TableIdent};
 use iceberg_txn::{
     Append, Catalog, DataWriter, FileReader, FileTask, Filter, NewFile, Operation, Overwrite,
-    Patch, RowDelta, SqliteCatalog, Storage, Table, Transaction, Value, write_position_deletes,
+    Patch, RowDelta, SqlCatalog, Storage, Table, Transaction, Value, write_position_deletes,
 };
 use roaring::RoaringBitmap;
 use tempfile::TempDir;
@@ -20,7 +20,7 @@ pub(crate) const ID: i32 = 1;
 pub(crate) const NOTE: i32 = 2;
 
 pub(crate) struct Fixture {
-    pub(crate) catalog: Arc<SqliteCatalog>,
+    pub(crate) catalog: Arc<SqlCatalog>,
     pub(crate) ident: TableIdent,
     directory: TempDir,
 }
@@ -51,7 +51,7 @@ impl Fixture {
 
     pub(crate) async fn create(creation: TableCreation) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let catalog = Arc::new(SqliteCatalog::open("local", directory.path()).await.unwrap());
+        let catalog = Arc::new(SqlCatalog::local("local", directory.path()).await.unwrap());
         let ident = TableIdent::from_strs(["default", "t"]).unwrap();
         let table = catalog.stage_table(ident.namespace(), creation).await.unwrap();
         Transaction::new(Arc::clone(&catalog) as _, table).unwrap().commit().await.unwrap();
@@ -72,8 +72,12 @@ impl Fixture {
         let builder = table.metadata().clone().into_builder(None);
         let metadata = builder.set_properties([(key.into(), value.into())].into()).unwrap().build();
         let location = table.metadata_location().map(String::from);
-        let table =
-            Table::new(self.ident.clone(), metadata.unwrap().metadata, location, Storage::local());
+        let table = Table::new(
+            self.ident.clone(),
+            metadata.unwrap().metadata,
+            location,
+            Storage::default(),
+        );
         Transaction::new(Arc::clone(&self.catalog) as _, table.unwrap()).unwrap()
     }
 

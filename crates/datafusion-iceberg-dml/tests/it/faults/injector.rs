@@ -7,8 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use iceberg::{NamespaceIdent, TableCreation, TableIdent};
 use iceberg_txn::{
-    Catalog, Committer, Error, ErrorKind, Outcome, Result, SqliteCatalog, Storage, Table,
-    TableChange,
+    Catalog, Committer, Error, ErrorKind, Outcome, Result, SqlCatalog, Storage, Table, TableChange,
 };
 use parking_lot::Mutex;
 
@@ -43,7 +42,7 @@ impl Fault {
 
 #[derive(Debug)]
 pub(super) struct Injector {
-    inner: SqliteCatalog,
+    inner: SqlCatalog,
     pub(super) fault: Arc<Mutex<Fault>>,
 }
 
@@ -53,7 +52,7 @@ impl Injector {
         let shared = Arc::clone(&fault);
         let storage =
             Storage::watched(Arc::new(move |call, _, after| shared.lock().pass(call, after)));
-        let inner = SqliteCatalog::open("local", warehouse).await.unwrap().with_storage(storage);
+        let inner = SqlCatalog::local("local", warehouse).await.unwrap().with_storage(storage);
         Arc::new(Self { inner, fault })
     }
 

@@ -58,7 +58,7 @@ impl OldChunk {
             // Without bounds of its own, the chunk's page index is not to be trusted either.
             && chunk_bounds(&chunk.metadata).is_some();
         let positions = page_positions(&chunk, span.clone()).filter(|_| can_copy);
-        let (format, input) = (format.clone(), input.clone());
+        let (format, input) = (format.clone(), input.whole());
         is_readable.then_some(Self { format, chunk, input, span, positions })
     }
 

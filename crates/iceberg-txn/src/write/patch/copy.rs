@@ -108,7 +108,7 @@ impl<'a> Copier<'a> {
             bytes_written: old.compressed_size() as u64,
             rows_written: footer.row_group(group).num_rows() as u64,
             metadata: new.build()?,
-            bloom_filter: Sbbf::read_from_column_chunk(old, &self.reader.file.input)?,
+            bloom_filter: Sbbf::read_from_column_chunk(old, &self.reader.file.input.whole())?,
             column_index: column_index
                 .filter(|index| !matches!(index, ColumnIndexMetaData::NONE))
                 .cloned(),

@@ -1,0 +1,235 @@
+//! Sends a request, and sends it again while that is safe.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::header::{
+    AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER,
+};
+use reqwest::{StatusCode, Url};
+use serde_json::Value as Json;
+
+use super::login::Login;
+use super::message::{Body, Failure, Request, complaint};
+use super::signer::Signer;
+use crate::error::{Error, ErrorKind, Result};
+use crate::network::{describe, run};
+use crate::settings::{Settings, redact};
+
+const RETRIES: u32 = 5;
+const FIRST_WAIT: Duration = Duration::from_millis(100);
+const MAX_WAIT: Duration = Duration::from_secs(60);
+const MAX_MESSAGE_CHARS: usize = 1000;
+
+pub(super) struct Client {
+    /// What errors start with.
+    pub(super) label: String,
+    /// Without a final slash.
+    pub(super) uri: String,
+    pub(super) settings: Settings,
+    http: reqwest::Client,
+    headers: HeaderMap,
+    timeout: Duration,
+    login: Option<Arc<Login>>,
+    signer: Option<Signer>,
+}
+
+struct Reply {
+    status: StatusCode,
+    retry_after: Option<Duration>,
+    body: Bytes,
+    /// Those that were sent, and are not among the settings.
+    secrets: Vec<String>,
+}
+
+pub(super) fn url(key: &str, text: &str) -> Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    // Either is a sign of a password that is not escaped.
+    let url = url.filter(|url| url.fragment().is_none() && !url.path().contains('@'));
+    url.ok_or_else(|| Error::invalid(format!("{key} is no http:// or https:// URL")))
+}
+
+impl Client {
+    /// It goes on with the connections and the token of an `earlier` one.
+    pub(super) fn new(label: String, settings: Settings, earlier: Option<&Self>) -> Result<Self> {
+        if let Some((key, _)) = settings.under("ssl.").next() {
+            return Err(Error::unsupported(format!("the setting ssl.{key} (see SSL_CERT_FILE)")));
+        }
+        let uri = url("uri", settings.text("uri").unwrap_or_default())?;
+        let uri = uri.as_str().trim_end_matches('/').to_owned();
+        let http = match earlier {
+            Some(earlier) => earlier.http.clone(),
+            None => reqwest::Client::builder()
+                .connect_timeout(settings.millis("rest.client.connection-timeout-ms", 4000)?)
+                // A commit would turn into a GET, and seem to succeed.
+                .redirect(reqwest::redirect::Policy::none())
+                .user_agent(concat!("iceberg-txn/", env!("CARGO_PKG_VERSION")))
+                .build()
+                .map_err(|error| Error::new(ErrorKind::Storage, describe(&error)))?,
+        };
+        let login = match earlier.and_then(|earlier| earlier.login.clone()) {
+            None => Login::of(&settings, &uri)?.map(Arc::new),
+            kept => kept,
+        };
+        let timeout = settings.millis("rest.client.socket-timeout-ms", 60_000)?;
+        let (headers, signer) = (headers(&settings)?, Signer::of(&settings)?);
+        Ok(Self { label, uri, settings, http, headers, timeout, login, signer })
+    }
+
+    /// An empty reply is null.
+    pub(super) async fn send(self: &Arc<Self>, request: Request) -> Result<Json, Failure> {
+        let this = Arc::clone(self);
+        let sent = run(async move { Ok(this.send_as_user(&request).await) }).await;
+        let sent = sent.unwrap_or_else(|error| Err(Failure { is_unclear: true, ..error.into() }));
+        sent.map_err(|failure| Failure { error: failure.error.within(&self.label), ..failure })
+    }
+
+    async fn send_as_user(&self, request: &Request) -> Result<Json, Failure> {
+        let Some(login) = &self.login else { return self.repeat(request, None).await };
+        let token = login.authorization(self, None).await?;
+        match self.repeat(request, Some(&token)).await {
+            Err(Failure { status: Some(401 | 419), is_unclear: false, .. })
+                if login.can_renew() =>
+            {
+                self.repeat(request, Some(&login.authorization(self, Some(&token)).await?)).await
+            }
+            other => other,
+        }
+    }
+
+    pub(super) async fn repeat(
+        &self,
+        request: &Request,
+        authorization: Option<&str>,
+    ) -> Result<Json, Failure> {
+        let (is_repeatable, mut is_unclear, mut retries) = (request.is_repeatable(), false, 0);
+        loop {
+            let (prepared, secrets) = self.prepare(request, authorization).await?;
+            let origin = prepared.url().origin().ascii_serialization();
+            let (failure, may_retry, wait) = match self.exchange(prepared, secrets).await {
+                Ok(reply) if reply.status.is_success() => return parse(&reply, &origin),
+                Ok(reply) => {
+                    let (status, wait) = (reply.status.as_u16(), reply.retry_after);
+                    // 501 is the one that says that nothing was tried.
+                    is_unclear |=
+                        !is_repeatable && (status == 408 || status >= 500 && status != 501);
+                    let may_retry = match status {
+                        429 => true,
+                        503 => is_repeatable || wait.is_some(),
+                        408 | 500 | 502 | 504 => is_repeatable,
+                        _ => false,
+                    };
+                    (self.refusal(&reply), may_retry, wait)
+                }
+                Err(error) => {
+                    is_unclear |= !is_repeatable && !error.is_connect();
+                    let may_retry = !error.is_timeout() && (is_repeatable || error.is_connect());
+                    let cause =
+                        format!("no reply from {origin}: {}", describe(&error.without_url()));
+                    (Error::new(ErrorKind::Storage, cause).into(), may_retry, None)
+                }
+            };
+            if !may_retry || retries == RETRIES || wait.is_some_and(|wait| wait > MAX_WAIT) {
+                return Err(Failure { is_unclear, ..failure });
+            }
+            let backoff = (FIRST_WAIT * (1 << retries)).mul_f64(rand::random_range(0.75..1.25));
+            tokio::time::sleep(backoff.max(wait.unwrap_or_default())).await;
+            retries += 1;
+        }
+    }
+
+    async fn prepare(
+        &self,
+        request: &Request,
+        authorization: Option<&str>,
+    ) -> Result<(reqwest::Request, Vec<String>)> {
+        let mut headers = self.headers.clone();
+        if let Some(text) = authorization {
+            headers.insert(AUTHORIZATION, secret_header("the token", text)?);
+        }
+        let builder = self.http.request(request.method.clone(), url("uri", &request.url)?);
+        let builder = builder.headers(headers).timeout(self.timeout);
+        let builder = match &request.body {
+            Body::None => builder,
+            Body::Json(json) => builder.header(CONTENT_TYPE, "application/json").body(json.clone()),
+            Body::Form(form) => {
+                builder.header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form.clone())
+            }
+        };
+        let mut prepared = builder.build().map_err(|_| Settings::bad("uri"))?;
+        if let Some(signer) =
+            self.signer.as_ref().filter(|_| !matches!(request.body, Body::Form(_)))
+        {
+            signer.sign(&mut prepared).await?;
+        }
+        let sent = prepared.headers().values().filter(|value| value.is_sensitive());
+        let secrets =
+            sent.filter_map(|value| Some(value.to_str().ok()?.rsplit(' ').next()?.into()));
+        let secrets = secrets.collect();
+        Ok((prepared, secrets))
+    }
+
+    async fn exchange(
+        &self,
+        request: reqwest::Request,
+        secrets: Vec<String>,
+    ) -> reqwest::Result<Reply> {
+        let response = self.http.execute(request).await?;
+        // One that is a date gets the usual wait.
+        let retry_after = response.headers().get(RETRY_AFTER).map(|value| {
+            Duration::from_secs(value.to_str().ok().and_then(|it| it.parse().ok()).unwrap_or(0))
+        });
+        let status = response.status();
+        Ok(Reply { status, retry_after, body: response.bytes().await?, secrets })
+    }
+
+    fn refusal(&self, reply: &Reply) -> Failure {
+        let (class, message) = complaint(&reply.body);
+        let message = redact(&message, reply.secrets.iter().map(String::as_str));
+        let message =
+            String::from_iter(self.settings.redact(&message).chars().take(MAX_MESSAGE_CHARS));
+        let status = reply.status.as_u16();
+        let kind = match status {
+            400 | 422 => ErrorKind::Invalid,
+            405 | 406 | 501 => ErrorKind::Unsupported,
+            _ => ErrorKind::Storage,
+        };
+        let message = match message.is_empty() {
+            true => format!("HTTP {}", reply.status),
+            false => format!("{message} (HTTP {status})"),
+        };
+        Failure { status: Some(status), class, is_unclear: false, error: Error::new(kind, message) }
+    }
+}
+
+fn parse(reply: &Reply, origin: &str) -> Result<Json, Failure> {
+    if reply.body.is_empty() {
+        return Ok(Json::Null);
+    }
+    serde_json::from_slice(&reply.body).map_err(|_| {
+        let error = Error::new(ErrorKind::Storage, format!("the reply from {origin} is not JSON"));
+        Failure { is_unclear: true, ..error.into() }
+    })
+}
+
+fn headers(settings: &Settings) -> Result<HeaderMap> {
+    const DELEGATION: &str = "x-iceberg-access-delegation";
+    let mut headers = HeaderMap::new();
+    headers.insert(DELEGATION, HeaderValue::from_static("vended-credentials"));
+    for (name, value) in settings.under("header.") {
+        let key = format!("header.{name}");
+        let name = HeaderName::try_from(name).map_err(|_| Settings::bad(&key))?;
+        match value {
+            "" => headers.remove(name),
+            _ => headers.insert(name, secret_header(&key, value)?),
+        };
+    }
+    Ok(headers)
+}
+
+pub(super) fn secret_header(what: &str, text: &str) -> Result<HeaderValue> {
+    let mut value = HeaderValue::from_str(text.trim()).map_err(|_| Settings::bad(what))?;
+    value.set_sensitive(true);
+    Ok(value)
+}

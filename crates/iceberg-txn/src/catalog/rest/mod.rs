@@ -1,0 +1,194 @@
+//! A catalog behind Iceberg's REST protocol.
+
+mod bodies;
+mod client;
+mod commit;
+mod login;
+mod message;
+mod session;
+mod signer;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use client::Client;
+use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::{NamespaceIdent, TableCreation, TableIdent};
+use message::{Failure, Request};
+use serde_json::json;
+use session::Session;
+use tokio::sync::OnceCell;
+
+use super::refusal::{self, exists, no_namespace, not_found};
+use super::{Catalog, Committer, Outcome, TableChange, creation};
+use crate::error::{Error, Result};
+use crate::settings::Settings;
+use crate::storage::{Storage, UNSTAGED};
+use crate::table::Table;
+
+const CONCURRENT_LISTINGS: usize = 8;
+
+pub(super) struct RestCatalog {
+    name: String,
+    /// Without the server's configuration.
+    first: Arc<Client>,
+    session: OnceCell<Session>,
+}
+
+impl fmt::Debug for RestCatalog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RestCatalog").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl RestCatalog {
+    pub(super) fn new(name: &str, settings: Settings) -> Result<Self> {
+        let first = Arc::new(Client::new(format!("catalog {name}"), settings, None)?);
+        Ok(Self { name: name.to_owned(), first, session: OnceCell::new() })
+    }
+
+    async fn session(&self) -> Result<&Session> {
+        self.session.get_or_try_init(|| Session::open(&self.name, &self.first)).await
+    }
+
+    async fn children(&self, parent: NamespaceIdent) -> Result<Vec<NamespaceIdent>> {
+        let session = self.session().await?;
+        let url = format!(
+            "{}/namespaces?parent={}&",
+            session.routes.root,
+            session.routes.levels(&parent)?
+        );
+        let mut found = match session.list::<NamespaceIdent>(&url, "namespaces").await {
+            // Catalogs with one level refuse the question, or ignore the parent.
+            Err(Failure { status: Some(400 | 404 | 406 | 501), .. }) => Vec::new(),
+            other => other?,
+        };
+        found.retain(|child| child.len() > parent.len() && child.starts_with(&parent));
+        Ok(found)
+    }
+
+    /// Some servers would make a table in a namespace that does not exist.
+    async fn with_namespace(&self, namespace: &NamespaceIdent) -> Result<&Session> {
+        let session = self.session().await?;
+        let found = session.send(Request::get(session.routes.namespace(namespace)?)).await;
+        found.map(|_| session).map_err(|failure| failure.if_missing(no_namespace(namespace)))
+    }
+}
+
+fn if_taken(failure: Failure, error: Error) -> Error {
+    if failure.is_conflict() { error } else { failure.error }
+}
+
+#[async_trait]
+impl Committer for RestCatalog {
+    async fn commit(&self, changes: &[TableChange]) -> Outcome {
+        match self.session().await {
+            Ok(session) => session.commit(changes).await,
+            Err(error) => Outcome::Rejected(error),
+        }
+    }
+}
+
+#[async_trait]
+impl Catalog for RestCatalog {
+    async fn namespaces(&self) -> Result<Vec<NamespaceIdent>> {
+        let session = self.session().await?;
+        let url = format!("{}/namespaces?", session.routes.root);
+        let (mut all, mut level) = (BTreeSet::new(), session.list(&url, "namespaces").await?);
+        while !level.is_empty() {
+            level.retain(|namespace: &NamespaceIdent| all.insert(namespace.clone()));
+            let children = stream::iter(level).map(|parent| self.children(parent));
+            level = children.buffer_unordered(CONCURRENT_LISTINGS).try_concat().await?;
+        }
+        Ok(all.into_iter().collect())
+    }
+
+    async fn create_namespace(&self, namespace: &NamespaceIdent) -> Result<()> {
+        refusal::check_namespace(namespace)?;
+        let session = self.session().await?;
+        session.routes.levels(namespace)?;
+        let url = format!("{}/namespaces", session.routes.root);
+        let body = json!({"namespace": namespace, "properties": {}});
+        let created = session.send(Request::post(url, &body)).await;
+        created.map(drop).map_err(|failure| if_taken(failure, refusal::namespace_exists(namespace)))
+    }
+
+    async fn drop_namespace(&self, namespace: &NamespaceIdent) -> Result<()> {
+        let session = self.session().await?;
+        match session.send(Request::delete(session.routes.namespace(namespace)?)).await {
+            Err(failure) if failure.is_conflict() => Err(refusal::not_empty(namespace)),
+            other => other.map(drop).map_err(|failure| failure.if_missing(no_namespace(namespace))),
+        }
+    }
+
+    async fn tables(&self, namespace: &NamespaceIdent) -> Result<Vec<TableIdent>> {
+        let session = self.session().await?;
+        let url = format!("{}/tables?", session.routes.namespace(namespace)?);
+        let found = session.list::<TableIdent>(&url, "identifiers").await;
+        let found = found.map_err(|failure| failure.if_missing(no_namespace(namespace)))?;
+        Ok(BTreeSet::from_iter(found).into_iter().collect())
+    }
+
+    async fn load_table(&self, ident: &TableIdent) -> Result<Table> {
+        let session = self.session().await?;
+        let url = session.routes.table(ident).map_err(|_| not_found(ident))?;
+        let reply = session.send(Request::get(url)).await;
+        session.table(ident, &reply.map_err(|failure| failure.if_missing(not_found(ident)))?)
+    }
+
+    async fn stage_table(&self, namespace: &NamespaceIdent, table: TableCreation) -> Result<Table> {
+        let ident = TableIdent::new(namespace.clone(), table.name.clone());
+        refusal::check_name(&ident)?;
+        let session = self.with_namespace(namespace).await?;
+        session.routes.table(&ident)?;
+        let location = table.location.clone().unwrap_or_default();
+        let wanted =
+            creation::metadata(table, format!("{UNSTAGED}{location}"), &session.client.settings)?;
+        let url = format!("{}/tables", session.routes.namespace(namespace)?);
+        let body = bodies::creation(ident.name(), &wanted, &location, true);
+        match session.send(Request::post(url, &body)).await {
+            Ok(reply) => session.table_at(&ident, &reply, None),
+            // As Glue and S3 Tables do. The commit then creates it, if it writes no file.
+            Err(Failure { status: Some(400 | 406 | 501), error, .. })
+                if error.to_string().to_lowercase().contains("stage") =>
+            {
+                Table::new(ident, wanted, None, session.storage.clone())
+            }
+            Err(failure) => Err(if_taken(failure, exists(&ident))),
+        }
+    }
+
+    async fn register_table(&self, ident: &TableIdent, location: &str) -> Result<Table> {
+        refusal::check_name(ident)?;
+        let session = self.with_namespace(ident.namespace()).await?;
+        session.routes.table(ident)?;
+        let url = format!("{}/register", session.routes.namespace(ident.namespace())?);
+        let body = json!({"name": ident.name(), "metadata-location": location});
+        let reply = session.send(Request::post(url, &body)).await;
+        session.table(ident, &reply.map_err(|failure| if_taken(failure, exists(ident)))?)
+    }
+
+    async fn rename_table(&self, from: &TableIdent, to: &TableIdent) -> Result<()> {
+        refusal::check_name(to)?;
+        let session = self.with_namespace(to.namespace()).await?;
+        session.routes.table(to)?;
+        let url = format!("{}/tables/rename", session.routes.root);
+        match session.send(Request::post(url, &json!({"source": from, "destination": to}))).await {
+            Err(failure) if failure.is_conflict() => Err(exists(to)),
+            other => other.map(drop).map_err(|failure| failure.if_missing(not_found(from))),
+        }
+    }
+
+    async fn drop_table(&self, ident: &TableIdent) -> Result<()> {
+        let session = self.session().await?;
+        let url = session.routes.table(ident).map_err(|_| not_found(ident))?;
+        let dropped = session.send(Request::delete(format!("{url}?purgeRequested=false"))).await;
+        dropped.map(drop).map_err(|failure| failure.if_missing(not_found(ident)))
+    }
+
+    async fn storage(&self) -> Result<Storage> {
+        Ok(self.session().await?.storage.clone())
+    }
+}

@@ -1,0 +1,82 @@
+//! Database URIs, as JDBC and SQLAlchemy spell them. No error shows one: it may hold a password.
+
+use crate::error::{Error, Result};
+use crate::settings::Settings;
+
+pub(super) enum Address {
+    #[cfg(feature = "sqlite")]
+    Sqlite(std::path::PathBuf),
+    #[cfg(feature = "postgres")]
+    Postgres(Box<sqlx::postgres::PgConnectOptions>),
+}
+
+impl Address {
+    pub(super) fn of(settings: &Settings) -> Result<Self> {
+        let uri = settings.text("uri").unwrap_or_default();
+        let jdbc = uri.strip_prefix("jdbc:");
+        let (scheme, rest) = jdbc.unwrap_or(uri).split_once(':').unwrap_or_default();
+        // What follows a plus is a Python driver.
+        match scheme.split('+').next().unwrap_or_default() {
+            #[cfg(feature = "sqlite")]
+            "sqlite" => match jdbc {
+                Some(_) => sqlite(Some(rest.strip_prefix("file:").unwrap_or(rest))),
+                None => sqlite(rest.strip_prefix("///")),
+            },
+            #[cfg(feature = "postgres")]
+            "postgres" | "postgresql" => postgres(rest, settings),
+            #[cfg(not(feature = "sqlite"))]
+            "sqlite" => Err(Error::needs_feature("SQLite", "sqlite")),
+            #[cfg(not(feature = "postgres"))]
+            "postgres" | "postgresql" => Err(Error::needs_feature("PostgreSQL", "postgres")),
+            _ => Err(Error::unsupported("a uri of another database than PostgreSQL or SQLite")),
+        }
+    }
+}
+
+#[cfg(feature = "sqlite")]
+fn sqlite(path: Option<&str>) -> Result<Address> {
+    match path.filter(|path| !path.is_empty() && !path.contains('?') && *path != ":memory:") {
+        Some(path) => Ok(Address::Sqlite(path.into())),
+        None => Err(Error::invalid("the uri must name a file, as sqlite:///FILE does")),
+    }
+}
+
+#[cfg(feature = "postgres")]
+fn postgres(rest: &str, settings: &Settings) -> Result<Address> {
+    use sqlx::ConnectOptions;
+
+    let url = url::Url::parse(&format!("postgresql:{rest}")).ok();
+    // Either is a sign of a password that is not escaped.
+    let url = url.filter(|url| url.fragment().is_none() && !url.path().contains('@'));
+    let mut url = url.filter(|_| rest.starts_with("//")).ok_or_else(|| Settings::bad("uri"))?;
+    let own = settings.under("jdbc.").map(|(key, value)| (key.to_owned(), value.to_owned()));
+    let given = Settings::from_iter(own.chain(url.query_pairs().into_owned()));
+    url.set_query(None);
+    for (key, value) in &given.0 {
+        let (key, value) = match key.as_str() {
+            "dbname" | "host" | "options" | "password" | "port" | "sslcert" | "sslkey"
+            | "sslmode" | "sslrootcert" | "user" => (key.as_str(), value.as_str()),
+            "ApplicationName" | "application_name" => ("application_name", value.as_str()),
+            "currentSchema" => ("options[search_path]", value.as_str()),
+            "ssl" if value != "false" && given.text("sslmode").is_none() => {
+                ("sslmode", "verify-full")
+            }
+            "connectTimeout"
+            | "connect_timeout"
+            | "init-catalog-tables"
+            | "loginTimeout"
+            | "schema-version"
+            | "socketTimeout"
+            | "ssl"
+            | "strict-mode"
+            | "tcpKeepAlive" => {
+                continue;
+            }
+            other if other.contains('@') => return Err(Settings::bad("uri")),
+            other => return Err(Error::unsupported(format!("the connection setting {other}"))),
+        };
+        url.query_pairs_mut().append_pair(key, value);
+    }
+    let options = ConnectOptions::from_url(&url).map_err(|_| Settings::bad("uri"))?;
+    Ok(Address::Postgres(Box::new(options)))
+}

@@ -1,0 +1,158 @@
+//! Statements whose arguments and results are text, on either database.
+
+use std::time::Duration;
+
+use sqlx::{query, query_scalar};
+
+use super::address::Address;
+use crate::error::{Error, ErrorKind, Result};
+
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+enum Pool {
+    #[cfg(feature = "sqlite")]
+    Sqlite(sqlx::SqlitePool),
+    #[cfg(feature = "postgres")]
+    Postgres(sqlx::PgPool),
+}
+
+/// The same code, for the pool's own types.
+macro_rules! with_pool {
+    ($database:expr, $pool:ident => $body:expr) => {
+        match &$database.pool {
+            #[cfg(feature = "sqlite")]
+            Pool::Sqlite($pool) => $body,
+            #[cfg(feature = "postgres")]
+            Pool::Postgres($pool) => $body,
+        }
+    };
+}
+
+macro_rules! bound {
+    ($query:expr, $arguments:expr) => {
+        $arguments.iter().fold($query, |query, argument| query.bind(argument.to_string()))
+    };
+}
+
+/// Must change exactly one row.
+pub(super) struct Swap {
+    pub(super) sql: String,
+    pub(super) arguments: Vec<String>,
+    pub(super) refusal: Error,
+}
+
+pub(super) enum Failure {
+    Rejected(Error),
+    Unknown(Error),
+}
+
+pub(super) struct Database {
+    pool: Pool,
+    /// What errors start with.
+    label: String,
+}
+
+impl Database {
+    pub(super) async fn connect(address: &Address, label: String) -> Result<Self> {
+        match connect(address).await {
+            Ok(pool) => Ok(Self { pool, label }),
+            Err(error) => Err(failure(&error).within(label)),
+        }
+    }
+
+    pub(super) async fn columns(&self, table: &str) -> Result<Vec<String>> {
+        let sql = match self.pool {
+            #[cfg(feature = "sqlite")]
+            Pool::Sqlite(_) => "SELECT name FROM pragma_table_info($1)",
+            #[cfg(feature = "postgres")]
+            Pool::Postgres(_) => {
+                "SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass($1)"
+            }
+        };
+        self.texts(sql, &[table]).await
+    }
+
+    pub(super) async fn texts(&self, sql: &str, arguments: &[&str]) -> Result<Vec<String>> {
+        with_pool!(self, pool => self.ask(bound!(query_scalar(sql), arguments).fetch_all(pool)).await)
+    }
+
+    /// Returns the number of rows changed.
+    pub(super) async fn execute(&self, sql: &str, arguments: &[&str]) -> Result<u64> {
+        with_pool!(self, pool => {
+            Ok(self.ask(bound!(query(sql), arguments).execute(pool)).await?.rows_affected())
+        })
+    }
+
+    /// All or none.
+    pub(super) async fn swap(&self, swaps: Vec<Swap>) -> Result<(), Failure> {
+        with_pool!(self, pool => {
+            let mut transaction = self.ask(pool.begin()).await.map_err(Failure::Rejected)?;
+            for Swap { sql, arguments, refusal } in swaps {
+                let done = self.ask(bound!(query(&sql), arguments).execute(&mut *transaction));
+                if done.await.map_err(Failure::Rejected)?.rows_affected() != 1 {
+                    return Err(Failure::Rejected(refusal));
+                }
+            }
+            timed(STATEMENT_TIMEOUT, transaction.commit()).await.map_err(|error| {
+                let failure = failure(&error).within(&self.label);
+                match failure.kind() == ErrorKind::Conflict || is_busy(&error) {
+                    true => Failure::Rejected(failure),
+                    false => Failure::Unknown(failure),
+                }
+            })
+        })
+    }
+
+    async fn ask<T>(&self, request: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+        timed(STATEMENT_TIMEOUT, request).await.map_err(|error| failure(&error).within(&self.label))
+    }
+}
+
+async fn connect(address: &Address) -> sqlx::Result<Pool> {
+    match address {
+        #[cfg(feature = "sqlite")]
+        Address::Sqlite(path) => {
+            let options = sqlx::sqlite::SqliteConnectOptions::new()
+                .filename(path)
+                .create_if_missing(true)
+                .busy_timeout(Duration::from_secs(30));
+            let pool = sqlx::pool::PoolOptions::new().max_connections(4);
+            Ok(Pool::Sqlite(pool.connect_with(options).await?))
+        }
+        #[cfg(feature = "postgres")]
+        Address::Postgres(options) => {
+            use sqlx::{ConnectOptions, Connection};
+            // A pool would retry until its time is up, and then not say why.
+            let patience = Duration::from_secs(10);
+            timed(patience, async { options.connect().await?.close().await }).await?;
+            let pool = sqlx::pool::PoolOptions::new().max_connections(4);
+            Ok(Pool::Postgres(pool.connect_lazy_with((**options).clone())))
+        }
+    }
+}
+
+async fn timed<T>(limit: Duration, work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    let late = |_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into());
+    tokio::time::timeout(limit, work).await.unwrap_or_else(late)
+}
+
+fn failure(error: &sqlx::Error) -> Error {
+    let kind = match error.as_database_error() {
+        Some(error) if error.is_unique_violation() => ErrorKind::AlreadyExists,
+        // PostgreSQL's failure to serialize, and its deadlock.
+        Some(error) if matches!(error.code().as_deref(), Some("40001" | "40P01")) => {
+            ErrorKind::Conflict
+        }
+        _ => ErrorKind::Storage,
+    };
+    Error::new(kind, error.to_string())
+}
+
+/// SQLITE_BUSY, in any of its variants, means that nothing was written.
+fn is_busy(error: &sqlx::Error) -> bool {
+    let code = error.as_database_error().and_then(|error| error.code());
+    // PostgreSQL's codes have five characters.
+    let code = code.filter(|code| code.len() < 5).and_then(|code| code.parse::<u32>().ok());
+    code.is_some_and(|code| code & 0xff == 5)
+}

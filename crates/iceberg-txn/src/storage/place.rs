@@ -1,0 +1,157 @@
+//! What a location names.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::path::PathBuf;
+
+use object_store::path::Path as Key;
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// Starts the location of a table whose catalog gives it a place only as it creates it.
+pub(crate) const UNSTAGED: &str = "unstaged:";
+
+/// Two spellings of a location, as with `s3a://` and `s3://`, are one place.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Place {
+    File(PathBuf),
+    Object(Object),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Object {
+    pub(crate) root: Root,
+    pub(crate) key: Key,
+}
+
+/// A bucket, a container or a cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Root {
+    pub(super) service: Service,
+    pub(super) authority: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum Service {
+    S3,
+    Gcs,
+    Azure,
+    Hdfs,
+}
+
+impl Service {
+    pub(super) const ALL: [Self; 4] = [Self::S3, Self::Gcs, Self::Azure, Self::Hdfs];
+
+    /// The first is the one that messages show.
+    pub(super) fn schemes(self) -> &'static [&'static str] {
+        match self {
+            Self::S3 => &["s3", "s3a", "s3n"],
+            Self::Gcs => &["gs", "gcs"],
+            Self::Azure => &["abfss", "abfs", "wasbs", "wasb"],
+            Self::Hdfs => &["hdfs"],
+        }
+    }
+
+    fn of(scheme: &str) -> Option<Self> {
+        let scheme = scheme.to_ascii_lowercase();
+        Self::ALL.into_iter().find(|service| service.schemes().contains(&scheme.as_str()))
+    }
+}
+
+impl Place {
+    /// Locations are not URLs: `%2F` in one is three characters of a name.
+    pub(crate) fn of(location: &str) -> Result<Self> {
+        if location.starts_with(UNSTAGED) {
+            let message = "this catalog cannot stage a table: create it first, and then insert";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let path = location.strip_prefix("file://").or_else(|| location.strip_prefix("file:"));
+        let path = PathBuf::from(path.unwrap_or(location));
+        if path.is_absolute() {
+            return Ok(Self::File(path));
+        }
+        // Only the scheme is shown until the rest is known to hold no credentials.
+        let (scheme, rest) = match location.split_once("://") {
+            Some(("file", _)) | None => {
+                return Err(Error::invalid(format!("{location} is not an absolute path")));
+            }
+            Some(parts) => parts,
+        };
+        let service = Service::of(scheme)
+            .ok_or_else(|| Error::unsupported(format!("storage at {scheme}://")))?;
+        let (authority, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
+        let is_name = |name: &str| !name.is_empty() && name.chars().all(is_plain);
+        let (is_valid, form) = match service {
+            Service::S3 | Service::Gcs => (is_name(authority), "BUCKET"),
+            Service::Azure => (authority.splitn(2, '@').all(is_name), "CONTAINER@HOST"),
+            Service::Hdfs => {
+                let (host, port) = authority.split_once(':').unwrap_or((authority, "0"));
+                (host.chars().all(is_plain) && port.parse::<u16>().is_ok(), "HOST:PORT")
+            }
+        };
+        if !is_valid {
+            return Err(Error::invalid(format!(
+                "a location must start as {scheme}://{form}/ does"
+            )));
+        }
+        let key = Key::parse(key).ok().filter(|_| !key.starts_with('/')).ok_or_else(|| {
+            Error::unsupported(format!("{location}: an empty or relative part of a path"))
+        })?;
+        let authority = match service {
+            Service::Azure => authority.replacen(".blob.", ".dfs.", 1),
+            _ => authority.to_owned(),
+        };
+        Ok(Self::Object(Object { root: Root { service, authority }, key }))
+    }
+
+    pub(crate) fn name(&self) -> Option<&OsStr> {
+        match self {
+            Self::File(path) => path.file_name(),
+            Self::Object(object) => object.key.filename().map(OsStr::new),
+        }
+    }
+
+    /// Whether it is `directory`, or below it.
+    pub(crate) fn is_within(&self, directory: &Self) -> bool {
+        match (self, directory) {
+            (Self::File(path), Self::File(directory)) => path.starts_with(directory),
+            (Self::Object(object), Self::Object(directory)) => {
+                object.root == directory.root && object.key.prefix_matches(&directory.key)
+            }
+            _ => false,
+        }
+    }
+
+    /// Like `is_within`, but a cluster has several names, and a bucket may have aliases.
+    pub(crate) fn may_be_within(&self, directory: &Self) -> bool {
+        match (self, directory) {
+            (Self::Object(object), Self::Object(directory)) => {
+                object.root.service == directory.root.service
+                    && object.key.prefix_matches(&directory.key)
+            }
+            _ => self.is_within(directory),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Object(object) => object.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.root, self.key)
+    }
+}
+
+impl fmt::Display for Root {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", self.service.schemes()[0], self.authority)
+    }
+}
