@@ -13,7 +13,6 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_iceberg_dml::IcebergSession;
-use datafusion_iceberg_dml::iceberg_txn::SqlCatalog;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,12 +56,9 @@ impl Engine {
             config = config.with_batch_size(256).with_sort_spill_reservation_bytes(16 << 10);
             runtime = runtime.with_memory_limit(1 << 20, 1.0);
         }
-        let mut catalog = SqlCatalog::local("local", warehouse).await?;
-        for command in ["merge", "update", "delete"] {
-            catalog = catalog.with_table_default(format!("write.{command}.mode"), mode);
-        }
+        let catalog = crate::catalog::open(warehouse, mode).await?;
         let context = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
-        context.register_iceberg("local", Arc::new(catalog)).await?;
+        context.register_iceberg("local", catalog).await?;
         Ok(Self { context, wants_count: Arc::default() })
     }
 

@@ -1,5 +1,6 @@
 //! Runs each file in `suites/` under every write mode and session, as `suite::mode::session`.
 
+mod catalog;
 mod engine;
 
 use std::path::{Path, PathBuf};
@@ -15,10 +16,15 @@ fn main() -> std::io::Result<()> {
     let mut suites: Vec<PathBuf> =
         suites.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?;
     suites.sort();
-    let mut trials = Vec::new();
+    let (mut trials, mut arguments) = (Vec::new(), Arguments::from_args());
+    let mut sessions = &Session::ALL[..];
+    // The suites share a remote catalog, and the other sessions ask nothing new of it.
+    if catalog::remote().is_some() {
+        (arguments.test_threads, sessions) = (Some(1), &[Session::Plain]);
+    }
     for suite in suites {
         for (mode, session) in
-            MODES.into_iter().flat_map(|mode| Session::ALL.map(|session| (mode, session)))
+            MODES.into_iter().flat_map(|mode| sessions.iter().map(move |session| (mode, *session)))
         {
             let (name, suite) =
                 (suite.file_stem().unwrap_or_default().display().to_string(), suite.clone());
@@ -27,7 +33,7 @@ fn main() -> std::io::Result<()> {
             }));
         }
     }
-    run(&Arguments::from_args(), trials).exit()
+    run(&arguments, trials).exit()
 }
 
 fn run_suite(suite: PathBuf, mode: &'static str, session: Session) -> Result<(), Failed> {

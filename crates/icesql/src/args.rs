@@ -9,9 +9,9 @@ use crate::print::Format;
 #[derive(Debug, Parser)]
 #[command(version, about)]
 pub(crate) struct Args {
-    /// Where the catalog `local` and its tables live
-    #[arg(long, value_name = "DIR", default_value = "warehouse")]
-    pub(crate) warehouse: PathBuf,
+    /// Where the catalog `local` and its tables live [default: warehouse]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) warehouse: Option<String>,
 
     /// The current catalog
     #[arg(long, value_name = "NAME", default_value = "local")]

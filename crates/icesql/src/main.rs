@@ -1,7 +1,9 @@
 //! A SQL shell that changes rows in Apache Iceberg tables.
 
 mod args;
+mod catalogs;
 mod print;
+mod pyiceberg;
 mod session;
 mod shell;
 mod signals;

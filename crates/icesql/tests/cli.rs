@@ -148,7 +148,9 @@ fn a_refused_setting_does_not_show_its_value() {
     let (status, _, errors) =
         icesql(directory.path(), &["--conf", "catalog.prod.credential=hunter2"], "");
     assert!(
-        status == 1 && errors.contains("catalog.prod.credential") && !errors.contains("hunter2"),
+        status == 1
+            && errors.contains("catalog prod: it needs a uri")
+            && !errors.contains("hunter2"),
         "{errors}"
     );
 }

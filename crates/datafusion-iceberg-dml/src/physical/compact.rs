@@ -9,10 +9,10 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg_txn::{Compaction, DataWriter, FileTask, NewFile, SortTerm, Staging, Table};
+use iceberg_txn::{Compaction, DataWriter, FileTask, Filter, NewFile, SortTerm, Staging, Table};
 
 use super::IcebergScanExec;
-use super::file_scan::FileScan;
+use super::file_scan::{FILES_AHEAD, FileScan, due};
 use super::memory::{PATCHES, SOURCE, Share, WRITERS};
 use super::settings::Settings;
 use super::target::Target;
@@ -74,7 +74,10 @@ impl Compactor<'_> {
                 let Some(first) = run.first() else { return Ok(Vec::new()) };
                 let mut writer = DataWriter::with_lineage(&staging, first.partition());
                 let max_memory = memory.resize_up_to(bytes.saturating_mul(2).max(8 << 20));
-                for task in &run {
+                for (nth, task) in run.iter().enumerate() {
+                    let coming =
+                        due(nth, FILES_AHEAD.div_ceil(workers)).map_while(|nth| run.get(nth));
+                    coming.for_each(|task| scan.prefetch(task, &Filter::ALL, true));
                     writer.append(&scan.open(task)?, batch_size, max_memory).external()?;
                 }
                 writer.close().external()

@@ -20,6 +20,14 @@ use roaring::RoaringBitmap;
 use crate::error::External;
 
 pub(super) const WHOLE_FILE: Range<u32> = 0..u32::MAX;
+/// How many files of a scan an object store is asked for ahead of their turn.
+pub(super) const FILES_AHEAD: usize = 16;
+
+/// Which files to ask for as the `nth` is started, to keep `ahead` of it.
+pub(super) fn due(nth: usize, ahead: usize) -> Range<usize> {
+    let first = if nth == 0 { 0 } else { nth + ahead };
+    first..nth + ahead + 1
+}
 
 #[derive(Debug)]
 pub(super) struct FileScan {
@@ -59,6 +67,11 @@ impl FileScan {
             reserved.map_err(|error| iceberg_txn::Error::caused_by(ErrorKind::Storage, error))
         };
         FileReader::open_within(&self.table, task, &reserve).external()
+    }
+
+    /// With `is_rewritten`, the other columns may be read too.
+    pub(super) fn prefetch(&self, task: &FileTask, filter: &Filter, is_rewritten: bool) {
+        FileReader::prefetch(&self.table, task, &self.columns, filter, is_rewritten);
     }
 
     /// The positions that the task's delete files remove.

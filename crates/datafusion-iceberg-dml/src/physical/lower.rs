@@ -20,7 +20,7 @@ use super::join::{Join, Key, Keys, MergeJoinExec, Packer};
 use super::merge_rows::{Instruction, MergeRows, MergeRowsExec};
 use super::rows::{HEADER, Kind, Layout};
 use super::settings::Settings;
-use super::target::{Target, TargetScanExec};
+use super::target::{Fate, Target, TargetScanExec};
 use super::write::{Absorb, DeletedKeys, Mode, WriteExec, WriteJob};
 use crate::assign::assigned_value;
 use crate::error::{External, unsupported};
@@ -95,7 +95,11 @@ pub(crate) fn plan_merge(
     // A row that an update moves to another file takes its `_row_id` along.
     let lineage = table.lineage_columns().into_iter().take(updates.into()).collect();
 
-    let lowering = Lowering::new(state, table, merge, clauses)?;
+    let fate = Fate {
+        deletes_matches: source.is_none() && merge.command == Command::Delete,
+        is_rewritten: settings.mode == Mode::CopyOnWrite,
+    };
+    let lowering = Lowering::new(state, table, merge, clauses, fate)?;
     let target = Arc::clone(&lowering.target);
     let changes =
         Arc::new(MergeRowsExec::new(lowering.rows(source)?, Arc::new(lowering.merge_rows()?)));
@@ -184,6 +188,7 @@ impl<'a> Lowering<'a> {
         table: Arc<Table>,
         merge: &'a Merge,
         mut clauses: Vec<Clause>,
+        fate: Fate,
     ) -> Result<Self> {
         let mut used: HashSet<Column> = HashSet::new();
         let on = merge.keys.iter().map(|key| &key.target).chain(&merge.residual);
@@ -198,7 +203,8 @@ impl<'a> Lowering<'a> {
             .collect();
 
         let columns = read.iter().map(|index| Arc::clone(&merge.target_columns[*index]));
-        let target = Target::new(state, FileScan::new(state, table, columns.collect())?);
+        let target =
+            Target::with_fate(state, FileScan::new(state, table, columns.collect())?, fate);
         let header = target
             .layout
             .schema
@@ -234,11 +240,9 @@ impl<'a> Lowering<'a> {
         let unmatched = self.clauses.iter().filter(|clause| clause.side == Side::TargetOnly);
         let needed_unmatched =
             Filter::any(unmatched.map(|clause| self.filter(clause.condition.as_ref())));
-        let deletes_matches = source.is_none() && merge.command == Command::Delete;
         let scan = Arc::new(TargetScanExec::new(
             Arc::clone(&self.target),
             needed_unmatched.clone(),
-            deletes_matches,
             workers,
         ));
         let Some(source) = source else { return Ok(scan) };

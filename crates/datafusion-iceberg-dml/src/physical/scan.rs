@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::NestedFieldRef;
 use iceberg_txn::{FileTask, Filter, Table};
 
-use super::file_scan::{FileScan, WHOLE_FILE};
+use super::file_scan::{FILES_AHEAD, FileScan, WHOLE_FILE, due};
 use crate::error::External;
 
 #[derive(Debug)]
@@ -107,9 +107,14 @@ impl ExecutionPlan for IcebergScanExec {
     ) -> Result<SendableRecordBatchStream> {
         let (scan, filter, schema) = (Arc::clone(&self.scan), self.filter.clone(), self.schema());
         let batch_size = context.session_config().batch_size();
-        let tasks = stream::iter(self.partitions.get(partition).cloned().unwrap_or_default());
-        let rows = tasks
-            .map(move |task| scan.read(&task, WHOLE_FILE, &filter, batch_size).map(stream::iter))
+        let tasks = self.partitions.get(partition).cloned().unwrap_or_default();
+        let ahead = FILES_AHEAD.div_ceil(self.partitions.len().max(1));
+        let rows = stream::iter(0..tasks.len())
+            .map(move |nth| {
+                let coming = due(nth, ahead).map_while(|nth| tasks.get(nth));
+                coming.for_each(|task| scan.prefetch(task, &filter, false));
+                scan.read(&tasks[nth], WHOLE_FILE, &filter, batch_size).map(stream::iter)
+            })
             .try_flatten();
         let batches = rows.map(move |rows| {
             let (columns, positions) = rows?;

@@ -19,7 +19,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use iceberg_txn::{FileTask, Filter, Table};
 use tokio::sync::OnceCell;
 
-use super::file_scan::{FileScan, WHOLE_FILE};
+use super::file_scan::{FILES_AHEAD, FileScan, WHOLE_FILE, due};
 use super::rows::{Kind, Layout};
 use crate::error::External;
 
@@ -44,11 +44,20 @@ impl Stripe {
     }
 }
 
+/// What a write does with the files that it reads.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Fate {
+    /// Whether it deletes every row that its filter matches.
+    pub(super) deletes_matches: bool,
+    pub(super) is_rewritten: bool,
+}
+
 /// The files that a write reads. Its operators name them by ordinal.
 #[derive(Debug)]
 pub(super) struct Target {
     pub(super) scan: Arc<FileScan>,
     pub(super) layout: Arc<Layout>,
+    fate: Fate,
     workers: u64,
     batch_size: usize,
     planned: OnceCell<Planned>,
@@ -64,7 +73,12 @@ struct Planned {
 
 impl Target {
     pub(super) fn new(session: &dyn Session, scan: FileScan) -> Arc<Self> {
+        Self::with_fate(session, scan, Fate::default())
+    }
+
+    pub(super) fn with_fate(session: &dyn Session, scan: FileScan, fate: Fate) -> Arc<Self> {
         Arc::new(Self {
+            fate,
             layout: Layout::new(scan.schema.fields()),
             scan: Arc::new(scan),
             workers: session.config().target_partitions() as u64,
@@ -120,9 +134,23 @@ impl Target {
             .ok_or_else(|| internal_datafusion_err!("the target has no file {file}"))
     }
 
+    /// Whether the file goes without being opened.
+    fn drops(&self, task: &FileTask) -> bool {
+        self.fate.deletes_matches && task.matches_fully()
+    }
+
     /// Rows that no other worker has taken.
     pub(super) fn next_stripe(&self) -> Option<Stripe> {
-        self.planned.get()?.stripes.get(self.next.fetch_add(1, Ordering::Relaxed)).cloned()
+        let Planned { filter, tasks, stripes } = self.planned.get()?;
+        let nth = self.next.fetch_add(1, Ordering::Relaxed);
+        let coming = due(nth, FILES_AHEAD).map_while(|nth| stripes.get(nth));
+        for stripe in coming.filter(|stripe| stripe.positions.start == 0) {
+            let task = &tasks[stripe.file as usize];
+            if !self.drops(task) {
+                self.scan.prefetch(task, filter, self.fate.is_rewritten);
+            }
+        }
+        stripes.get(nth).cloned()
     }
 
     pub(super) fn read(
@@ -146,30 +174,22 @@ impl Target {
 pub(super) struct TargetScanExec {
     target: Arc<Target>,
     filter: Filter,
-    /// Whether the statement deletes every row that `filter` matches.
-    deletes_matches: bool,
     properties: Arc<PlanProperties>,
 }
 
 impl TargetScanExec {
-    pub(super) fn new(
-        target: Arc<Target>,
-        filter: Filter,
-        deletes_matches: bool,
-        partitions: usize,
-    ) -> Self {
+    pub(super) fn new(target: Arc<Target>, filter: Filter, partitions: usize) -> Self {
         let properties = super::properties(
             Arc::clone(&target.layout.schema),
             partitions,
             EmissionType::Incremental,
         );
-        Self { target, filter, deletes_matches, properties }
+        Self { target, filter, properties }
     }
 
     fn read(&self, stripe: &Stripe) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let (target, task) = (&self.target, self.target.task(stripe.file)?);
-        if self.deletes_matches
-            && task.matches_fully()
+        if target.drops(task)
             && let Ok(rows) = u32::try_from(task.data().record_count())
         {
             let marker = (stripe.positions.start == 0).then(|| {

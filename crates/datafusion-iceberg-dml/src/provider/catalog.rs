@@ -33,7 +33,9 @@ pub(crate) async fn register(
         temporary: Mutex::default(),
         pinned: tokio::sync::Mutex::default(),
     });
-    catalog.refresh_listing().await?;
+    if catalog.inner.is_local() {
+        catalog.refresh_listing().await?;
+    }
     context.register_catalog(name, Arc::clone(&catalog) as _);
 
     let state = context.state_ref();
@@ -94,6 +96,15 @@ impl IcebergCatalog {
         }
         *self.listing.lock() = listing;
         Ok(())
+    }
+
+    pub(crate) fn note_namespace(&self, namespace: &NamespaceIdent, exists: bool) {
+        let (mut listing, name) = (self.listing.lock(), namespace.join("."));
+        if exists {
+            listing.entry(name).or_default();
+        } else {
+            listing.remove(&name);
+        }
     }
 
     pub(crate) fn note_table(&self, ident: &TableIdent, exists: bool) {
@@ -198,9 +209,14 @@ impl SchemaProvider for Namespace {
         }
         let ident = TableIdent::new(IcebergCatalog::namespace(&self.name)?, name.to_owned());
         match self.catalog.inner.load_table(&ident).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.catalog.listing.lock().get_mut(&self.name).map(|tables| tables.remove(name));
+                Ok(None)
+            }
             table => {
-                Ok(Some(Arc::new(IcebergTable::new(Arc::clone(&self.catalog), table.external()?)?)))
+                let table = IcebergTable::new(Arc::clone(&self.catalog), table.external()?)?;
+                self.catalog.note_table(&ident, true);
+                Ok(Some(Arc::new(table)))
             }
         }
     }

@@ -36,7 +36,7 @@ use super::refusals::Refusals;
 use super::selectors::{self, Rename};
 use super::types::SparkTypes;
 use super::wildcards::HideMetadataColumns;
-use super::{limits, respell, syntax, tokens};
+use super::{limits, respell, syntax, tokens, urls};
 use crate::error::refuse;
 use crate::functions;
 use crate::provider::{IcebergTable, METADATA_COLUMNS};
@@ -68,11 +68,15 @@ impl<'a> Binder<'a> {
         let mut statement = tokens::parse(state, tokens.clone())?;
         let selected = selectors::select(state, &mut statement, &versions).await?;
         syntax::visit(&mut statement, &mut Rename(&selected))?;
+        urls::connect_location(state, &statement).await?;
         let mut loaded = HashMap::new();
         for reference in state.resolve_table_references(&statement)? {
             let name = names::resolve(state, reference.clone());
             let table = match selected.iter().flatten().find(|selected| selected.name == name) {
                 Some(selected) => Some(Arc::clone(&selected.provider)),
+                None if urls::is_source(state, &reference) => {
+                    Some(urls::table(state, &name.table).await?)
+                }
                 None => match state.schema_for_ref(reference) {
                     Ok(schema) => {
                         IcebergTable::as_seen_by(state, schema.table(&name.table).await?).await?

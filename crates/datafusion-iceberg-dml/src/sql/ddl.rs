@@ -146,7 +146,7 @@ pub(super) async fn run(state: &SessionState, statement: &Statement) -> Result<O
                 ErrorKind::AlreadyExists,
                 catalog.inner.create_namespace(&namespace).await,
             )?;
-            catalog.refresh_listing().await?;
+            catalog.note_namespace(&namespace, true);
             nothing(state).map(Some)
         }
         Statement::Drop {
@@ -177,7 +177,7 @@ pub(super) async fn run(state: &SessionState, statement: &Statement) -> Result<O
                     ErrorKind::NotFound,
                     catalog.inner.drop_namespace(&namespace).await,
                 )?;
-                catalog.refresh_listing().await?;
+                catalog.note_namespace(&namespace, false);
             }
             nothing(state).map(Some)
         }

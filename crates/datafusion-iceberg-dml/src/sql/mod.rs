@@ -20,6 +20,7 @@ mod syntax;
 mod tokens;
 mod transactions;
 mod types;
+mod urls;
 mod wildcards;
 mod words;
 

@@ -19,7 +19,7 @@ pub async fn open_catalog<K: Into<String>, V: Into<String>>(
     open(name, settings).await.within(format!("catalog {name}"))
 }
 
-#[allow(unused_variables, reason = "each kind of catalog is a feature")]
+#[allow(unused_variables, unreachable_patterns, reason = "each kind of catalog is a feature")]
 async fn open(name: &str, settings: Settings) -> Result<Arc<dyn Catalog>> {
     match kind(&settings)? {
         #[cfg(feature = "hive")]

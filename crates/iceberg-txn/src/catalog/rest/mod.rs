@@ -134,8 +134,13 @@ impl Catalog for RestCatalog {
     async fn load_table(&self, ident: &TableIdent) -> Result<Table> {
         let session = self.session().await?;
         let url = session.routes.table(ident).map_err(|_| not_found(ident))?;
-        let reply = session.send(Request::get(url)).await;
-        session.table(ident, &reply.map_err(|failure| failure.if_missing(not_found(ident)))?)
+        match session.send(Request::get(url)).await {
+            // Web servers refuse these in a path, and an engine asks for a file's path as a name.
+            Err(Failure { status: Some(400), .. }) if ident.name().contains(['/', '\\', '%']) => {
+                Err(not_found(ident))
+            }
+            reply => session.table(ident, &reply.map_err(|it| it.if_missing(not_found(ident)))?),
+        }
     }
 
     async fn stage_table(&self, namespace: &NamespaceIdent, table: TableCreation) -> Result<Table> {

@@ -1,0 +1,88 @@
+//! Finds the catalogs that the shell is to have, and opens them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
+use datafusion::common::exec_err;
+use datafusion::prelude::SessionContext;
+use datafusion_iceberg_dml::IcebergSession;
+use datafusion_iceberg_dml::iceberg_txn::open_catalog;
+
+use crate::args::Args;
+use crate::{Result, pyiceberg};
+
+const BUILT_IN: &str = "local";
+const DEFAULT_WAREHOUSE: &str = "warehouse";
+
+/// `given` are the names, keys and values from `--conf`.
+pub(crate) async fn register(
+    context: &SessionContext,
+    args: &Args,
+    given: &[[&str; 3]],
+) -> Result<()> {
+    let mut catalogs = pyiceberg::catalogs()?;
+    let mut wanted = BTreeSet::from([args.catalog.as_str()]);
+    if let Some(directory) = &args.warehouse {
+        let local = catalogs.entry(BUILT_IN.into()).or_default();
+        local.retain(|key, _| !matches!(key.as_str(), "type" | "uri" | "py-catalog-impl"));
+        local.insert("warehouse".into(), directory.clone());
+        wanted.insert(BUILT_IN);
+    }
+    for [name, key, value] in given.iter().copied() {
+        catalogs.entry(name.into()).or_default().insert(key.into(), value.into());
+        wanted.insert(name);
+    }
+    // Work in another catalog leaves no directory behind.
+    if wanted.contains(BUILT_IN) || Path::new(DEFAULT_WAREHOUSE).join("catalog.db").exists() {
+        let local = catalogs.entry(BUILT_IN.into()).or_default();
+        if !local.contains_key("uri") {
+            local.entry("warehouse".into()).or_insert(DEFAULT_WAREHOUSE.into());
+        }
+    }
+    if !catalogs.contains_key(&args.catalog) {
+        let name = &args.catalog;
+        return Err(format!("catalog {name} not found: set --conf catalog.{name}.uri=URI").into());
+    }
+    for (name, properties) in catalogs {
+        match open_catalog(&name, properties).await {
+            Ok(catalog) => context.register_iceberg(&name, catalog).await?,
+            Err(error) if wanted.contains(name.as_str()) => return Err(error.into()),
+            Err(error) => {
+                drop(context.register_catalog(name, Arc::new(Unusable(error.to_string()))))
+            }
+        }
+    }
+    Ok(())
+}
+
+/// One of PyIceberg's that we cannot open. It says why to a statement that names it.
+#[derive(Clone, Debug)]
+struct Unusable(String);
+
+impl CatalogProvider for Unusable {
+    fn schema_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn schema(&self, _: &str) -> Option<Arc<dyn SchemaProvider>> {
+        Some(Arc::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl SchemaProvider for Unusable {
+    fn table_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    async fn table(&self, _: &str) -> datafusion::common::Result<Option<Arc<dyn TableProvider>>> {
+        exec_err!("{}", self.0)
+    }
+
+    fn table_exist(&self, _: &str) -> bool {
+        false
+    }
+}
