@@ -54,8 +54,13 @@ pub(super) async fn table(state: &SessionState, location: &str) -> Result<Arc<dy
         ListingTable::try_new(config.infer_schema(state).await?)
     };
     let catalog = &state.config_options().catalog.default_catalog;
-    let context = format!("cannot read {location} with the settings of catalog {catalog}");
-    Ok(Arc::new(open.await.map_err(|error| error.context(context))?))
+    let table = open.await.map_err(|error| {
+        let cause = error.find_root().message();
+        plan_datafusion_err!(
+            "cannot read {location} with the settings of catalog {catalog}: {cause}"
+        )
+    })?;
+    Ok(Arc::new(table))
 }
 
 /// For the statements in which DataFusion itself looks for the store.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use iceberg::spec::{FormatVersion, MAIN_BRANCH, UnboundPartitionSpec};
+use iceberg::spec::{FormatVersion, MAIN_BRANCH, TableMetadata, UnboundPartitionSpec};
 use iceberg::{TableRequirement, TableUpdate};
 
 use super::{Append, Operation, batch, snapshot};
@@ -131,15 +131,11 @@ impl Attempt {
             TableUpdate::RemoveProperties { removals } => !removals.is_empty(),
             _ => true,
         });
-        for update in &mut updates {
-            // A server picks the id itself, but Java's cannot parse a spec without one.
-            if let TableUpdate::AddSpec { spec } = update {
-                let ids = self.table.metadata().partition_specs_iter().map(|it| it.spec_id());
-                *spec = spec.clone().with_spec_id(ids.max().map_or(0, |id| id + 1));
-            }
-        }
         if !updates.is_empty() {
-            self.table = self.table.with_pending(&updates, self.time)?;
+            let next = self.table.with_pending(&updates, self.time)?;
+            let (before, after) = (self.table.metadata(), next.metadata());
+            updates.iter_mut().for_each(|update| spell_out_id(update, before, after));
+            self.table = next;
             self.updates.extend(updates);
         }
         Ok(())
@@ -207,5 +203,30 @@ impl Attempt {
             snapshot_id: origin.refs.snapshot_id(name),
         }));
         requirements
+    }
+}
+
+/// Java's REST server cannot parse a spec without an id, and does not count as "last added" a
+/// schema, spec or order that the table had before.
+fn spell_out_id(update: &mut TableUpdate, before: &TableMetadata, after: &TableMetadata) {
+    let (schema, spec) = (after.current_schema_id(), after.default_partition_spec_id());
+    let order = after.default_sort_order_id();
+    match update {
+        TableUpdate::AddSpec { spec } => {
+            let ids = before.partition_specs_iter().map(|it| it.spec_id());
+            *spec = spec.clone().with_spec_id(ids.max().map_or(0, |id| id + 1));
+        }
+        TableUpdate::SetCurrentSchema { schema_id } if before.schema_by_id(schema).is_some() => {
+            *schema_id = schema;
+        }
+        TableUpdate::SetDefaultSpec { spec_id } if before.partition_spec_by_id(spec).is_some() => {
+            *spec_id = spec;
+        }
+        TableUpdate::SetDefaultSortOrder { sort_order_id }
+            if before.sort_order_by_id(order).is_some() =>
+        {
+            *sort_order_id = order;
+        }
+        _ => {}
     }
 }

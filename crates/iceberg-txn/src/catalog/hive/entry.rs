@@ -92,6 +92,8 @@ impl Entry {
         let essential = [
             // Hive would move or delete the files of a table that is not.
             ("EXTERNAL", Some("TRUE")),
+            // It would list them all at each commit.
+            ("DO_NOT_UPDATE_STATS", Some("true")),
             ("table_type", Some("ICEBERG")),
             (LOCATION, next.table.metadata_location()),
             ("previous_metadata_location", next.previous.as_deref()),
