@@ -135,3 +135,21 @@ def test_a_table_of_hives_own_is_left_alone(lake: Lake, metastore):
         with pytest.raises(IcesqlError, match="plain"):
             lake.run(statement.format(f"{lake.namespace}.plain"))
     assert "metadata_location" not in entry(metastore, lake, "plain").parameters
+
+
+def test_a_transaction_changes_one_table_only(lake: Lake):
+    other = f"{lake.namespace}.other"
+    lake.run(
+        lake.create_schema, *(f"CREATE TABLE {it} AS SELECT 1 AS id" for it in (lake.table, other))
+    )
+    copy = f"INSERT INTO {lake.table} SELECT id + 1 FROM {other}"
+    lake.run(
+        "BEGIN ISOLATION LEVEL SERIALIZABLE",
+        copy,
+        f"DELETE FROM {lake.table} WHERE id = 1",
+        "COMMIT",
+    )
+    with pytest.raises(IcesqlError, match="several tables"):
+        lake.run("BEGIN", copy, f"DELETE FROM {other}", "COMMIT")
+    lake.assert_holds("id", [(2,)], "icesql")
+    assert lake.read(other, "id", "icesql") == [(1,)]

@@ -16,10 +16,10 @@ ROOT = Path(__file__).parents[2]
 HOME = str(Path.home())
 
 
-def run_suites(properties):
+def run_suites(properties, *arguments):
     catalog = "".join(f"{key}={value}\n" for key, value in properties.items())
     done = subprocess.run(
-        ["cargo", "test", "--workspace", "--test", "suites"],
+        ["cargo", "test", "--workspace", "--test", "suites", "--", *arguments],
         cwd=ROOT,
         env=os.environ | {"HOME": HOME, "SLT_CATALOG": catalog},
         stdout=subprocess.PIPE,
@@ -37,7 +37,8 @@ def apart(store):
 
 def test_rest_on_s3(s3):
     with catalogs.rest(apart(s3)) as rest:
-        run_suites(apart(s3) | rest)
+        # The server dates its commits.
+        run_suites(apart(s3) | rest, "--skip", "commit_time")
 
 
 def test_postgres_on_azure(postgres, azurite):
@@ -46,4 +47,5 @@ def test_postgres_on_azure(postgres, azurite):
 
 def test_hive_on_hdfs(hdfs):
     with catalogs.hive() as hive:
-        run_suites(apart(hdfs) | hive)
+        # That suite changes two tables at once.
+        run_suites(apart(hdfs) | hive, "--skip", "transactions")

@@ -19,8 +19,8 @@ from counters import merge_counters
 from peers.spark import open_spark
 
 _ALL = sorted((Path(__file__).parents[1] / "suites").glob("*.slt"))
-# Spark has none.
-SUITES = [suite for suite in _ALL if suite.stem != "transactions"]
+# Spark has neither.
+SUITES = [suite for suite in _ALL if suite.stem not in ("commit_time", "transactions")]
 
 # Results do not depend on the write mode, so each suite runs under one, to save time.
 MERGE_ON_READ_SUITES = {"delete", "large", "semantics", "update"}

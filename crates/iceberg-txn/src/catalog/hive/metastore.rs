@@ -71,6 +71,8 @@ impl Metastore {
 
     /// Neither its files nor its tables go with it.
     pub(super) fn drop_database(&self, namespace: &NamespaceIdent) -> Result<()> {
+        // Hive 2.3 would throw a NullPointerException.
+        self.database_location(namespace)?;
         let arguments = Struct::of(1, database(namespace)?).with(2, false).with(3, false);
         let dropped = self.connections.call("drop_database", arguments).map(drop);
         Ok(dropped.map_err(|it| {
