@@ -21,18 +21,43 @@ pub(crate) enum Session {
     /// So small that sources, changes and inserts all spill.
     TinyPool,
     SortMergeJoin,
+    /// On the cluster at `SLT_BALLISTA`, where these small writes are one task each.
+    Cluster,
+    /// The same, with each write spread over three tasks.
+    Spread,
 }
 
 impl Session {
-    pub(crate) const ALL: [Self; 3] = [Self::Plain, Self::TinyPool, Self::SortMergeJoin];
+    /// Sessions ask nothing new of a remote catalog, so it gets few.
+    pub(crate) fn all() -> &'static [Self] {
+        match (scheduler(), crate::catalog::remote()) {
+            (Some(_), _) => &[Self::Cluster, Self::Spread],
+            (None, Some(_)) => &[Self::Plain],
+            (None, None) => &[Self::Plain, Self::TinyPool, Self::SortMergeJoin],
+        }
+    }
 
     pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Plain => "plain",
             Self::TinyPool => "tiny-pool",
             Self::SortMergeJoin => "sort-merge-join",
+            Self::Cluster => "cluster",
+            Self::Spread => "spread",
         }
     }
+}
+
+fn scheduler() -> Option<String> {
+    std::env::var("SLT_BALLISTA").ok()
+}
+
+#[cfg(feature = "ballista")]
+use iceberg_dml_ballista::connect;
+
+#[cfg(not(feature = "ballista"))]
+async fn connect(_: &SessionContext, _: &str) -> Result<()> {
+    datafusion::common::config_err!("SLT_BALLISTA needs the cargo feature `ballista`")
 }
 
 #[derive(Clone)]
@@ -59,6 +84,12 @@ impl Engine {
         let catalog = crate::catalog::open(warehouse, mode).await?;
         let context = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
         context.register_iceberg("local", catalog).await?;
+        if let Some(url) = scheduler() {
+            connect(&context, &url).await?;
+        }
+        if session == Session::Spread {
+            context.iceberg_sql("SET iceberg.task_size = 1").await?;
+        }
         Ok(Self { context, wants_count: Arc::default() })
     }
 

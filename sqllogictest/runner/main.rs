@@ -17,14 +17,14 @@ fn main() -> std::io::Result<()> {
         suites.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?;
     suites.sort();
     let (mut trials, mut arguments) = (Vec::new(), Arguments::from_args());
-    let mut sessions = &Session::ALL[..];
-    // The suites share a remote catalog, and the other sessions ask nothing new of it.
+    // The suites share it.
     if catalog::remote().is_some() {
-        (arguments.test_threads, sessions) = (Some(1), &[Session::Plain]);
+        arguments.test_threads = Some(1);
     }
     for suite in suites {
-        for (mode, session) in
-            MODES.into_iter().flat_map(|mode| sessions.iter().map(move |session| (mode, *session)))
+        for (mode, session) in MODES
+            .into_iter()
+            .flat_map(|mode| Session::all().iter().map(move |session| (mode, *session)))
         {
             let (name, suite) =
                 (suite.file_stem().unwrap_or_default().display().to_string(), suite.clone());

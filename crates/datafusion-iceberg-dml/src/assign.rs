@@ -34,8 +34,7 @@ const STRICT: CastOptions = CastOptions {
 };
 
 pub(crate) fn assign(value: Expr, column: Field) -> Expr {
-    ScalarUDF::from(Assign { column, signature: Signature::any(1, Volatility::Immutable) })
-        .call(vec![value])
+    Assign::to(column).call(vec![value])
 }
 
 /// What a column takes when it is given no value: NULL, unless it has a default.
@@ -64,12 +63,16 @@ pub(crate) fn folded(expr: Expr, config: &ConfigOptions) -> Expr {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Assign {
-    column: Field,
+pub(crate) struct Assign {
+    pub(crate) column: Field,
     signature: Signature,
 }
 
 impl Assign {
+    pub(crate) fn to(column: Field) -> ScalarUDF {
+        Self { column, signature: Signature::any(1, Volatility::Immutable) }.into()
+    }
+
     fn convert(&self, values: &ArrayRef, config: &ConfigOptions) -> Result<ArrayRef> {
         // A value without an offset is in the session's zone.
         let local = config.execution.time_zone.as_ref().map(|zone| in_zone(&self.column, zone));

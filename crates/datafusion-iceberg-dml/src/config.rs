@@ -14,6 +14,7 @@ const SNAPSHOT_PROPERTY: &str = "snapshot-property.";
 #[derive(Clone, Debug)]
 pub(crate) struct IcebergOptions {
     pub(crate) buffer_size: usize,
+    pub(crate) task_size: u64,
     pub(crate) max_reruns: u32,
     pub(crate) rerun_timeout_ms: u64,
     pub(crate) overwrites_dynamically: bool,
@@ -25,6 +26,7 @@ pub(crate) struct IcebergOptions {
 
 static DEFAULTS: IcebergOptions = IcebergOptions {
     buffer_size: 4 << 30,
+    task_size: 64 << 20,
     max_reruns: 100,
     rerun_timeout_ms: 1_800_000,
     overwrites_dynamically: false,
@@ -86,6 +88,10 @@ impl ExtensionOptions for IcebergOptions {
                 let size = given.map_or(Ok(DEFAULTS.buffer_size), str::parse);
                 self.buffer_size = size.map_err(|_| invalid())?;
             }
+            ("task_size", _) => {
+                let size = given.map_or(Ok(DEFAULTS.task_size), str::parse);
+                self.task_size = size.ok().filter(|size| *size > 0).ok_or_else(invalid)?;
+            }
             ("max_reruns", _) => {
                 let count = given.map_or(Ok(DEFAULTS.max_reruns), str::parse);
                 self.max_reruns = count.map_err(|_| invalid())?;
@@ -128,6 +134,11 @@ impl ExtensionOptions for IcebergOptions {
                 "buffer_size",
                 Some(self.buffer_size.to_string()),
                 "The most bytes that one write holds before it spills, if the pool allows more",
+            ),
+            entry(
+                "task_size",
+                Some(self.task_size.to_string()),
+                "On a cluster, the bytes of input that are worth one more task of a write",
             ),
             entry(
                 "max_reruns",

@@ -51,6 +51,12 @@ use async_trait::async_trait;
 use datafusion::common::{Result, TableReference};
 use datafusion::prelude::{DataFrame, SessionContext};
 pub use iceberg_txn;
+/// For this project's own crates, and no part of the API.
+#[cfg(feature = "cluster")]
+#[doc(hidden)]
+pub mod cluster {
+    pub use crate::physical::cluster::{Cluster, Codec, attach};
+}
 use iceberg_txn::Catalog;
 use session::Activity;
 pub use session::SessionStatus;

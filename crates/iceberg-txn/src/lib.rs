@@ -49,6 +49,8 @@ mod metadata;
 mod network;
 mod partition;
 mod plan;
+#[doc(hidden)]
+pub mod portable;
 mod properties;
 mod puffin;
 mod read;

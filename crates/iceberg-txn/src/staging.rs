@@ -13,6 +13,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
+use uuid::Uuid;
 
 use crate::error::{Context, Error, Result};
 use crate::storage::{Object, Place, Storage, Upload, Uploading};
@@ -28,9 +29,21 @@ pub struct Staging {
     pub(crate) options: Arc<Options>,
     /// For those with them.
     pub(crate) with_lineage: Arc<Options>,
+    /// The first half of its files' names, by which another process can find them.
+    pub(crate) mark: Option<u64>,
 }
 
 impl Staging {
+    pub(crate) fn new(table: Table, options: Options, files: &Owned) -> Self {
+        let with_lineage = Arc::new(options.with_lineage(&table));
+        Self { table, files: Arc::clone(files), options: options.into(), with_lineage, mark: None }
+    }
+
+    pub(crate) fn new_name(&self) -> Uuid {
+        let (first, second) = Uuid::new_v4().as_u64_pair();
+        Uuid::from_u64_pair(self.mark.unwrap_or(first), second)
+    }
+
     /// The same, for data files of another size than the table's target.
     pub fn with_target_file_size(&self, bytes: usize) -> Self {
         let [options, with_lineage] =
@@ -75,6 +88,8 @@ impl Drop for Owned {
 struct State {
     files: BTreeSet<PathBuf>,
     objects: BTreeMap<Object, Uploading>,
+    /// Another process has written and stored these.
+    adopted: BTreeSet<Place>,
     /// Those that we made, so may remove.
     directories: BTreeSet<PathBuf>,
     syncer: Option<(mpsc::Sender<PathBuf>, JoinHandle<Result<()>>)>,
@@ -146,6 +161,13 @@ impl Uncommitted {
         .await?
     }
 
+    pub(crate) fn adopt(&self, places: impl IntoIterator<Item = Place>) -> Result<()> {
+        let mut state = self.state.lock();
+        self.check_open()?;
+        state.adopted.extend(places);
+        Ok(())
+    }
+
     pub(crate) fn set_keep(&self, keep: bool) {
         self.state.lock().keep = keep;
     }
@@ -155,6 +177,7 @@ impl Uncommitted {
         let Ok(committed) = committed.map(Place::of).collect::<Result<Vec<_>>>() else { return };
         let mut state = self.state.lock();
         for place in committed {
+            state.adopted.remove(&place);
             match place {
                 Place::File(path) => drop(state.files.remove(&path)),
                 Place::Object(object) if state.objects.remove(&object).is_some() => {
@@ -181,7 +204,7 @@ impl Uncommitted {
             let _ = upload.job.block();
             upload.is_finished()
         });
-        let objects = sent.map(|(object, _)| Place::Object(object));
+        let objects = sent.map(|(object, _)| Place::Object(object)).chain(state.adopted);
         if let Err(error) =
             self.storage.remove(state.files.into_iter().map(Place::File).chain(objects))
         {

@@ -43,7 +43,7 @@ struct Derived {
 }
 
 /// The snapshot under any pending operations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 pub(crate) struct Committed {
     snapshot_id: Option<i64>,
     pub(crate) sequence: i64,

@@ -10,7 +10,7 @@ use arrow::datatypes::{
 use iceberg::spec::{Datum, Literal, PrimitiveLiteral, PrimitiveType};
 
 /// A non-null value of a primitive column. Type promotion does not change it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 #[non_exhaustive]
 pub enum Value {
     /// A boolean, an integer, an unscaled decimal, or a count of the type's unit of time.

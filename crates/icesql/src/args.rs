@@ -21,6 +21,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "KEY=VALUE")]
     pub(crate) conf: Vec<String>,
 
+    /// Run statements on the cluster of this icesql-scheduler
+    #[arg(long, value_name = "df://HOST:PORT")]
+    pub(crate) ballista: Option<String>,
+
     /// Run these statements, then exit
     #[arg(short, long, value_name = "SQL", num_args = 1..)]
     command: Vec<String>,

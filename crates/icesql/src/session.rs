@@ -30,6 +30,9 @@ pub(crate) async fn open(args: &Args) -> Result<SessionContext> {
     let context =
         SessionContext::new_with_config_rt(config, runtime.build_arc()?).enable_url_table();
     catalogs::register(&context, args, &of_catalogs).await?;
+    if let Some(url) = &args.ballista {
+        connect(&context, url).await?;
+    }
     for (key, value) in settings {
         context
             .state_ref()
@@ -40,4 +43,14 @@ pub(crate) async fn open(args: &Args) -> Result<SessionContext> {
             .map_err(|error| format!("cannot set {key}: {}", error.strip_backtrace()))?;
     }
     Ok(context)
+}
+
+#[cfg(feature = "ballista")]
+async fn connect(context: &SessionContext, url: &str) -> Result<()> {
+    Ok(iceberg_dml_ballista::connect(context, url).await?)
+}
+
+#[cfg(not(feature = "ballista"))]
+async fn connect(_: &SessionContext, _: &str) -> Result<()> {
+    Err("--ballista needs a build with the cargo feature `ballista`".into())
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg_txn::{Compaction, DataWriter, FileTask, Filter, NewFile, SortTerm, Staging, Table};
@@ -28,6 +28,41 @@ pub(crate) enum Strategy {
     BinPack,
     /// In the table's order, unless one is given.
     Sort(Option<Vec<SortTerm>>),
+}
+
+/// Files of one partition, which are joined end to end.
+pub(super) struct Run {
+    pub(super) files: Vec<FileTask>,
+    pub(super) file_bytes: usize,
+}
+
+impl Run {
+    /// It shares memory with as many `workers`. Blocks.
+    pub(super) fn write(
+        self,
+        scan: &FileScan,
+        staging: &Staging,
+        context: &TaskContext,
+        workers: usize,
+    ) -> Result<Vec<NewFile>> {
+        let Self { mut files, file_bytes } = self;
+        let size = |task: &FileTask| task.data().file_size_in_bytes();
+        let largest = files.iter().map(size).max().unwrap_or(0);
+        files.sort_by_key(|task| size(task) < largest / SMALL_FILE_RATIO);
+        let Some(first) = files.first() else { return Ok(Vec::new()) };
+        let staging = staging.with_target_file_size(file_bytes);
+        let mut writer = DataWriter::with_lineage(&staging, first.partition());
+        let mut memory =
+            Share::new("Iceberg compaction", context, SOURCE + WRITERS + PATCHES, workers);
+        let max_memory = memory.resize_up_to(file_bytes.saturating_mul(2).max(8 << 20));
+        let batch_size = context.session_config().batch_size();
+        for (nth, task) in files.iter().enumerate() {
+            let coming = due(nth, FILES_AHEAD.div_ceil(workers)).map_while(|nth| files.get(nth));
+            coming.for_each(|task| scan.prefetch(task, &Filter::ALL, true));
+            writer.append(&scan.open(task)?, batch_size, max_memory).external()?;
+        }
+        writer.close().external()
+    }
 }
 
 pub(crate) struct Compactor<'a> {
@@ -58,30 +93,19 @@ impl Compactor<'_> {
     }
 
     async fn join(&self, staging: &Staging, runs: Vec<Vec<FileTask>>) -> Result<Vec<NewFile>> {
-        let (context, config) = (self.state.task_ctx(), self.state.config());
-        let (workers, batch_size) =
-            (config.target_partitions().min(runs.len()).max(1), config.batch_size());
+        let run =
+            |files: Vec<FileTask>| Run { file_bytes: self.compaction.file_size(&files), files };
+        let (runs, context) = (Vec::from_iter(runs.into_iter().map(run)), self.state.task_ctx());
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = super::cluster::Attached::of(self.state.config()) {
+            return cluster.compact(&self.table, staging, runs, &context).await;
+        }
         let scan = Arc::new(FileScan::new(self.state, Arc::clone(&self.table), Vec::new())?);
-        let jobs = runs.into_iter().map(|mut run| {
-            let (scan, bytes) = (Arc::clone(&scan), self.compaction.file_size(&run));
-            let staging = staging.with_target_file_size(bytes);
-            let percent = SOURCE + WRITERS + PATCHES;
-            let mut memory = Share::new("Iceberg compaction", &context, percent, workers);
-            move || {
-                let size = |task: &FileTask| task.data().file_size_in_bytes();
-                let largest = run.iter().map(size).max().unwrap_or(0);
-                run.sort_by_key(|task| size(task) < largest / SMALL_FILE_RATIO);
-                let Some(first) = run.first() else { return Ok(Vec::new()) };
-                let mut writer = DataWriter::with_lineage(&staging, first.partition());
-                let max_memory = memory.resize_up_to(bytes.saturating_mul(2).max(8 << 20));
-                for (nth, task) in run.iter().enumerate() {
-                    let coming =
-                        due(nth, FILES_AHEAD.div_ceil(workers)).map_while(|nth| run.get(nth));
-                    coming.for_each(|task| scan.prefetch(task, &Filter::ALL, true));
-                    writer.append(&scan.open(task)?, batch_size, max_memory).external()?;
-                }
-                writer.close().external()
-            }
+        let workers = self.state.config().target_partitions().min(runs.len()).max(1);
+        let jobs = runs.into_iter().map(|run| {
+            let (scan, staging, context) =
+                (Arc::clone(&scan), staging.clone(), Arc::clone(&context));
+            move || run.write(&scan, &staging, &context, workers)
         });
         let done = stream::iter(Vec::from_iter(jobs)).map(spawned_blocking);
         done.buffer_unordered(workers).boxed().try_concat().await

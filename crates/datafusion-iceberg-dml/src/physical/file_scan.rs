@@ -34,7 +34,7 @@ pub(super) struct FileScan {
     pub(super) table: Arc<Table>,
     pub(super) schema: SchemaRef,
     pub(super) metrics: ExecutionPlanMetricsSet,
-    columns: Vec<NestedFieldRef>,
+    pub(super) columns: Vec<NestedFieldRef>,
     /// For the keys of equality deletes, which the files of one plan share.
     deleted_keys: MemoryReservation,
     baseline: BaselineMetrics,

@@ -286,6 +286,7 @@ impl<'a> Lowering<'a> {
             emit_target_only: merge.has(Side::TargetOnly),
             layout: Layout::new(&self.joined.fields()[HEADER..]),
             condition: format!("[{}]", condition.join(", ")),
+            shuffled: None,
         };
         Ok(Arc::new(MergeJoinExec::new(join, source, scan, workers)))
     }

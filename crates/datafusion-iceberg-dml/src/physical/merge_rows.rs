@@ -136,8 +136,8 @@ impl MergeRows {
 
 #[derive(Debug)]
 pub(super) struct MergeRowsExec {
-    input: Arc<dyn ExecutionPlan>,
-    merge: Arc<MergeRows>,
+    pub(super) input: Arc<dyn ExecutionPlan>,
+    pub(super) merge: Arc<MergeRows>,
     metrics: ExecutionPlanMetricsSet,
     properties: Arc<PlanProperties>,
 }

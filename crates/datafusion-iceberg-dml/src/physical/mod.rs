@@ -11,6 +11,8 @@
 //!
 //! The operators of one write share its state, so a plan runs once.
 
+#[cfg(feature = "cluster")]
+pub(crate) mod cluster;
 mod commit;
 mod compact;
 mod counters;

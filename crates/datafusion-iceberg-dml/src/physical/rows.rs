@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 pub(super) const HEADER: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cluster", derive(serde::Deserialize, serde::Serialize))]
 pub(super) enum Kind {
     Matched,
     SourceOnly,

@@ -24,7 +24,7 @@ use crate::error::External;
 pub(crate) struct IcebergScanExec {
     pub(super) scan: Arc<FileScan>,
     pub(super) filter: Filter,
-    partitions: Vec<Vec<FileTask>>,
+    pub(super) partitions: Vec<Vec<FileTask>>,
     /// Whether the scan yields exactly the rows that the manifests count.
     is_complete: bool,
     properties: Arc<PlanProperties>,

@@ -7,6 +7,7 @@ use super::write::Mode;
 use crate::logical::Command;
 
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "cluster", derive(serde::Deserialize, serde::Serialize))]
 pub(super) struct Settings {
     pub(super) mode: Mode,
     /// Whether workers pool a partition's new rows, rather than each writing its own.

@@ -46,6 +46,7 @@ impl Stripe {
 
 /// What a write does with the files that it reads.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "cluster", derive(serde::Deserialize, serde::Serialize))]
 pub(super) struct Fate {
     /// Whether it deletes every row that its filter matches.
     pub(super) deletes_matches: bool,
@@ -57,7 +58,7 @@ pub(super) struct Fate {
 pub(super) struct Target {
     pub(super) scan: Arc<FileScan>,
     pub(super) layout: Arc<Layout>,
-    fate: Fate,
+    pub(super) fate: Fate,
     workers: u64,
     batch_size: usize,
     planned: OnceCell<Planned>,
@@ -94,11 +95,22 @@ impl Target {
 
     /// Chooses the files, unless they are chosen.
     pub(super) async fn plan(&self, filter: &Filter) -> Result<()> {
+        self.plan_share(filter, |_, _| {}).await
+    }
+
+    /// Its workers read only the stripes that `share` leaves.
+    pub(super) async fn plan_share(
+        &self,
+        filter: &Filter,
+        share: impl FnOnce(&[FileTask], &mut Vec<Stripe>),
+    ) -> Result<()> {
         let plan = || async {
             let mut tasks = self.table().plan(filter).await.external()?;
             // So that no worker starts a large file when the others are nearly done.
             tasks.sort_by_key(|task| std::cmp::Reverse(task.data().file_size_in_bytes()));
-            Ok(Planned { filter: filter.clone(), stripes: self.stripes(&tasks), tasks })
+            let mut stripes = self.stripes(&tasks);
+            share(&tasks, &mut stripes);
+            Ok(Planned { filter: filter.clone(), stripes, tasks })
         };
         self.planned.get_or_try_init(plan).await.map(drop)
     }
@@ -135,7 +147,7 @@ impl Target {
     }
 
     /// Whether the file goes without being opened.
-    fn drops(&self, task: &FileTask) -> bool {
+    pub(super) fn drops(&self, task: &FileTask) -> bool {
         self.fate.deletes_matches && task.matches_fully()
     }
 
@@ -173,7 +185,7 @@ impl Target {
 #[derive(Clone, Debug)]
 pub(super) struct TargetScanExec {
     target: Arc<Target>,
-    filter: Filter,
+    pub(super) filter: Filter,
     properties: Arc<PlanProperties>,
 }
 

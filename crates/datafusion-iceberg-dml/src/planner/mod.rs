@@ -44,7 +44,10 @@ impl QueryPlanner for WritePlanner {
         state: &SessionState,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let Some(node) = find_write(plan)? else {
-            return self.inner.create_physical_plan(plan, state).await.or_else(name_subquery);
+            let plan = self.query(plan, state).await?;
+            #[cfg(feature = "cluster")]
+            let plan = crate::physical::cluster::distribute(plan, &state.task_ctx()).await?;
+            return Ok(plan);
         };
         match plan {
             LogicalPlan::Explain(explain) if !explain.logical_optimization_succeeded => {
@@ -63,6 +66,20 @@ impl QueryPlanner for WritePlanner {
 }
 
 impl WritePlanner {
+    /// As it would run in this process.
+    async fn query(
+        &self,
+        plan: &LogicalPlan,
+        state: &SessionState,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let physical = self.inner.create_physical_plan(plan, state).await.or_else(name_subquery)?;
+        #[cfg(feature = "cluster")]
+        if let Some(state) = crate::physical::cluster::without_broadcasts(&physical, state)? {
+            return self.inner.create_physical_plan(plan, &state).await;
+        }
+        Ok(physical)
+    }
+
     async fn explain(
         &self,
         explain: &Explain,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::common::{Result, exec_err, internal_err};
 use datafusion::execution::SessionState;
-use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use iceberg_txn::Transaction;
@@ -79,9 +78,9 @@ impl WritePlanner {
             Some(source) if node.write.merge.is_none() && is_sorted(source) => {
                 let mut state = state.clone();
                 state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
-                self.create_physical_plan(source, &state).await.map(Some)
+                self.query(source, &state).await.map(Some)
             }
-            Some(source) => self.create_physical_plan(source, state).await.map(Some),
+            Some(source) => self.query(source, state).await.map(Some),
             None => Ok(None),
         }
     }

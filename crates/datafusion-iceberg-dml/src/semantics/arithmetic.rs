@@ -54,8 +54,17 @@ pub(super) fn operator_of(expr: &Expr) -> Option<(Operator, &Expr)> {
 }
 
 fn checked(op: Operator, left: Expr, right: Expr) -> Expr {
+    function(op).call(vec![left, right])
+}
+
+fn function(op: Operator) -> ScalarUDF {
     ScalarUDF::from(Checked { op, signature: Signature::any(2, Volatility::Immutable) })
-        .call(vec![left, right])
+}
+
+#[cfg(feature = "cluster")]
+pub(super) fn functions() -> [ScalarUDF; 5] {
+    use Operator::{Divide, Minus, Modulo, Multiply, Plus};
+    [Plus, Minus, Multiply, Divide, Modulo].map(function)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -94,8 +94,7 @@ fn is_float(expr: &Expr, schema: &DFSchema) -> bool {
 
 fn normalize(expr: &mut Expr, schema: &DFSchema) {
     if is_float(expr, schema) {
-        *expr = ScalarUDF::from(Normalize(Signature::any(1, Volatility::Immutable)))
-            .call(vec![std::mem::take(expr)]);
+        *expr = function().call(vec![std::mem::take(expr)]);
     }
 }
 
@@ -134,6 +133,10 @@ fn normalize_output(plan: &Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Normalize(Signature);
+
+pub(super) fn function() -> ScalarUDF {
+    ScalarUDF::from(Normalize(Signature::any(1, Volatility::Immutable)))
+}
 
 impl ScalarUDFImpl for Normalize {
     fn name(&self) -> &str {

@@ -40,6 +40,19 @@ pub(crate) fn unwrapped(expr: &Expr) -> &Expr {
     }
 }
 
+/// The functions that these rules add.
+#[cfg(feature = "cluster")]
+pub(crate) fn functions() -> Vec<datafusion::logical_expr::ScalarUDF> {
+    let others = [
+        floats::function(),
+        shield::function(),
+        structs::function(),
+        subqueries::function(),
+        timestamps::function(),
+    ];
+    arithmetic::functions().into_iter().chain(others).collect()
+}
+
 pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     builder.expr_planners().get_or_insert_default().push(Arc::new(uuids::UuidPlanner));
     let rules = &mut builder.analyzer().get_or_insert_default().rules;

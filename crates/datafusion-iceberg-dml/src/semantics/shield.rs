@@ -176,11 +176,15 @@ fn is_repeatable(expr: &Expr) -> Result<bool> {
 
 /// The same value, of which the simplifier knows nothing, not even whether it can be NULL.
 pub(super) fn opaque(value: Expr) -> Expr {
-    ScalarUDF::from(Opaque(Signature::any(1, Volatility::Immutable))).call(vec![value])
+    function().call(vec![value])
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Opaque(Signature);
+
+pub(super) fn function() -> ScalarUDF {
+    ScalarUDF::from(Opaque(Signature::any(1, Volatility::Immutable)))
+}
 
 impl ScalarUDFImpl for Opaque {
     fn name(&self) -> &str {

@@ -29,7 +29,7 @@ pub(super) fn mask(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         && matches!(parent.get_type(schema), Ok(DataType::Struct(_)))
         && let Expr::ScalarFunction(call) = &mut expr
     {
-        let function = ScalarUDF::from(Masked(Signature::any(1, Volatility::Immutable)));
+        let function = function();
         call.args[0] = function.call(vec![std::mem::take(&mut call.args[0])]);
     }
     Ok(expr)
@@ -50,6 +50,10 @@ fn masked(array: ArrayRef) -> Result<ArrayRef> {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Masked(Signature);
+
+pub(super) fn function() -> ScalarUDF {
+    ScalarUDF::from(Masked(Signature::any(1, Volatility::Immutable)))
+}
 
 impl ScalarUDFImpl for Masked {
     fn name(&self) -> &str {

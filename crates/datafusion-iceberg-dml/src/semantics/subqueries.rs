@@ -124,7 +124,7 @@ fn scalar(subquery: Subquery) -> Result<Expr> {
     if has_one_row_at_most(plan) {
         return Ok(Expr::ScalarSubquery(subquery));
     }
-    let only = ScalarUDF::from(OnlyValue(Signature::any(2, Volatility::Immutable)));
+    let only = function();
     Ok(only.call(vec![first_row(plan)?, count_rows(values_of(plan)?.0)?]))
 }
 
@@ -206,6 +206,10 @@ fn has_one_row_at_most(plan: &LogicalPlan) -> bool {
 /// Takes a value and the number of rows that it was the first of.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct OnlyValue(Signature);
+
+pub(super) fn function() -> ScalarUDF {
+    ScalarUDF::from(OnlyValue(Signature::any(2, Volatility::Immutable)))
+}
 
 impl ScalarUDFImpl for OnlyValue {
     fn name(&self) -> &str {

@@ -63,7 +63,7 @@ pub(super) fn align(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         *of = wanted;
     }
     if is_precise && operands.iter().any(|(of, _)| !has_nanos(of)) {
-        let function = ScalarUDF::from(InNanos(Signature::any(1, Volatility::Immutable)));
+        let function = function();
         for (_, operand) in operands {
             *operand = function.call(vec![std::mem::take(operand)]);
         }
@@ -188,6 +188,10 @@ pub(crate) fn in_nanos(expr: &Expr) -> Option<&Expr> {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct InNanos(Signature);
+
+pub(super) fn function() -> ScalarUDF {
+    ScalarUDF::from(InNanos(Signature::any(1, Volatility::Immutable)))
+}
 
 impl ScalarUDFImpl for InNanos {
     fn name(&self) -> &str {

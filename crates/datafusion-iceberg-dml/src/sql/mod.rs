@@ -146,6 +146,8 @@ pub(crate) async fn plan_upsert(
 
 /// The session as it is, with our planner and rules. The session itself is left alone.
 fn statement_state(state: SessionState) -> SessionState {
+    #[cfg(feature = "cluster")]
+    let state = crate::physical::cluster::restricted(state);
     let (id, inner) = (state.session_id().to_owned(), Arc::clone(state.query_planner()));
     let builder = SessionStateBuilder::new_from_existing(state)
         .with_session_id(id)

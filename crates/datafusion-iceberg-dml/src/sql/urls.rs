@@ -94,5 +94,7 @@ async fn connect(state: &SessionState, bucket: &str) -> Result<Url> {
     let store = storage.object_store(bucket).external()?;
     let url = urls.last().ok_or_else(|| plan_datafusion_err!("{bucket} is no URL"))?;
     stores.register_store(url, store);
+    #[cfg(feature = "cluster")]
+    crate::physical::cluster::note_store(state.config(), url, bucket, storage);
     Ok(url.clone())
 }

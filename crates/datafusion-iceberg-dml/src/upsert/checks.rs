@@ -13,17 +13,22 @@ use datafusion::logical_expr::{
 
 /// Whether two values of one type are stored differently, at any depth. -0.0 differs from 0.0.
 pub(crate) fn differs(old: Expr, new: Expr) -> Expr {
-    ScalarUDF::from(Differs(Signature::any(2, Volatility::Immutable))).call(vec![old, new])
+    Differs::function().call(vec![old, new])
 }
 
 /// True if `rank` is 1, and otherwise an error that shows the row's keys.
 pub(crate) fn is_only_row(rank: Expr, names: Vec<String>, keys: Vec<Expr>) -> Expr {
-    let function = IsOnlyRow { names, signature: Signature::variadic_any(Volatility::Immutable) };
-    ScalarUDF::from(function).call([rank].into_iter().chain(keys).collect())
+    IsOnlyRow::of(names).call([rank].into_iter().chain(keys).collect())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Differs(Signature);
+pub(crate) struct Differs(Signature);
+
+impl Differs {
+    pub(crate) fn function() -> ScalarUDF {
+        Self(Signature::any(2, Volatility::Immutable)).into()
+    }
+}
 
 impl ScalarUDFImpl for Differs {
     fn name(&self) -> &str {
@@ -49,9 +54,15 @@ impl ScalarUDFImpl for Differs {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct IsOnlyRow {
-    names: Vec<String>,
+pub(crate) struct IsOnlyRow {
+    pub(crate) names: Vec<String>,
     signature: Signature,
+}
+
+impl IsOnlyRow {
+    pub(crate) fn of(names: Vec<String>) -> ScalarUDF {
+        Self { names, signature: Signature::variadic_any(Volatility::Immutable) }.into()
+    }
 }
 
 impl ScalarUDFImpl for IsOnlyRow {

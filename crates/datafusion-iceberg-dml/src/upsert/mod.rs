@@ -3,6 +3,8 @@
 mod checks;
 mod source;
 
+#[cfg(feature = "cluster")]
+pub(crate) use checks::{Differs, IsOnlyRow};
 pub(crate) use checks::{differs, is_only_row};
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::UInt64Type;

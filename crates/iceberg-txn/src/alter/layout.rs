@@ -13,11 +13,11 @@ use crate::error::{Error, Result};
 use crate::table::Table;
 
 /// A transform of a column.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Term(pub Transform, pub String);
 
 /// One field of a sort order.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub struct SortTerm(pub Term, pub SortDirection, pub NullOrder);
 
 /// Finds a field of the current partition spec.

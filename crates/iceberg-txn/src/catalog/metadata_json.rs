@@ -32,7 +32,7 @@ const OPTIONAL: [&str; 2] = ["properties", "current-snapshot-id"];
 const REF_KEYS: [&str; 5] =
     ["snapshot-id", "type", "min-snapshots-to-keep", "max-snapshot-age-ms", "max-ref-age-ms"];
 
-pub(super) fn parse(json: &Json) -> Result<TableMetadata> {
+pub(crate) fn parse(json: &Json) -> Result<TableMetadata> {
     TableMetadata::deserialize(json).or_else(|_| {
         refuse_unknown(json)?;
         Ok(TableMetadata::deserialize(with_defaults(json.clone()))?)

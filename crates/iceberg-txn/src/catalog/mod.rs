@@ -9,7 +9,7 @@ mod creation;
 #[cfg(feature = "hive")]
 mod hive;
 mod metadata_file;
-mod metadata_json;
+pub(crate) mod metadata_json;
 mod open;
 mod refusal;
 #[cfg(feature = "rest")]

@@ -18,3 +18,4 @@ pub use batch::BATCH_PROPERTY_PREFIX;
 pub use operation::{Append, Isolation, Operation, Overwrite, Rewrite, RowDelta};
 pub(crate) use removals::dangling;
 pub use transaction::Transaction;
+pub(crate) use transaction::{check_schemas, check_writable};

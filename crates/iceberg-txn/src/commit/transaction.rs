@@ -82,15 +82,10 @@ impl Transaction {
             let message = format!("cannot write to a tag or a past version of {}", table.ident());
             return Err(Error::invalid(message));
         }
-        let options = Arc::new(check_writable(&table)?);
+        let options = check_writable(&table)?;
         let (retry, status_check) = (Retry::of_commit(&table)?, Retry::of_status_check(&table)?);
         let files = Owned::new(table.storage.clone());
-        let staging = Staging {
-            files: Arc::clone(&files),
-            with_lineage: Arc::new(options.with_lineage(&table)),
-            options,
-            table,
-        };
+        let staging = Staging::new(table, options, &files);
         let steps = Vec::new();
         Ok(Self { catalog, alterations, steps, attempt, staging, files, retry, status_check })
     }
@@ -228,12 +223,12 @@ impl Transaction {
     }
 }
 
-pub(super) fn check_schemas(table: &Table) -> Result<()> {
+pub(crate) fn check_schemas(table: &Table) -> Result<()> {
     table.metadata().schemas_iter().try_for_each(|schema| check_defaults(schema))
 }
 
 /// Returns the options of its data files.
-pub(super) fn check_writable(table: &Table) -> Result<Options> {
+pub(crate) fn check_writable(table: &Table) -> Result<Options> {
     table.check_supported()?;
     let check = || {
         table.arrow_schema()?;

@@ -22,10 +22,10 @@ use crate::value::Value;
 /// A set of rows, described by the values of columns, which are named by field id.
 ///
 /// There is no negation, because NULL would make it ambiguous: say which values match.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Filter(Node);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 enum Node {
     And(Vec<Filter>),
     Or(Vec<Filter>),

@@ -14,14 +14,16 @@ use crate::value::Value;
 
 pub(super) type Range = (Bound<Value>, Bound<Value>);
 
-#[derive(Debug)]
+#[derive(Debug, serde::Deserialize, serde::Serialize)]
 pub(super) struct ValueSet {
     /// Ascending and disjoint.
     ranges: Vec<Range>,
     null: bool,
     /// By bucket count, the only buckets that the values fall in.
+    #[serde(with = "as_lists")]
     buckets: HashMap<u32, RoaringBitmap>,
     /// By bucket count, the bucket of each range that is one value.
+    #[serde(skip)]
     points: Mutex<HashMap<u32, Vec<Option<u32>>>>,
 }
 
@@ -123,5 +125,22 @@ fn ends_before(end: &Bound<Value>, value: &Value) -> bool {
         Included(end) => end < value,
         Excluded(end) => end <= value,
         Unbounded => false,
+    }
+}
+
+mod as_lists {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{HashMap, RoaringBitmap};
+
+    type Buckets = HashMap<u32, RoaringBitmap>;
+
+    pub(super) fn serialize<S: Serializer>(buckets: &Buckets, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(buckets.iter().map(|(count, seen)| (count, Vec::from_iter(seen))))
+    }
+
+    pub(super) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Buckets, D::Error> {
+        let lists = HashMap::<u32, Vec<u32>>::deserialize(from)?;
+        Ok(lists.into_iter().map(|(count, seen)| (count, seen.into_iter().collect())).collect())
     }
 }

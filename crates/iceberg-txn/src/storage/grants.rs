@@ -12,7 +12,7 @@ use crate::error::{Context, Result};
 use crate::settings::Settings;
 
 /// Settings from a catalog's server, for the locations that start with `prefix`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub(crate) struct Grant {
     pub(crate) prefix: String,
     pub(crate) settings: Settings,
@@ -50,7 +50,36 @@ pub(super) struct Buckets {
     open: Mutex<HashMap<Scope, Arc<Bucket>>>,
 }
 
+/// What another process needs to reach the same objects. It has no way to the catalog.
+#[derive(Clone, serde::Deserialize, serde::Serialize)]
+pub struct Access {
+    catalog: Option<String>,
+    settings: Settings,
+    grants: Vec<Grant>,
+}
+
+impl From<Access> for Buckets {
+    fn from(Access { catalog, settings, grants }: Access) -> Self {
+        Self { catalog, settings, grants, ..Self::default() }
+    }
+}
+
 impl Buckets {
+    /// With new credentials if they can be had, since the other process cannot renew them.
+    pub(super) async fn access(&self) -> Access {
+        const OF_STORAGE: [&str; 6] = ["adls.", "client.", "gcs.", "hadoop.", "hdfs.", "s3."];
+        let for_storage = |settings: &Settings| {
+            let is_kept = |key: &str| OF_STORAGE.iter().any(|family| key.starts_with(family));
+            settings.0.iter().filter(|(key, _)| is_kept(key)).collect()
+        };
+        let mut grants = self.grants.clone();
+        if let Some(vendor) = &self.vendor {
+            grants.extend(vendor.grants().await.unwrap_or_default());
+        }
+        grants.iter_mut().for_each(|grant| grant.settings = for_storage(&grant.settings));
+        Access { catalog: self.catalog.clone(), settings: for_storage(&self.settings), grants }
+    }
+
     pub(super) fn new(catalog: &str, settings: Settings) -> Self {
         Self { catalog: Some(catalog.to_owned()), settings, ..Self::default() }
     }

@@ -21,6 +21,7 @@ use blocks::Blocks;
 use bucket::Bucket;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+pub use grants::Access;
 use grants::Buckets;
 #[cfg(feature = "rest")]
 pub(crate) use grants::{Grant, Vendor};
@@ -68,7 +69,25 @@ impl Default for Storage {
     }
 }
 
+impl From<Access> for Storage {
+    fn from(access: Access) -> Self {
+        Self::with_buckets(access.into())
+    }
+}
+
 impl Storage {
+    pub(crate) async fn access(&self) -> Access {
+        self.buckets.access().await
+    }
+
+    /// Waits for the object's upload, if there is one.
+    pub(crate) async fn await_stored(&self, location: &str) -> Result<()> {
+        match Place::of(location)? {
+            Place::Object(object) => self.bucket_with(&object).await.map(drop),
+            Place::File(_) => Ok(()),
+        }
+    }
+
     /// Storage with Iceberg's settings, such as `s3.endpoint`. Errors name the `catalog`.
     ///
     /// Fails on a storage setting that this crate does not implement. Nothing is connected yet.

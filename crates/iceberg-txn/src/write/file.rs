@@ -8,7 +8,6 @@ use parquet::arrow::arrow_writer::ArrowColumnChunk;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
-use uuid::Uuid;
 
 use super::column::BuiltChunk;
 use super::encoder::{Column, Encoder};
@@ -51,7 +50,7 @@ impl FileWriter {
         options: &Arc<Options>,
     ) -> Result<Self> {
         let suffix = if options.content == DataContentType::Data { "" } else { "-deletes" };
-        let name = format!("{}{suffix}.parquet", Uuid::new_v4());
+        let name = format!("{}{suffix}.parquet", staging.new_name());
         let location = data_location(&staging.table, partition, &name)?;
         let schema = parquet_schema(&options.fields)?;
         let properties = Arc::new(options.parquet.clone().build());

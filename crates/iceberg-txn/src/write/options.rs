@@ -77,6 +77,10 @@ impl Options {
         Self { fields, columns: OnceLock::new(), ..self.clone() }
     }
 
+    pub(crate) fn file_bytes(&self) -> usize {
+        self.file_bytes
+    }
+
     pub(crate) fn with_file_bytes(&self, file_bytes: usize) -> Self {
         Self { file_bytes, ..self.clone() }
     }

@@ -10,7 +10,6 @@ use iceberg::metadata_columns::{
 };
 use iceberg::spec::{DataContentType, DataFileBuilder, DataFileFormat, Datum};
 use roaring::RoaringBitmap;
-use uuid::Uuid;
 
 use super::file::FileWriter;
 use super::{NewFile, Options};
@@ -50,7 +49,7 @@ fn write_vector(
     task: &FileTask,
     positions: &RoaringBitmap,
 ) -> Result<DataFileBuilder> {
-    let name = format!("{}-deletes.puffin", Uuid::new_v4());
+    let name = format!("{}-deletes.puffin", staging.new_name());
     let location = data_location(&staging.table, task.partition(), &name)?;
     let cardinality = positions.len();
     let (bytes, blob) = puffin::encode(task.data().file_path(), positions)?;

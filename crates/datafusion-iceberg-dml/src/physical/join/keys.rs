@@ -61,11 +61,11 @@ impl Keys {
         self.0.iter().flat_map(|key| collect_columns(&key.source)).map(|at| at.index()).collect()
     }
 
-    pub(super) fn of_source(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    pub(in crate::physical) fn of_source(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         self.0.iter().map(|key| evaluate(&key.source, batch)).collect()
     }
 
-    pub(super) fn of_target(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    pub(in crate::physical) fn of_target(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         self.0.iter().map(|key| evaluate(&key.target, batch)).collect()
     }
 }
@@ -75,7 +75,7 @@ fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRe
 }
 
 /// Without keys every row has the same hash, which makes the join a nested loop.
-pub(super) fn hashes(keys: &[ArrayRef], rows: usize, seed: u64) -> Result<Vec<u64>> {
+pub(in crate::physical) fn hashes(keys: &[ArrayRef], rows: usize, seed: u64) -> Result<Vec<u64>> {
     let mut hashes = vec![0; rows];
     create_hashes(keys, &RandomState::with_seed(seed), &mut hashes)?;
     // DataFusion's hash is weak in its low bits for keys that follow a pattern.

@@ -12,11 +12,13 @@ mod parts;
 mod probe;
 mod split;
 mod spool;
+mod summary;
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::{DataFusionError, Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::EmissionType;
@@ -25,12 +27,19 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
 };
+use futures::TryStreamExt;
 use iceberg_txn::Filter;
 pub(super) use keys::{Key, Keys};
 pub(super) use packed::Packer;
 use probe::Prober;
 use spool::Spooled;
 use tokio::sync::OnceCell;
+#[cfg(feature = "cluster")]
+pub(super) use {
+    keys::hashes,
+    spool::with_schema,
+    summary::{Seen, Summary},
+};
 
 use super::rows::Layout;
 use super::target::Target;
@@ -54,6 +63,16 @@ pub(super) struct Join {
     pub(super) layout: Arc<Layout>,
     /// ON, for EXPLAIN.
     pub(super) condition: String,
+    /// On a cluster, one task's part of the target's rows, in place of its files. It has one
+    /// partition, and meets a part of a source that is not empty.
+    pub(super) shuffled: Option<Arc<dyn ExecutionPlan>>,
+}
+
+impl Join {
+    pub(super) fn source_schema(&self) -> SchemaRef {
+        let fields = &self.layout.schema.fields()[self.target.layout.schema.fields().len()..];
+        Arc::new(Schema::new(fields.to_vec()))
+    }
 }
 
 #[derive(Debug)]
@@ -92,6 +111,11 @@ impl MergeJoinExec {
         };
         Self { source, scan, run: Arc::new(run), properties }
     }
+
+    #[cfg(feature = "cluster")]
+    pub(super) fn parts(&self) -> (&Join, &Arc<dyn ExecutionPlan>) {
+        (&self.run.join, &self.source)
+    }
 }
 
 impl Run {
@@ -112,6 +136,14 @@ impl Run {
                 let Some(table) = shared.lock().clone() else {
                     return internal_err!("the join ran twice");
                 };
+                if let Some(shuffled) = &self.join.shuffled {
+                    let mut batches = shuffled.execute(0, context)?;
+                    while let Some(batch) = batches.try_next().await? {
+                        prober
+                            .emit_target_only(&batch, prober.probe(&table, &batch).await?)
+                            .await?;
+                    }
+                }
                 while let Some(stripe) = self.join.target.next_stripe() {
                     prober.probe_stripe(&table, &stripe).await?;
                 }

@@ -8,6 +8,7 @@ use datafusion::arrow::compute::take_record_batch;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, SpillMetrics};
+use futures::TryStreamExt;
 use futures::future::try_join_all;
 use iceberg::spec::NestedFieldRef;
 use iceberg_txn::{Partition, Partitioner};
@@ -55,7 +56,9 @@ impl ByPartition {
         let fields: Vec<_> = exact_columns(join).map(|(_, column)| Arc::clone(column)).collect();
         let partitioner =
             Partitioner::new(table, metadata.default_partition_spec_id(), &fields).external()?;
-        let usable = partitioner.is_partitioned() && metadata.partition_specs_iter().len() == 1;
+        let usable = partitioner.is_partitioned()
+            && metadata.partition_specs_iter().len() == 1
+            && join.shuffled.is_none();
         Ok(usable.then(|| Self { partitioner, parts: Mutex::default() }))
     }
 
@@ -129,6 +132,13 @@ impl Splitter {
             }
             None => {
                 let rows = Arc::new(store(&self.context, 1, &self.metrics));
+                if let Some(shuffled) = &self.join.shuffled {
+                    let mut batches = shuffled.execute(0, Arc::clone(&self.context))?;
+                    while let Some(batch) = batches.try_next().await? {
+                        let keys = self.join.keys.of_target(&batch)?;
+                        scatter(&batch, routes_by_hash(&keys, batch.num_rows(), PARTS)?, &rows)?;
+                    }
+                }
                 let work = || split_target(Arc::clone(&self.join), Arc::clone(&rows));
                 try_join_all((0..workers).map(|_| spawned(work()))).await?;
                 rows.lock().spill()?;

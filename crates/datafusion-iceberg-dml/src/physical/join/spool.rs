@@ -1,25 +1,23 @@
 //! Runs the source once, keeps its rows, and plans the target from its keys.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
-use iceberg_txn::{Filter, KeySummary};
 use parking_lot::Mutex;
 
 use super::Join;
 use super::hash_table::HashTable;
 use super::parts::Parts;
 use super::split::Splitter;
-use crate::error::External;
+use super::summary::Summary;
 use crate::physical::memory::Share;
 use crate::physical::tasks::spawned;
 
@@ -41,9 +39,7 @@ struct Spool {
     metrics: ExecutionPlanMetricsSet,
     schema: SchemaRef,
     rows: Count,
-    /// For each key that is a column.
-    summaries: Vec<Mutex<KeySummary>>,
-    matches_all: AtomicBool,
+    summary: Summary,
     /// The rows, until there is a splitter.
     whole: Mutex<Whole>,
     splitter: OnceLock<Splitter>,
@@ -87,19 +83,14 @@ impl Spool {
         context: &Arc<TaskContext>,
         metrics: &ExecutionPlanMetricsSet,
     ) -> Result<Self> {
-        let fields = &join.layout.schema.fields()[join.target.layout.schema.fields().len()..];
-        let summaries = join.keys.columns().map(|(key, column)| {
-            KeySummary::new(join.target.table(), column.id, key.null_equals_null).map(Mutex::new)
-        });
         let memory = HashTable::share("MergeJoinExec source", context, 1);
         Ok(Self {
             join: Arc::clone(join),
             context: Arc::clone(context),
             metrics: metrics.clone(),
-            schema: Arc::new(Schema::new(fields.to_vec())),
+            schema: join.source_schema(),
             rows: MetricBuilder::new(metrics).global_counter("source_rows"),
-            summaries: summaries.collect::<Result<_, _>>().external()?,
-            matches_all: AtomicBool::new(false),
+            summary: Summary::new(join)?,
             whole: Mutex::new(Whole { batches: Vec::new(), bytes: 0, memory }),
             splitter: OnceLock::new(),
         })
@@ -111,12 +102,7 @@ impl Spool {
         }
         let batch = with_schema(batch, &self.schema)?;
         self.rows.add(batch.num_rows());
-        if self.join.null_matches_all && batch.column(0).logical_null_count() > 0 {
-            self.matches_all.store(true, Relaxed);
-        }
-        for ((key, column), summary) in self.join.keys.columns().zip(&self.summaries) {
-            summary.lock().add(&key.as_column(&batch, column)?).external()?;
-        }
+        self.summary.add(&self.join, &batch)?;
         self.keep(&batch)
     }
 
@@ -149,23 +135,14 @@ impl Spool {
     }
 
     async fn finish(self, workers: usize) -> Result<Spooled> {
-        let (join, has_rows) = (&self.join, self.rows.value() > 0);
-        if join.null_matches_all && has_rows {
+        let join = &self.join;
+        if join.null_matches_all && (self.summary.has_rows() || join.shuffled.is_some()) {
             // This row matches the target's NULLs.
             let fields = self.schema.fields().iter();
             let nulls = fields.map(|field| new_null_array(field.data_type(), 1));
             self.keep(&RecordBatch::try_new(Arc::clone(&self.schema), nulls.collect())?)?;
         }
-        let keys = self.summaries.into_iter().map(|summary| summary.into_inner().finish());
-        let matchable = match has_rows && (join.emit_matched || join.emit_source_only) {
-            true => Filter::all(keys.chain([join.matchable.clone()])),
-            false => Filter::NONE,
-        };
-        let unmatched = match self.matches_all.into_inner() {
-            true => Filter::NONE,
-            false => join.needed_unmatched.clone(),
-        };
-        join.target.plan(&Filter::any([matchable, unmatched])).await?;
+        join.target.plan(&join.reach(vec![self.summary.finish()])).await?;
         let Whole { batches, memory, .. } = self.whole.into_inner();
         Ok(match self.splitter.into_inner() {
             Some(splitter) => Spooled::Parts(Box::new(splitter.finish(workers).await?)),
@@ -178,7 +155,10 @@ impl Spool {
 }
 
 /// A physical plan's types may differ from the logical ones in nested nullability.
-fn with_schema(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+pub(in crate::physical) fn with_schema(
+    batch: &RecordBatch,
+    schema: &SchemaRef,
+) -> Result<RecordBatch> {
     let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| {
         match column.data_type() == field.data_type() {
             true => Ok(Arc::clone(column)),

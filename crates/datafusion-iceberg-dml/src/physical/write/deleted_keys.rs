@@ -6,7 +6,8 @@ use iceberg_txn::{Filter, Table, Transaction, Value};
 
 use crate::error::External;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "cluster", derive(serde::Deserialize, serde::Serialize))]
 pub(in crate::physical) struct DeletedKeys {
     pub(super) field_ids: Vec<i32>,
     /// The spec of the delete files.

@@ -40,6 +40,7 @@ use super::target::Target;
 use super::tasks::{spawned, spawned_blocking};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cluster", derive(serde::Deserialize, serde::Serialize))]
 pub(super) enum Mode {
     /// The input is the table's columns, not changes.
     Insert,
@@ -51,6 +52,7 @@ pub(super) enum Mode {
 
 /// Which existing small file of their partition inserts may go into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cluster", derive(serde::Deserialize, serde::Serialize))]
 pub(super) enum Absorb {
     Never,
     /// One that is rewritten anyway.
@@ -75,7 +77,7 @@ pub(super) struct WriteJob {
 }
 
 impl WriteJob {
-    fn is_sorted(&self) -> bool {
+    pub(super) fn is_sorted(&self) -> bool {
         self.order.is_some() || !self.target.table().metadata().default_sort_order().is_unsorted()
     }
 }
@@ -95,12 +97,16 @@ impl WriteExec {
     }
 }
 
-async fn write(
+pub(super) async fn write(
     input: Arc<dyn ExecutionPlan>,
     job: Arc<WriteJob>,
     context: Arc<TaskContext>,
     metrics: &ExecutionPlanMetricsSet,
 ) -> Result<Written> {
+    #[cfg(feature = "cluster")]
+    if let Some(cluster) = super::cluster::Attached::of(context.session_config()) {
+        return cluster.write(input, &job, &context, metrics).await;
+    }
     let inputs = input.output_partitioning().partition_count();
     let count = inputs.max(context.session_config().target_partitions());
     let shared = Arc::new(Shared::new(job, &context, count, metrics)?);

@@ -18,10 +18,12 @@ pub(in crate::physical) struct Written {
     /// The paths of the data files that leave the table.
     pub(in crate::physical) removed: Vec<String>,
     pub(in crate::physical) counters: Counters,
+    /// On a cluster, the names of the attempts that all this is from.
+    pub(in crate::physical) attempts: Vec<String>,
 }
 
 impl Written {
-    pub(super) fn schema() -> SchemaRef {
+    pub(in crate::physical) fn schema() -> SchemaRef {
         let fields =
             [("item", DataType::Utf8), ("id", DataType::Int64), ("bytes", DataType::LargeBinary)];
         Arc::new(Schema::new(fields.map(|(name, of)| Field::new(name, of, false)).to_vec()))
@@ -30,15 +32,17 @@ impl Written {
     pub(in crate::physical) fn merge(&mut self, other: Self) {
         self.files.extend(other.files);
         self.removed.extend(other.removed);
+        self.attempts.extend(other.attempts);
         self.counters.0.iter_mut().zip(other.counters.0).for_each(|(total, rows)| *total += rows);
     }
 
-    pub(super) fn encode(self, table: &Table) -> Result<RecordBatch> {
+    pub(in crate::physical) fn encode(self, table: &Table) -> Result<RecordBatch> {
         let counters = self.counters.0.iter().enumerate();
         let mut rows: Vec<(&str, i64, Vec<u8>)> = counters
             .map(|(index, rows)| ("counter", index as i64, rows.to_le_bytes().into()))
             .collect();
         rows.extend(self.removed.into_iter().map(|path| ("removed", 0, path.into_bytes())));
+        rows.extend(self.attempts.into_iter().map(|name| ("attempt", 0, name.into_bytes())));
         let mut by_spec: BTreeMap<i32, Vec<NewFile>> = BTreeMap::new();
         self.files
             .into_iter()
@@ -73,6 +77,7 @@ impl Written {
                 ("removed", ..) => {
                     written.removed.push(String::from_utf8_lossy(bytes).into_owned())
                 }
+                ("attempt", ..) => written.attempts.push(String::from_utf8_lossy(bytes).into()),
                 ("files", ..) => {
                     written.files.extend(NewFile::decode(table, id as i32, bytes).external()?)
                 }

@@ -1,0 +1,170 @@
+//! Our operators and functions, in `datafusion-proto`'s plans.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, not_impl_err};
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF, Volatility, WindowUDF};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PhysicalExpr};
+use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
+use datafusion_proto::physical_plan::to_proto::serialize_physical_expr;
+use datafusion_proto::physical_plan::{AsExecutionPlan, PhysicalExtensionCodec};
+use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
+use parking_lot::Mutex;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::functions::{self, Function};
+use super::stage::{OnError, StageExec};
+use super::wire;
+
+/// No protocol buffer starts like this, so another codec's nodes can be told from ours.
+const MAGIC: &[u8] = b"\0iceberg ";
+const VERSION: &[u8] = concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes();
+
+/// Encodes and decodes what this crate adds to a plan.
+#[derive(Debug)]
+pub struct Codec {
+    on_error: OnError,
+    /// Those that a function may have. A scheduler, which has no session, encodes what it decoded.
+    zones: Mutex<BTreeSet<Option<String>>>,
+    met_volatile: AtomicBool,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Node {
+    label: String,
+    schema: ByteBuf,
+    partitions: usize,
+    work: ByteBuf,
+}
+
+impl Codec {
+    /// The operators that it decodes pass their errors through `on_error`.
+    pub fn new(on_error: fn(DataFusionError) -> DataFusionError) -> Self {
+        Self { on_error, zones: Mutex::default(), met_volatile: AtomicBool::new(false) }
+    }
+
+    /// Whether it can encode this operator.
+    pub fn owns(plan: &dyn ExecutionPlan) -> bool {
+        plan.is::<StageExec>()
+    }
+
+    /// Whether it has encoded this.
+    pub fn has_made(bytes: &[u8]) -> bool {
+        bytes.starts_with(MAGIC)
+    }
+
+    pub(super) fn of(context: &TaskContext) -> Self {
+        let zone = context.session_config().options().execution.time_zone.clone();
+        Self { zones: Mutex::new([zone].into()), ..Self::new(std::convert::identity) }
+    }
+
+    /// Among what it has encoded so far.
+    pub(super) fn met_volatile(&self) -> bool {
+        self.met_volatile.load(Relaxed)
+    }
+
+    pub(super) fn encode_plan(&self, plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<u8>> {
+        Ok(PhysicalPlanNode::try_from_physical_plan(Arc::clone(plan), self)?.encode_to_vec())
+    }
+
+    pub(super) fn decode_plan(
+        &self,
+        bytes: &[u8],
+        context: &TaskContext,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        PhysicalPlanNode::try_decode(bytes)?.try_into_physical_plan(context, self)
+    }
+
+    /// Fails unless it decodes to the same.
+    pub(super) fn encode_expr(
+        &self,
+        expr: &Arc<dyn PhysicalExpr>,
+        schema: &Schema,
+        context: &TaskContext,
+    ) -> Result<ByteBuf> {
+        let bytes = serialize_physical_expr(expr, self)?.encode_to_vec();
+        let decoded = self.decode_expr(&bytes, schema, context)?;
+        match decoded.to_string() == expr.to_string()
+            && decoded.data_type(schema)? == expr.data_type(schema)?
+        {
+            true => Ok(bytes.into()),
+            false => not_impl_err!("{expr} cannot be sent to a cluster"),
+        }
+    }
+
+    pub(super) fn decode_expr(
+        &self,
+        bytes: &[u8],
+        schema: &Schema,
+        context: &TaskContext,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
+        let node = PhysicalExprNode::decode(bytes);
+        let node =
+            node.map_err(|_| exec_datafusion_err!("an expression nests too deeply for a cluster"))?;
+        parse_physical_expr(&node, context, schema, self)
+    }
+}
+
+impl PhysicalExtensionCodec for Codec {
+    fn try_encode(&self, plan: Arc<dyn ExecutionPlan>, bytes: &mut Vec<u8>) -> Result<()> {
+        let Some(stage) = plan.downcast_ref::<StageExec>() else {
+            return not_impl_err!("{} cannot be sent to a cluster", plan.name());
+        };
+        let node = Node {
+            label: stage.label.clone(),
+            schema: wire::encode_schema(&plan.schema())?,
+            partitions: plan.output_partitioning().partition_count(),
+            work: stage.work.to_vec().into(),
+        };
+        bytes.extend([MAGIC, VERSION, &wire::encode(&node)?].concat());
+        Ok(())
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        _: &TaskContext,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let Some(bytes) = bytes.strip_prefix(MAGIC).and_then(|rest| rest.strip_prefix(VERSION))
+        else {
+            return exec_err!(
+                "the client must be version {}, as the cluster is",
+                env!("CARGO_PKG_VERSION")
+            );
+        };
+        let Node { label, schema, partitions, work } = wire::decode(bytes)?;
+        let (schema, work) = (wire::decode_schema(&schema)?, work.into_vec());
+        let stage = StageExec::encoded(label, work, schema, partitions);
+        Arc::new(StageExec { on_error: self.on_error, ..stage }).with_new_children(inputs.to_vec())
+    }
+
+    fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
+        self.met_volatile
+            .fetch_or(function.signature().volatility == Volatility::Volatile, Relaxed);
+        bytes.extend(wire::encode(&Function::of(function, self.zones.lock().iter())?)?);
+        Ok(())
+    }
+
+    fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+        let function: Function = wire::decode(bytes)?;
+        if let Function::InZone(zone) = &function {
+            self.zones.lock().insert(zone.clone());
+        }
+        function.build(name)
+    }
+
+    fn try_encode_udaf(&self, function: &AggregateUDF, _: &mut Vec<u8>) -> Result<()> {
+        functions::check_aggregate(function)
+    }
+
+    fn try_encode_udwf(&self, function: &WindowUDF, _: &mut Vec<u8>) -> Result<()> {
+        functions::check_window(function)
+    }
+}

@@ -1,0 +1,52 @@
+//! Our operators beside Ballista's shuffles.
+
+use std::sync::Arc;
+
+use ballista_core::serde::BallistaPhysicalExtensionCodec;
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::ScalarUDF;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_iceberg_dml::cluster::Codec;
+use datafusion_proto::physical_plan::PhysicalExtensionCodec;
+
+#[derive(Debug)]
+pub(crate) struct Both {
+    ours: Codec,
+    ballistas: BallistaPhysicalExtensionCodec,
+}
+
+impl Default for Both {
+    fn default() -> Self {
+        Self { ours: Codec::new(crate::errors::for_scheduler), ballistas: Default::default() }
+    }
+}
+
+impl PhysicalExtensionCodec for Both {
+    fn try_encode(&self, plan: Arc<dyn ExecutionPlan>, bytes: &mut Vec<u8>) -> Result<()> {
+        match Codec::owns(plan.as_ref()) {
+            true => self.ours.try_encode(plan, bytes),
+            false => self.ballistas.try_encode(plan, bytes),
+        }
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        context: &TaskContext,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        match Codec::has_made(bytes) {
+            true => self.ours.try_decode(bytes, inputs, context),
+            false => self.ballistas.try_decode(bytes, inputs, context),
+        }
+    }
+
+    fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
+        self.ours.try_encode_udf(function, bytes)
+    }
+
+    fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+        self.ours.try_decode_udf(name, bytes)
+    }
+}

@@ -1,0 +1,56 @@
+//! A task's error on its way to the user.
+//!
+//! Ballista decides by its type whether to run something again, and sends it on in its `Debug` form.
+
+use std::error::Error;
+use std::io;
+
+use ballista_core::error::BallistaError;
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::DataFusionError;
+use datafusion_iceberg_dml::iceberg_txn::{self, ErrorKind};
+
+/// Around a message whose bytes are in hex, which no number of `Debug`s changes.
+const MARK: &str = "#!";
+
+pub(crate) fn for_scheduler(error: DataFusionError) -> DataFusionError {
+    let first: &(dyn Error + 'static) = &error;
+    let causes = || std::iter::successors(Some(first), |cause| (*cause).source());
+    // The lost output is made again only if this is the outermost error.
+    if let Some(BallistaError::FetchFailed(executor, stage, partition, text)) =
+        causes().find_map(|cause| cause.downcast_ref())
+    {
+        let failed = BallistaError::FetchFailed(executor.clone(), *stage, *partition, text.clone());
+        return ArrowError::ExternalError(Box::new(failed)).into();
+    }
+    let message = error.find_root().message();
+    if message.contains(MARK) && decode(&message).is_some() {
+        return error;
+    }
+    let message = match error.find_root() {
+        DataFusionError::ResourcesExhausted(_) => {
+            format!("{message} (see the executors' --memory-pool-size)")
+        }
+        _ => message.into_owned(),
+    };
+    let hex = String::from_iter(message.bytes().map(|byte| format!("{byte:02x}")));
+    let text = format!("{message} {MARK}{hex}{MARK}");
+    let mut kinds = causes().filter_map(|cause| cause.downcast_ref()).map(iceberg_txn::Error::kind);
+    match kinds.any(|kind| kind == ErrorKind::Storage) {
+        // It is tried again, perhaps on another executor.
+        true => io::Error::other(text).into(),
+        false => DataFusionError::Execution(text),
+    }
+}
+
+pub(crate) fn for_user(job: &str, failure: &str) -> DataFusionError {
+    DataFusionError::Execution(
+        decode(failure).unwrap_or(format!("the job {job} failed: {}", failure.trim())),
+    )
+}
+
+fn decode(text: &str) -> Option<String> {
+    let hex = text.rsplit(MARK).nth(1)?;
+    let byte = |at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
+    String::from_utf8((0..hex.len()).step_by(2).map(byte).collect::<Option<_>>()?).ok()
+}

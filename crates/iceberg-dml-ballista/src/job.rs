@@ -1,0 +1,172 @@
+//! Submits a job, waits for it, and fetches its output.
+//!
+//! Ballista's own client can neither cancel a job nor keep its partitions apart.
+
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use ballista_core::client::BallistaClient;
+use ballista_core::serde::protobuf::execute_query_params::Query;
+use ballista_core::serde::protobuf::execute_query_result::Result as Submitted;
+use ballista_core::serde::protobuf::job_status::Status;
+use ballista_core::serde::protobuf::{
+    CancelJobParams, ExecuteQueryParams, GetJobStatusParams, KeyValuePair, PartitionLocation,
+};
+use datafusion::common::{Result, exec_datafusion_err, internal_err};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::prelude::SessionConfig;
+use datafusion_iceberg_dml::cluster::Cluster;
+use futures::{StreamExt, TryStreamExt, stream};
+use uuid::Uuid;
+
+use crate::errors::for_user;
+use crate::scheduler::Scheduler;
+
+const MAX_POLL_WAIT: Duration = Duration::from_millis(250);
+/// A job fails if the cluster has no executor at two looks this far apart.
+const LOOK_EVERY: Duration = Duration::from_secs(10);
+/// These would change the number of a stage's tasks, or a join that we have found safe.
+const FIXED: [(&str, &str); 3] = [
+    ("ballista.planner.adaptive.enabled", "false"),
+    ("ballista.planner.coalesce.enabled", "false"),
+    ("ballista.optimizer.broadcast_join_threshold_bytes", "0"),
+];
+
+#[async_trait]
+impl Cluster for Scheduler {
+    async fn run(
+        &self,
+        encoded: Vec<u8>,
+        plan: &dyn ExecutionPlan,
+        config: &SessionConfig,
+    ) -> Result<Vec<SendableRecordBatchStream>> {
+        let mut job = Job {
+            scheduler: self.clone(),
+            id: self.submit(encoded, config).await?,
+            is_over: false,
+        };
+        let mut partitions = vec![Vec::new(); plan.properties().partitioning.partition_count()];
+        for location in job.wait().await? {
+            let nth = location.partition_id.as_ref().map(|id| id.partition_id as usize);
+            match nth.and_then(|nth| partitions.get_mut(nth)) {
+                Some(locations) => locations.push(location),
+                None => return internal_err!("a job has more partitions than its plan"),
+            }
+        }
+        let stream = |locations| -> SendableRecordBatchStream {
+            let batches = stream::iter(locations).then(fetch).try_flatten().boxed();
+            Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches))
+        };
+        Ok(partitions.into_iter().map(stream).collect())
+    }
+}
+
+impl Scheduler {
+    async fn submit(&self, plan: Vec<u8>, config: &SessionConfig) -> Result<String> {
+        let entries = config.options().entries().into_iter();
+        let entries = entries.filter(|entry| entry.key.starts_with("datafusion."));
+        // Keys for encrypted Parquet files would show in the scheduler's API.
+        let entries = entries.filter(|entry| !entry.key.contains(".crypto."));
+        let fixed =
+            FIXED.map(|(key, value)| KeyValuePair { key: key.into(), value: Some(value.into()) });
+        let settings =
+            entries.map(|it| KeyValuePair { key: it.key, value: it.value }).chain(fixed).collect();
+        let [session_id, operation_id] = [(); 2].map(|()| Uuid::new_v4().to_string());
+        let query = ExecuteQueryParams {
+            query: Some(Query::PhysicalPlan(plan)),
+            settings,
+            session_id,
+            operation_id,
+        };
+        let reply = self.client().await?.execute_query(query).await;
+        match reply.map_err(|status| self.problem(status.message()))?.into_inner().result {
+            Some(Submitted::Success(submitted)) => Ok(submitted.job_id),
+            other => {
+                Err(self.problem(&format!("is it an icesql-scheduler of this version? {other:?}")))
+            }
+        }
+    }
+}
+
+/// Dropping it cancels it.
+struct Job {
+    scheduler: Scheduler,
+    id: String,
+    is_over: bool,
+}
+
+impl Job {
+    async fn wait(&mut self) -> Result<Vec<PartitionLocation>> {
+        let (mut client, started) = (self.scheduler.client().await?, Instant::now());
+        let (mut looked, mut was_empty) = (started, self.scheduler.slots().await == Some(0));
+        loop {
+            tokio::time::sleep(
+                (started.elapsed() / 20).clamp(Duration::from_millis(2), MAX_POLL_WAIT),
+            )
+            .await;
+            let reply = client.get_job_status(GetJobStatusParams { job_id: self.id.clone() }).await;
+            let reply = reply.map_err(|status| self.scheduler.failure(&status))?.into_inner();
+            let result = match reply.status.and_then(|it| it.status) {
+                Some(Status::Successful(job)) => Ok(job.partition_location),
+                Some(Status::Failed(job)) => Err(for_user(&self.id, &job.error)),
+                _ if looked.elapsed() < LOOK_EVERY => continue,
+                None => return Err(self.scheduler.problem("it has lost the job")),
+                Some(_) => {
+                    let is_empty = self.scheduler.slots().await == Some(0);
+                    if is_empty && was_empty {
+                        return Err(self.scheduler.problem("it has no executor"));
+                    }
+                    (looked, was_empty) = (Instant::now(), is_empty);
+                    continue;
+                }
+            };
+            self.is_over = true;
+            return result;
+        }
+    }
+}
+
+impl Drop for Job {
+    /// On a runtime of its own, since the caller's may be about to end.
+    fn drop(&mut self) {
+        if self.is_over {
+            return;
+        }
+        let cancel = async {
+            let job = CancelJobParams { job_id: self.id.clone() };
+            self.scheduler.client().await.ok()?.cancel_job(job).await.ok()
+        };
+        let run = || {
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+            runtime
+                .block_on(async { tokio::time::timeout(Duration::from_secs(2), cancel).await.ok() })
+        };
+        // Tasks that go on find the statement ended, and remove their files.
+        std::thread::scope(|scope| drop(scope.spawn(run).join()));
+    }
+}
+
+async fn fetch(location: PartitionLocation) -> Result<SendableRecordBatchStream> {
+    let PartitionLocation {
+        executor_meta: Some(executor),
+        partition_id: Some(id),
+        file_id,
+        is_sort_shuffle,
+        ..
+    } = location
+    else {
+        return internal_err!("a job's output has no location");
+    };
+    let (host, port) = (&executor.host, executor.port as u16);
+    let fetch = async {
+        let mut client =
+            BallistaClient::try_new(host, port, usize::MAX, false, None, 3, 1000, 0, 0).await?;
+        client.fetch_partition(&executor.id, &id.into(), file_id, is_sort_shuffle, false).await
+    };
+    fetch.await.map_err(|error| {
+        exec_datafusion_err!("cannot fetch from the executor at {host}:{port}: {error}")
+    })
+}
