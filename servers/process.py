@@ -28,7 +28,7 @@ def serving(
     stop: signal.Signals = signal.SIGKILL,
 ) -> Iterator[int]:
     """Yields the port once `is_ready(port, log)`. The server takes that port plus each offset."""
-    port = _free_port(offsets)
+    port = free_port(offsets)
     # Not under pytest's directory, which PostgreSQL's user may not enter.
     with TemporaryDirectory(prefix=f"{name}-") as directory:
         Path(directory).chmod(0o711)
@@ -74,7 +74,7 @@ def closed_port() -> Iterator[int]:
         yield held.getsockname()[1]
 
 
-def _free_port(offsets: Sequence[int]) -> int:
+def free_port(offsets: Sequence[int]) -> int:
     for port in random.SystemRandom().sample(_PORTS, 100):
         with suppress(OSError), ExitStack() as held:
             for offset in offsets:

@@ -30,11 +30,6 @@ URIS = {
     "sql": f"postgresql://test:{SECRET}@{{}}/postgres",
     "hive": "thrift://{}",
 }
-SHORT_WAITS = {
-    "rest": {"rest.client.socket-timeout-ms": "500"},
-    "sql": {},
-    "hive": {"hive.metastore.client.socket.timeout": "1"},
-}
 
 
 @pytest.fixture
@@ -92,7 +87,7 @@ def test_an_unreachable_catalog_is_not_taken_for_an_empty_one(fails, statement):
 @pytest.mark.parametrize("kind", URIS)
 def test_a_server_that_never_answers(fails, kind):
     with listener() as port:
-        fails(at(kind, port) | SHORT_WAITS[kind], "timed out|timeout|no (answer|reply)")
+        fails(at(kind, port), "timed out|timeout|no (answer|reply)")
 
 
 @pytest.mark.parametrize("kind", URIS)
@@ -216,6 +211,11 @@ def test_a_wrong_s3_key(fails, lake, write, settings, cause):
 def test_a_wrong_s3_key_for_a_table_that_exists(fails, tmp_path, lake):
     table = Counters(tmp_path, lake)
     fails(lake | {"s3.secret-access-key": SECRET}, "SignatureDoesNotMatch", table.merge)
+
+
+def test_an_s3_that_never_answers(fails, tmp_path, s3, write):
+    with listener() as port:
+        fails(s3 | sqlite(tmp_path) | {"s3.endpoint": f"http://{HOST}:{port}"}, "timed out", write)
 
 
 def test_a_closed_s3_port(fails, tmp_path, s3, write):

@@ -153,3 +153,11 @@ def test_a_transaction_changes_one_table_only(lake: Lake):
         lake.run("BEGIN", copy, f"DELETE FROM {other}", "COMMIT")
     lake.assert_holds("id", [(2,)], "icesql")
     assert lake.read(other, "id", "icesql") == [(1,)]
+
+
+def test_a_name_has_one_spelling(lake: Lake):
+    lake.run(lake.create_schema, f"CREATE TABLE {lake.table} (id INT)")
+    with pytest.raises(IcesqlError, match="not found"):
+        lake.run(f'INSERT INTO {lake.namespace}."T" VALUES (1)')
+    with pytest.raises(IcesqlError, match="upper-case"):
+        lake.run(f'CREATE TABLE {lake.namespace}."U" (id INT)')

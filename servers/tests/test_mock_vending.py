@@ -93,3 +93,16 @@ def test_a_refused_refresh_is_the_error(table, keyless, vendor, front, store):
     with pytest.raises(IcesqlError, match="the grant was withdrawn"):
         keyless.sql(table.merge)
     assert table.rows() == BEFORE
+
+
+def test_a_key_that_expires_before_its_table_exists_is_refreshed(table, keyless, vendor, store):
+    def outlast(request, behind):
+        reply = behind(request)
+        vendor.lifetime = 3600
+        time.sleep(SHORT_LIFE)
+        return reply
+
+    vendor.lifetime = SHORT_LIFE
+    store.layers.append(Fault(lambda request: True, outlast, times=1))
+    keyless.sql(f"CREATE TABLE {table.namespace}.copy AS SELECT * FROM {table.name}")
+    assert table.rows("copy") == BEFORE

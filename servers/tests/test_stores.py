@@ -3,6 +3,7 @@
 import hashlib
 import io
 import re
+import subprocess
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -224,3 +225,40 @@ def test_sources(lake: Lake):
     lake.assert_holds("id, s", [(0, ""), (1, "a"), (2, "c"), (3, "b"), (4, "c")], "pyiceberg")
     with pytest.raises(IcesqlError, match=r"absent\.parquet"):
         lake.run(merge("changes/absent.parquet"))
+
+
+def test_sources_are_listed_anew_and_buckets_kept_apart(lake: Lake, s3):
+    client, (one, two) = aws_client(s3), (f"{lake.namespace}-{nth}" for nth in (1, 2))
+    for bucket, key in ((one, 1), (two, 100)):
+        client.create_bucket(Bucket=bucket)
+        client.put_object(Bucket=bucket, Key="in/a.parquet", Body=parquet(id=[key]))
+
+    def extremes(bucket):
+        return f"SELECT min(id) AS least, max(id) AS most FROM 's3://{bucket}/in/*.parquet'"
+
+    add = f"COPY (SELECT CAST(2 AS BIGINT) AS id) TO 's3://{one}/in/b.parquet'"
+    found = lake.run(extremes(one), extremes(two), add, extremes(one))
+    assert [(it["least"], it["most"]) for it in found if "least" in it] == [
+        (1, 1),
+        (100, 100),
+        (1, 2),
+    ]
+    with pytest.raises(IcesqlError, match="pattern for directories"):
+        lake.run(f"SELECT * FROM 's3://{one}/**/*.parquet'")
+
+
+def test_a_refused_sas_is_not_shown(azurite, postgres, tmp_path):
+    lake = Lake(azurite | postgres, tmp_path)
+    lake.run(lake.create_schema)
+    signed = {key: value for key, value in lake.properties.items() if key != "adls.account-key"}
+    signed["adls.sas-token"] = (
+        "?sv=2021-08-06&se=2200-01-01T00:00:00Z&sr=c&sp=rw&sig=hunter2%2Bhunter2"
+    )
+    done = subprocess.run(
+        Lake(signed, tmp_path).icesql.command("-c", f"CREATE TABLE {lake.table} AS SELECT 1 AS id"),
+        capture_output=True,
+        encoding="utf-8",
+        check=False,
+    )
+    assert "403" in done.stderr
+    assert "hunter2" not in done.stderr

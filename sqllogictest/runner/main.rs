@@ -45,6 +45,7 @@ fn run_suite(suite: PathBuf, mode: &'static str, session: Session) -> Result<(),
     let engine = runtime.block_on(Engine::open(warehouse.path(), mode, session))?;
     let mut runner = Runner::new(|| async { Ok(engine.clone()) });
     runner.add_label(mode);
+    catalog::remote().inspect(|_| runner.add_label("remote"));
     runner.add_label(session.label());
     runner.with_column_validator(|found, wanted| found.len() == wanted.len());
     let mut failures = Vec::new();

@@ -33,13 +33,15 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     rival: Option<i64>,
+    /// Whether a failure of storage is one that asking again would meet too.
+    lasts: bool,
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     /// Makes an error, for implementations of this crate's traits.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), rival: None, source: None }
+        Self { kind, message: message.into(), rival: None, lasts: false, source: None }
     }
 
     /// Makes an error that keeps `source` and shows its message.
@@ -47,7 +49,8 @@ impl Error {
         kind: ErrorKind,
         source: impl std::error::Error + Send + Sync + 'static,
     ) -> Self {
-        Self { kind, message: source.to_string(), rival: None, source: Some(Box::new(source)) }
+        let message = source.to_string();
+        Self { source: Some(Box::new(source)), ..Self::new(kind, message) }
     }
 
     /// What the caller can do about it.
@@ -95,7 +98,20 @@ impl Error {
 
     /// For each of several who wait for one result.
     pub(crate) fn copy(&self) -> Self {
-        Self::new(self.kind, self.message.clone())
+        Self::new(self.kind, self.message.clone()).lasting(self.lasts)
+    }
+
+    pub(crate) fn lasting(self, lasts: bool) -> Self {
+        Self { lasts, ..self }
+    }
+
+    /// Whether the same request might succeed a moment later.
+    pub(crate) fn may_pass(&self) -> bool {
+        use std::io::ErrorKind::{NotFound, PermissionDenied};
+        let local = self.source.as_ref().and_then(|it| it.downcast_ref::<std::io::Error>());
+        let lasts =
+            self.lasts || local.is_some_and(|it| matches!(it.kind(), NotFound | PermissionDenied));
+        self.kind == ErrorKind::Storage && !lasts
     }
 
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {

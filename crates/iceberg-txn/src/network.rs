@@ -12,6 +12,10 @@ use tokio::sync::Notify;
 
 use crate::error::{Error, ErrorKind, Result};
 
+/// How long a server has for its first answer. Until then it may be no server of ours at all.
+#[allow(dead_code, reason = "each client is a feature")]
+pub(crate) const FIRST_CONTACT: std::time::Duration = std::time::Duration::from_secs(10);
+
 pub(crate) fn runtime() -> Result<&'static Handle> {
     static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
         let threads = std::thread::available_parallelism().map_or(2, |it| it.get().clamp(2, 8));
@@ -78,5 +82,10 @@ pub(crate) fn describe(error: &dyn std::error::Error) -> String {
             text = format!("{text}: {cause}");
         }
     }
-    text
+    // Azure's signatures are part of a URL.
+    let mut parts = text.split("sig=");
+    let first = parts.next().unwrap_or_default().to_owned();
+    let is_signature = |letter: char| letter.is_ascii_alphanumeric() || "%+/=".contains(letter);
+    parts
+        .fold(first, |text, part| format!("{text}sig=***{}", part.trim_start_matches(is_signature)))
 }

@@ -3,6 +3,7 @@
 //! A query would only show such a difference; a write would make it permanent.
 
 mod arithmetic;
+mod file_caches;
 mod file_statistics;
 mod floats;
 mod literals;
@@ -23,6 +24,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
+pub(crate) use file_caches::without_file_caches;
 pub(crate) use structs::as_member;
 pub(crate) use timestamps::{has_nanos, in_nanos, nanos_per_tick, needs_nanos};
 
@@ -53,14 +55,16 @@ pub(crate) fn functions() -> Vec<datafusion::logical_expr::ScalarUDF> {
     arithmetic::functions().into_iter().chain(others).collect()
 }
 
-pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+pub(crate) fn install(mut builder: SessionStateBuilder) -> Result<SessionStateBuilder> {
+    let runtime = builder.runtime_env();
+    *runtime = runtime.as_deref().map(without_file_caches).transpose()?;
     builder.expr_planners().get_or_insert_default().push(Arc::new(uuids::UuidPlanner));
     let rules = &mut builder.analyzer().get_or_insert_default().rules;
     rules.insert(0, Arc::new(Rule::BeforeCoercion));
     rules.push(Arc::new(Rule::AfterCoercion));
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
     rules.insert(0, Arc::new(file_statistics::NoFloatBounds));
-    builder.with_physical_optimizer_rule(Arc::new(nested_loop::NoNestedLoopSpill))
+    Ok(builder.with_physical_optimizer_rule(Arc::new(nested_loop::NoNestedLoopSpill)))
 }
 
 #[derive(Debug)]

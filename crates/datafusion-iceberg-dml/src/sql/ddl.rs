@@ -159,19 +159,22 @@ pub(super) async fn run(state: &SessionState, statement: &Statement) -> Result<O
             ..
         } => {
             let [name] = names.as_slice() else { return unsupported("DROP of several names") };
-            let options = [(*cascade, "CASCADE"), (*purge, "PURGE"), (*temporary, "TEMPORARY")];
+            let options = [(*cascade, "CASCADE"), (*temporary, "TEMPORARY")];
             if *kind == ObjectType::Table {
                 let Some((catalog, ident)) = table(state, name)? else { return Ok(None) };
                 OpenTransaction::refuse(state.config(), "DROP TABLE")?;
                 refuse("DROP TABLE", &options)?;
-                unless(*if_exists, ErrorKind::NotFound, catalog.inner.drop_table(&ident).await)?;
+                let inner = &catalog.inner;
+                let dropped =
+                    if *purge { inner.purge_table(&ident) } else { inner.drop_table(&ident) };
+                unless(*if_exists, ErrorKind::NotFound, dropped.await)?;
                 catalog.note_table(&ident, false);
             } else {
                 let Some((catalog, namespace)) = namespace(state, Some(name))? else {
                     return Ok(None);
                 };
                 OpenTransaction::refuse(state.config(), "DROP SCHEMA")?;
-                refuse("DROP SCHEMA", &options)?;
+                refuse("DROP SCHEMA", &[&options[..], &[(*purge, "PURGE")]].concat())?;
                 unless(
                     *if_exists,
                     ErrorKind::NotFound,

@@ -47,7 +47,7 @@ pub(crate) async fn run(context: &SessionContext, sql: &str) -> Result<DataFrame
 }
 
 async fn run_statement(context: &SessionContext, sql: &str) -> Result<DataFrame> {
-    let mut state = statement_state(context.state());
+    let mut state = statement_state(context.state())?;
     batch::Statement::set(state.config_mut(), sql);
     let tokens = tokens::tokenize(&state, sql)?;
     if let Some(result) = run_at_once(context, &state, &tokens).await? {
@@ -125,7 +125,7 @@ pub(crate) async fn plan_upsert(
     rows: LogicalPlan,
     options: &Upsert,
 ) -> Result<DataFrame> {
-    let mut state = statement_state(context.state());
+    let mut state = statement_state(context.state())?;
     let mut settings = IcebergOptions::of(state.config_options()).clone();
     if options.batch.is_some() {
         (settings.application_id, settings.batch_id) = options.batch.clone().unzip();
@@ -145,14 +145,14 @@ pub(crate) async fn plan_upsert(
 }
 
 /// The session as it is, with our planner and rules. The session itself is left alone.
-fn statement_state(state: SessionState) -> SessionState {
+fn statement_state(state: SessionState) -> Result<SessionState> {
     #[cfg(feature = "cluster")]
     let state = crate::physical::cluster::restricted(state);
     let (id, inner) = (state.session_id().to_owned(), Arc::clone(state.query_planner()));
     let builder = SessionStateBuilder::new_from_existing(state)
         .with_session_id(id)
         .with_query_planner(Arc::new(WritePlanner { inner }));
-    semantics::install(builder).build()
+    Ok(semantics::install(builder)?.build())
 }
 
 fn plan(binder: &Binder, statement: Statement) -> Result<LogicalPlan> {

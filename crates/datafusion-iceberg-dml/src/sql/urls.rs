@@ -15,7 +15,7 @@ use datafusion::sql::parser::Statement;
 use futures::TryStreamExt;
 use url::Url;
 
-use crate::error::External;
+use crate::error::{External, unsupported};
 use crate::provider::IcebergCatalog;
 
 /// The bucket's URL, and the key.
@@ -38,6 +38,9 @@ pub(super) async fn table(state: &SessionState, location: &str) -> Result<Arc<dy
     let mut url = connect(state, bucket).await?;
     let fixed = key.find(['*', '?', '[']).map(|at| key[..at].rfind('/').map_or(0, |at| at + 1));
     let (prefix, pattern) = key.split_at(fixed.unwrap_or(key.len()));
+    if pattern.contains('/') || pattern.contains("**") {
+        return unsupported(format!("{location}: a pattern for directories"));
+    }
     let pattern = fixed.map(|_| glob::Pattern::new(pattern)).transpose();
     let pattern = pattern.map_err(|error| plan_datafusion_err!("{location}: {error}"))?;
     if let Ok(mut segments) = url.path_segments_mut() {

@@ -47,7 +47,10 @@ impl NextVersion {
 /// Ends a commit that has happened.
 pub(super) fn committed(versions: Vec<NextVersion>) -> Outcome {
     for NextVersion { table, expired, .. } in &versions {
-        let places = expired.iter().filter_map(|location| Place::of(location).ok());
+        let places = expired
+            .iter()
+            .filter(|it| table.storage.check_may_delete(it).is_ok())
+            .filter_map(|location| Place::of(location).ok());
         if let Err(error) = table.storage.remove(places) {
             log::warn!("an old metadata file stays: {error}");
         }
@@ -67,7 +70,7 @@ impl MetadataFile {
         Ok(Self { metadata: metadata_json::parse(&json).within(&location)?, json, location })
     }
 
-    pub(super) fn into_table(self, ident: &TableIdent, storage: &Storage) -> Result<Table> {
+    pub(crate) fn into_table(self, ident: &TableIdent, storage: &Storage) -> Result<Table> {
         let refs = Refs::of(&self.json, &self.metadata).within(&self.location)?;
         let location = Some(self.location);
         Ok(Table::with_refs(ident.clone(), self.metadata, refs, location, storage.clone()))

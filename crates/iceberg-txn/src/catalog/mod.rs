@@ -118,6 +118,11 @@ pub trait Catalog: Committer + Debug {
     /// Removes a table from the catalog. Its files stay.
     async fn drop_table(&self, ident: &TableIdent) -> Result<()>;
 
+    /// Removes a table, and has the catalog's server delete its files.
+    async fn purge_table(&self, _ident: &TableIdent) -> Result<()> {
+        Err(Error::unsupported("DROP TABLE with PURGE outside a REST catalog"))
+    }
+
     /// The catalog's own access to storage, without what a server grants for one table.
     async fn storage(&self) -> Result<Storage> {
         Ok(Storage::default())

@@ -61,6 +61,7 @@ impl Expiry {
         }
         if !self.dry_run {
             after = transaction.commit().await?;
+            check_no_ref_is_lost(table, &after).await?;
             // The commit itself may have pushed a file out of the log.
             let log = table.metadata().metadata_log().iter();
             let cutoff = self.cutoff(table)?;
@@ -164,4 +165,28 @@ async fn oldest(table: &Table, metadata: &TableMetadata) -> Option<String> {
         }
     }
     None
+}
+
+/// A REST catalog cannot refuse the commit for a new branch or tag, and drops that with its snapshot.
+async fn check_no_ref_is_lost(read: &Table, after: &Table) -> Result<()> {
+    let previous = after.metadata().metadata_log().last().map(|entry| &entry.metadata_file);
+    let is_later = |location: &&String| {
+        read.metadata_location() != Some(location)
+            && read.metadata().metadata_log().iter().all(|it| it.metadata_file != **location)
+    };
+    let Some(location) = previous.filter(is_later) else { return Ok(()) };
+    // A table may have its old metadata deleted at each commit.
+    let before = match MetadataFile::read(&after.storage, location.clone()).await {
+        Err(error) if !error.may_pass() => return Ok(()),
+        file => file?.into_table(after.ident(), &after.storage)?,
+    };
+    let lost = before.refs.0.iter().find(|(name, it)| {
+        read.refs.snapshot_id(name) != Some(it.snapshot_id)
+            && after.metadata().snapshot_by_id(it.snapshot_id).is_none()
+    });
+    lost.map_or(Ok(()), |(name, _)| {
+        Err(Error::invalid(format!(
+            "the snapshots have expired, and with them {name}, which was made at the same time; no file was deleted, so {location} still has it"
+        )))
+    })
 }

@@ -61,6 +61,7 @@ fn checksum(place: &Place) -> Option<Place> {
 
 /// Other tables may use the files of one that says so.
 pub(super) fn check_enabled(table: &Table) -> Result<()> {
+    table.storage.check_may_delete(table.metadata().location())?;
     match table.properties().or("gc.enabled", true)? {
         true => Ok(()),
         false => Err(Error::invalid("gc.enabled is false, so no file may be deleted")),

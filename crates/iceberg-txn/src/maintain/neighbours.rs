@@ -2,7 +2,7 @@
 
 use super::reach::Reach;
 use crate::catalog::Catalog;
-use crate::error::{Context, ErrorKind, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::storage::Place;
 use crate::table::Table;
 
@@ -28,7 +28,7 @@ pub(super) fn homes(table: &Table) -> Result<Vec<Place>> {
 
 /// Adds the files of the catalog's tables that have a directory in or above one of `roots`.
 ///
-/// A table that cannot be loaded is taken to be elsewhere, unless `roots` `may_be_shared`.
+/// A table that is broken or closed to us is taken to be elsewhere, unless `roots` `may_be_shared`.
 pub(super) async fn add_neighbours(
     needed: &mut Reach,
     catalog: &dyn Catalog,
@@ -39,12 +39,21 @@ pub(super) async fn add_neighbours(
     let overlaps = |home: &Place| {
         roots.iter().any(|root| home.may_be_within(root) || root.may_be_within(home))
     };
+    let is_elsewhere = |error: &Error| !may_be_shared && !error.may_pass();
     for namespace in catalog.namespaces().await? {
-        for ident in catalog.tables(&namespace).await?.iter().filter(|it| *it != table.ident()) {
+        let tables = match catalog.tables(&namespace).await {
+            Err(error) if is_elsewhere(&error) => continue,
+            other => {
+                other.within(format!("cannot tell if a table of {namespace} has files there"))?
+            }
+        };
+        for ident in tables.iter().filter(|it| *it != table.ident()) {
             let loaded = catalog.load_table(ident).await;
             let (homes, other) = match loaded.and_then(|other| Ok((homes(&other)?, other))) {
-                Err(_) if !may_be_shared => continue,
-                other => other.within("cannot tell if another table has files there")?,
+                Err(error) if is_elsewhere(&error) => continue,
+                other => {
+                    other.within(ident).within("cannot tell if another table has files there")?
+                }
             };
             if homes.iter().any(overlaps) {
                 needed.add_table(&other).await.within(ident)?;

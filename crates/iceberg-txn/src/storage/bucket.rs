@@ -34,7 +34,9 @@ impl std::fmt::Debug for Bucket {
 impl Bucket {
     pub(super) fn failure(&self, error: &StoreError) -> Error {
         let cause = self.settings.redact(&describe(error));
-        let error = Error::new(ErrorKind::Storage, cause);
+        let lasts =
+            matches!(error, StoreError::NotFound { .. } | StoreError::PermissionDenied { .. });
+        let error = Error::new(ErrorKind::Storage, cause).lasting(lasts);
         self.catalog.iter().fold(error, |error, name| error.within(format!("catalog {name}")))
     }
 

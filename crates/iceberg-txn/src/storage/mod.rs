@@ -80,6 +80,15 @@ impl Storage {
         self.buckets.access().await
     }
 
+    /// A catalog's server may forbid deleting what was ever committed.
+    pub(crate) fn check_may_delete(&self, location: &str) -> Result<()> {
+        let Ok(Place::Object(object)) = Place::of(location) else { return Ok(()) };
+        match self.buckets.of(&object)?.settings.or("s3.delete-enabled", true)? {
+            true => Ok(()),
+            false => Err(Error::invalid("s3.delete-enabled is false, so no file may be deleted")),
+        }
+    }
+
     /// Waits for the object's upload, if there is one.
     pub(crate) async fn await_stored(&self, location: &str) -> Result<()> {
         match Place::of(location)? {

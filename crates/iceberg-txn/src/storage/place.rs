@@ -126,7 +126,10 @@ impl Place {
     /// Like `is_within`, but a cluster has several names, and a bucket may have aliases.
     pub(crate) fn may_be_within(&self, directory: &Self) -> bool {
         match (self, directory) {
-            (Self::Object(object), Self::Object(directory)) => {
+            // A table with a bucket to itself would overlap all others.
+            (Self::Object(object), Self::Object(directory))
+                if !directory.key.as_ref().is_empty() =>
+            {
                 object.root.service == directory.root.service
                     && object.key.prefix_matches(&directory.key)
             }

@@ -7,7 +7,7 @@ use datafusion::datasource::physical_plan::{FileScanConfig, FileScanConfigBuilde
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::TaskContext;
 use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreUrl};
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, displayable};
 use futures::StreamExt;
 use iceberg::spec::NestedFieldRef;
@@ -144,10 +144,10 @@ impl Scan {
 impl ParquetScan {
     pub(super) fn run(self, place: &Place) -> Result<Batches> {
         // Of its own, so that no other session reads with these credentials.
-        let runtime = RuntimeEnvBuilder::from_runtime_env(place.state.runtime_env());
+        let stores = Arc::new(DefaultObjectStoreRegistry::new());
         let runtime =
-            runtime.with_object_store_registry(Arc::new(DefaultObjectStoreRegistry::new()));
-        let runtime = runtime.build_arc()?;
+            RuntimeEnv { object_store_registry: stores, ..(**place.state.runtime_env()).clone() };
+        let runtime = crate::semantics::without_file_caches(&runtime)?;
         if let Some((url, bucket, access)) = self.store {
             let store = Storage::from(access).object_store(&bucket).external()?;
             runtime.register_object_store(ObjectStoreUrl::parse(url)?.as_ref(), store);

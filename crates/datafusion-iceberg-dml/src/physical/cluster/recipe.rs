@@ -23,6 +23,8 @@ use crate::physical::target::{Fate, Target};
 use crate::physical::write::{Absorb, DeletedKeys, WriteJob};
 
 type Expr = ByteBuf;
+/// The fields of an [`Instruction`].
+type Clause = (Kind, Kind, Option<Expr>, Vec<Option<Expr>>);
 
 #[derive(Clone, Deserialize, Serialize)]
 pub(super) struct Recipe {
@@ -45,7 +47,7 @@ pub(super) struct Recipe {
 
 #[derive(Clone, Deserialize, Serialize)]
 struct Clauses {
-    instructions: Vec<(Kind, Kind, Option<Expr>, Vec<Option<Expr>>)>,
+    instructions: Vec<Clause>,
     check_cardinality: bool,
     key_columns: Vec<(String, usize)>,
 }

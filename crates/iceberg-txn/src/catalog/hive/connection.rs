@@ -69,7 +69,9 @@ impl Connections {
             settings.text("uri").unwrap_or_default().split(',').map(address).collect();
         let addresses =
             addresses.ok_or_else(|| Error::invalid("the uri must be thrift://HOST:PORT"))?;
-        let seconds: u32 = settings.or("hive.metastore.client.socket.timeout", 60)?;
+        const TIMEOUT: &str = "hive.metastore.client.socket.timeout";
+        let seconds = settings.text(TIMEOUT).map(|text| text.trim_end_matches('s').parse::<u32>());
+        let seconds = seconds.unwrap_or(Ok(60)).map_err(|_| Settings::bad(TIMEOUT))?;
         let identity =
             settings.text("ugi").into_iter().flat_map(|it| it.split(':')).map(Into::into);
         let (timeout, identity) = (Duration::from_secs(seconds.max(1).into()), identity.collect());
@@ -123,16 +125,21 @@ impl Connections {
         }
         let stream = stream?;
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(self.timeout))?;
         stream.set_write_timeout(Some(self.timeout))?;
         Ok(stream)
     }
 
+    /// Also finds out soon if it is a metastore.
     fn introduce(&self, stream: TcpStream) -> Result<TcpStream, String> {
-        if let [user, groups @ ..] = &self.identity[..] {
-            exchange(&stream, "set_ugi", &Struct::of(1, user.as_str()).with(2, groups))?;
-        }
-        Ok(stream)
+        let wait = |limit| stream.set_read_timeout(Some(limit)).map_err(|error| error.to_string());
+        wait(self.timeout.min(crate::network::FIRST_CONTACT))?;
+        match &self.identity[..] {
+            [user, groups @ ..] => {
+                exchange(&stream, "set_ugi", &Struct::of(1, user.as_str()).with(2, groups))
+            }
+            [] => exchange(&stream, "getVersion", &Struct::default()),
+        }?;
+        wait(self.timeout).map(|()| stream)
     }
 }
 

@@ -8,6 +8,8 @@ use serde_json::json;
 
 use super::wire::Struct;
 use crate::catalog::metadata_file::NextVersion;
+use crate::error::Result;
+use crate::settings::Settings;
 
 const PARAMETERS: i16 = 9;
 const STORAGE: i16 = 7;
@@ -71,13 +73,14 @@ impl Entry {
         parameters.remove(LOCATION)
     }
 
-    /// `old` are the properties of the version before. Values longer than `limit` are left out.
+    /// `old` are the properties of the version before.
     pub(super) fn at(
         mut self,
         next: &NextVersion,
         old: &HashMap<String, String>,
-        limit: usize,
-    ) -> Self {
+        settings: &Settings,
+    ) -> Result<Self> {
+        let limit = settings.or("iceberg.hive.table-property-max-size", 32_672)?;
         let metadata = next.table.metadata();
         let mut parameters = self.parameters();
         for key in old.keys().map(|key| parameter_of(key)).chain(DERIVED) {
@@ -88,7 +91,8 @@ impl Entry {
         let described = properties.chain(description(metadata));
         let described = described.filter(|(_, value)| value.len() <= limit);
 
-        let is_for_hive = next.table.properties().or("engine.hive.enabled", false).unwrap_or(false);
+        let is_for_hive = settings.or("iceberg.engine.hive.enabled", false)?;
+        let is_for_hive = next.table.properties().or("engine.hive.enabled", is_for_hive)?;
         let essential = [
             // Hive would move or delete the files of a table that is not.
             ("EXTERNAL", Some("TRUE")),
@@ -108,7 +112,7 @@ impl Entry {
         let storage = self.0.take(STORAGE).with(1, columns).with(2, metadata.location());
         let serde = Struct::of(2, serde).with(3, BTreeMap::new());
         let storage = storage.with(3, input).with(4, output).with(7, serde);
-        Self(self.0.with(STORAGE, storage).with(PARAMETERS, parameters))
+        Ok(Self(self.0.with(STORAGE, storage).with(PARAMETERS, parameters)))
     }
 }
 

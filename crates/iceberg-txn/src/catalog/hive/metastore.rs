@@ -22,15 +22,21 @@ pub(super) struct Metastore {
     pub(super) settings: Settings,
 }
 
+/// Hive takes `T` for `t`, and we would take them for two tables.
+pub(super) fn is_folded(name: &str) -> bool {
+    !name.chars().any(char::is_uppercase)
+}
+
 fn database(namespace: &NamespaceIdent) -> Result<&str> {
     match &namespace[..] {
-        [name] => Ok(name),
+        [name] if is_folded(name) => Ok(name),
         _ => Err(no_namespace(namespace)),
     }
 }
 
 fn key(ident: &TableIdent) -> Result<Struct> {
-    let database = database(ident.namespace()).map_err(|_| not_found(ident))?;
+    let database = database(ident.namespace()).ok().filter(|_| is_folded(ident.name()));
+    let database = database.ok_or_else(|| not_found(ident))?;
     Ok(Struct::of(1, database).with(2, ident.name()))
 }
 
@@ -60,8 +66,8 @@ impl Metastore {
         namespace: &NamespaceIdent,
         location: Option<String>,
     ) -> Result<()> {
-        let name =
-            database(namespace).map_err(|_| Error::unsupported("a nested namespace in Hive"))?;
+        let name = database(namespace)
+            .map_err(|_| Error::unsupported("a nested or upper-case namespace in Hive"))?;
         let database =
             Struct::of(1, name).with(4, BTreeMap::new()).with(6, self.connections.user());
         let database = location.into_iter().fold(database.with(7, 1), |it, at| it.with(3, at));

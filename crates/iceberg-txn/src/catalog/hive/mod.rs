@@ -61,6 +61,9 @@ impl HiveCatalog {
     /// Returns the location of the table's namespace.
     async fn require_free(&self, ident: &TableIdent) -> Result<Option<String>> {
         refusal::check_name(ident)?;
+        if !metastore::is_folded(ident.name()) {
+            return Err(Error::unsupported("an upper-case name in Hive"));
+        }
         let home = self.ask(ident.namespace(), Metastore::database_location).await?;
         self.ask(ident, Metastore::entry).await?.map_or(Ok(home), |_| Err(refusal::exists(ident)))
     }

@@ -33,7 +33,6 @@ pub(super) fn swap(metastore: &Metastore, steps: &[Step]) -> Result<Sent> {
     if !locks && tables.len() > 1 {
         return Err(Error::unsupported("a transaction over several tables without Hive's locks"));
     }
-    let limit = metastore.settings.or("iceberg.hive.table-property-max-size", 32_672)?;
     let lock = locks.then(|| metastore.lock(&tables)).transpose()?;
 
     let mut change = None;
@@ -46,7 +45,7 @@ pub(super) fn swap(metastore: &Metastore, steps: &[Step]) -> Result<Sent> {
             _ => return Err(overtaken()),
         };
         if !next.is_check() {
-            change = Some((next, entry.at(next, properties, limit)));
+            change = Some((next, entry.at(next, properties, &metastore.settings)?));
         }
     }
     let Some((next, entry)) = change else { return Ok(Sent::Done) };

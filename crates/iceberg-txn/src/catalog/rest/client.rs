@@ -14,7 +14,7 @@ use super::login::Login;
 use super::message::{Body, Failure, Request, complaint};
 use super::signer::Signer;
 use crate::error::{Error, ErrorKind, Result};
-use crate::network::{describe, run};
+use crate::network::{FIRST_CONTACT, describe, run};
 use crate::settings::{Settings, redact};
 
 const RETRIES: u32 = 5;
@@ -72,7 +72,8 @@ impl Client {
             None => Login::of(&settings, &uri)?.map(Arc::new),
             kept => kept,
         };
-        let timeout = settings.millis("rest.client.socket-timeout-ms", 60_000)?;
+        let usual = if earlier.is_some() { 60_000 } else { FIRST_CONTACT.as_millis() as u32 };
+        let timeout = settings.millis("rest.client.socket-timeout-ms", usual)?;
         let (headers, signer) = (headers(&settings)?, Signer::of(&settings)?);
         Ok(Self { label, uri, settings, http, headers, timeout, login, signer })
     }
@@ -105,7 +106,8 @@ impl Client {
     ) -> Result<Json, Failure> {
         let (is_repeatable, mut is_unclear, mut retries) = (request.is_repeatable(), false, 0);
         loop {
-            let (prepared, secrets) = self.prepare(request, authorization).await?;
+            let prepared = self.prepare(request, authorization).await;
+            let (prepared, secrets) = prepared.map_err(|it| Failure { is_unclear, ..it.into() })?;
             let origin = prepared.url().origin().ascii_serialization();
             let (failure, may_retry, wait) = match self.exchange(prepared, secrets).await {
                 Ok(reply) if reply.status.is_success() => return parse(&reply, &origin),
@@ -148,15 +150,17 @@ impl Client {
         if let Some(text) = authorization {
             headers.insert(AUTHORIZATION, secret_header("the token", text)?);
         }
-        let builder = self.http.request(request.method.clone(), url("uri", &request.url)?);
-        let builder = builder.headers(headers).timeout(self.timeout);
-        let builder = match &request.body {
-            Body::None => builder,
-            Body::Json(json) => builder.header(CONTENT_TYPE, "application/json").body(json.clone()),
-            Body::Form(form) => {
-                builder.header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form.clone())
-            }
+        let content = match &request.body {
+            Body::None => None,
+            Body::Json(json) => Some(("application/json", json)),
+            Body::Form(form) => Some(("application/x-www-form-urlencoded", form)),
         };
+        let mut builder = self.http.request(request.method.clone(), url("uri", &request.url)?);
+        if let Some((kind, body)) = content {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+            builder = builder.body(body.clone());
+        }
+        let builder = builder.headers(headers).timeout(self.timeout);
         let mut prepared = builder.build().map_err(|_| Settings::bad("uri"))?;
         if let Some(signer) =
             self.signer.as_ref().filter(|_| !matches!(request.body, Body::Form(_)))
@@ -199,7 +203,12 @@ impl Client {
             true => format!("HTTP {}", reply.status),
             false => format!("{message} (HTTP {status})"),
         };
-        Failure { status: Some(status), class, is_unclear: false, error: Error::new(kind, message) }
+        Failure {
+            status: Some(status),
+            class,
+            is_unclear: false,
+            error: Error::new(kind, message).lasting(status == 403),
+        }
     }
 }
 
@@ -207,10 +216,15 @@ fn parse(reply: &Reply, origin: &str) -> Result<Json, Failure> {
     if reply.body.is_empty() {
         return Ok(Json::Null);
     }
-    serde_json::from_slice(&reply.body).map_err(|_| {
+    let json: Json = serde_json::from_slice(&reply.body).map_err(|_| {
         let error = Error::new(ErrorKind::Storage, format!("the reply from {origin} is not JSON"));
         Failure { is_unclear: true, ..error.into() }
-    })
+    })?;
+    // Glue's answer to a route that it lacks has the status 200.
+    match json["Output"]["__type"].as_str().is_some_and(|it| it.contains("UnknownOperation")) {
+        true => Err(Error::unsupported("this operation (UnknownOperationException)").into()),
+        false => Ok(json),
+    }
 }
 
 fn headers(settings: &Settings) -> Result<HeaderMap> {

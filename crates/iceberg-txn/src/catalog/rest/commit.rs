@@ -6,7 +6,7 @@ use iceberg::TableUpdate;
 use serde_json::{Value as Json, json};
 
 use super::bodies;
-use super::message::{Failure, Request};
+use super::message::{Failure, Request, unusable};
 use super::session::Session;
 use crate::catalog::refusal::{exists, not_found, overtaken};
 use crate::catalog::{Outcome, TableChange};
@@ -24,9 +24,33 @@ impl Session {
                 Ok(table) => Outcome::Committed(vec![table]),
                 Err(error) => Outcome::Unknown(error),
             },
-            (Ok(_), _) => Outcome::Committed(Vec::new()),
+            (Ok(Json::Null), _) => Outcome::Committed(Vec::new()),
+            (Ok(_), _) => Outcome::Unknown(unusable("status").within(&self.client.label)),
+            // A gateway may have sent it twice.
+            (Err(failure), _) if failure.is_conflict() => match self.has_landed(changes).await {
+                Ok(true) => Outcome::Committed(Vec::new()),
+                Ok(false) => Outcome::Rejected(rejection(failure, changes)),
+                Err(error) => Outcome::Unknown(error.within("after a conflict")),
+            },
             (Err(failure), _) if failure.is_unclear => Outcome::Unknown(failure.error),
             (Err(failure), _) => Outcome::Rejected(rejection(failure, changes)),
+        }
+    }
+
+    /// False too for changes that name no file, and so can lose none.
+    async fn has_landed(&self, changes: &[TableChange]) -> Result<bool> {
+        let added = |change: &TableChange| {
+            change.updates.iter().find_map(|update| match update {
+                TableUpdate::AddSnapshot { snapshot } => Some(snapshot.snapshot_id()),
+                _ => None,
+            })
+        };
+        let Some((ident, id)) = changes.iter().find_map(|it| Some((&it.ident, added(it)?))) else {
+            return Ok(false);
+        };
+        match self.send(Request::get(self.routes.table(ident)?)).await {
+            Err(failure) if failure.is_missing() => Ok(false),
+            reply => Ok(self.table(ident, &reply?)?.metadata().snapshot_by_id(id).is_some()),
         }
     }
 

@@ -62,11 +62,18 @@ impl RestCatalog {
         );
         let mut found = match session.list::<NamespaceIdent>(&url, "namespaces").await {
             // Catalogs with one level refuse the question, or ignore the parent.
-            Err(Failure { status: Some(400 | 404 | 406 | 501), .. }) => Vec::new(),
+            Err(Failure { status: Some(400 | 403 | 404 | 406 | 501), .. }) => Vec::new(),
             other => other?,
         };
         found.retain(|child| child.len() > parent.len() && child.starts_with(&parent));
         Ok(found)
+    }
+
+    async fn remove(&self, ident: &TableIdent, purges: bool) -> Result<()> {
+        let session = self.session().await?;
+        let url = session.routes.table(ident).map_err(|_| not_found(ident))?;
+        let dropped = session.send(Request::delete(format!("{url}?purgeRequested={purges}"))).await;
+        dropped.map(drop).map_err(|failure| failure.if_missing(not_found(ident)))
     }
 
     /// Some servers would make a table in a namespace that does not exist.
@@ -153,8 +160,14 @@ impl Catalog for RestCatalog {
             creation::metadata(table, format!("{UNSTAGED}{location}"), &session.client.settings)?;
         let url = format!("{}/tables", session.routes.namespace(namespace)?);
         let body = bodies::creation(ident.name(), &wanted, &location, true);
-        match session.send(Request::post(url, &body)).await {
-            Ok(reply) => session.table_at(&ident, &reply, None),
+        match session.send(Request::post(url.clone(), &body)).await {
+            Ok(reply) => {
+                // Until it exists, only staging it again gets credentials for it.
+                let location = reply["metadata"]["location"].as_str().unwrap_or_default();
+                let again =
+                    Request::post(url, &bodies::creation(ident.name(), &wanted, location, true));
+                session.table_at(&ident, &reply, None, again)
+            }
             // As Glue and S3 Tables do. The commit then creates it, if it writes no file.
             Err(Failure { status: Some(400 | 406 | 501), error, .. })
                 if error.to_string().to_lowercase().contains("stage") =>
@@ -187,10 +200,11 @@ impl Catalog for RestCatalog {
     }
 
     async fn drop_table(&self, ident: &TableIdent) -> Result<()> {
-        let session = self.session().await?;
-        let url = session.routes.table(ident).map_err(|_| not_found(ident))?;
-        let dropped = session.send(Request::delete(format!("{url}?purgeRequested=false"))).await;
-        dropped.map(drop).map_err(|failure| failure.if_missing(not_found(ident)))
+        self.remove(ident, false).await
+    }
+
+    async fn purge_table(&self, ident: &TableIdent) -> Result<()> {
+        self.remove(ident, true).await
     }
 
     async fn storage(&self) -> Result<Storage> {

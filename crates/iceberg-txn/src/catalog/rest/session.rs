@@ -91,14 +91,36 @@ impl Session {
         let location = reply["metadata-location"].as_str();
         let location =
             location.ok_or_else(|| unusable("metadata-location").within(&self.client.label))?;
-        self.table_at(ident, reply, Some(location.to_owned()))
+        // A server without an endpoint for credentials vends them with the table.
+        let has_endpoint = !self.endpoints.is_empty() && !self.lacks("/credentials");
+        let usual = format!(
+            "{}{}",
+            self.routes.table(ident)?,
+            if has_endpoint { "/credentials" } else { "" }
+        );
+        let renewal = Request::get(self.named_endpoint(reply).unwrap_or(usual));
+        self.table_at(ident, reply, Some(location.to_owned()), renewal)
     }
 
+    /// Only one on the same server, since the request carries our token.
+    fn named_endpoint(&self, reply: &Json) -> Option<String> {
+        let is_endpoint = |key: &str| key.ends_with(".refresh-credentials-endpoint");
+        let mut pairs = grants(reply).into_iter().flat_map(|grant| grant.settings.0);
+        let (_, path) = pairs.find(|(key, _)| is_endpoint(key))?;
+        let root = format!("{}/", self.client.uri);
+        match path.contains("://") {
+            true => path.starts_with(&root).then_some(path),
+            false => Some(format!("{root}{}", path.trim_start_matches('/'))),
+        }
+    }
+
+    /// `renewal` gets new credentials for it.
     pub(super) fn table_at(
         &self,
         ident: &TableIdent,
         reply: &Json,
         location: Option<String>,
+        renewal: Request,
     ) -> Result<Table> {
         let metadata = metadata_json::parse(&reply["metadata"]).within(ident)?;
         let refs = Refs::of(&reply["metadata"], &metadata).within(ident)?;
@@ -112,11 +134,7 @@ impl Session {
                 self.storage.clone(),
             ));
         }
-        // A server without that endpoint vends them with the table.
-        let has_endpoint = !self.endpoints.is_empty() && !self.lacks("/credentials");
-        let suffix = if has_endpoint { "/credentials" } else { "" };
-        let url = format!("{}{suffix}", self.routes.table(ident)?);
-        let vendor = Arc::new(Credentials { client: Arc::clone(&self.client), url });
+        let vendor = Arc::new(Credentials { client: Arc::clone(&self.client), renewal });
         let storage = self.storage.with_grants(grants, Some(vendor));
         Ok(Table::with_refs(ident.clone(), metadata, refs, location, storage))
     }
@@ -124,13 +142,13 @@ impl Session {
 
 struct Credentials {
     client: Arc<Client>,
-    url: String,
+    renewal: Request,
 }
 
 #[async_trait]
 impl Vendor for Credentials {
     async fn grants(&self) -> Result<Vec<Grant>> {
-        Ok(grants(&self.client.send(Request::get(self.url.clone())).await?))
+        Ok(grants(&self.client.send(self.renewal.clone()).await?))
     }
 }
 

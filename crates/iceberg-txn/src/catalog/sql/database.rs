@@ -124,8 +124,8 @@ async fn connect(address: &Address) -> sqlx::Result<Pool> {
         Address::Postgres(options) => {
             use sqlx::{ConnectOptions, Connection};
             // A pool would retry until its time is up, and then not say why.
-            let patience = Duration::from_secs(10);
-            timed(patience, async { options.connect().await?.close().await }).await?;
+            timed(crate::network::FIRST_CONTACT, async { options.connect().await?.close().await })
+                .await?;
             let pool = sqlx::pool::PoolOptions::new().max_connections(4);
             Ok(Pool::Postgres(pool.connect_lazy_with((**options).clone())))
         }

@@ -1,21 +1,22 @@
 //! What the clients of object stores share: connections, retries, and replies without secrets.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService,
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
     SpawnedReqwestConnector,
 };
 use object_store::{BackoffConfig, ClientOptions, RetryConfig};
 use parking_lot::Mutex;
+use tokio::time::timeout;
 use url::Url;
 
 use super::lease::store_error;
 use crate::error::{Error, Result};
-use crate::network::runtime;
+use crate::network::{FIRST_CONTACT, run, runtime};
 use crate::settings::{Settings, redact};
 
 /// A table with vended credentials has a client of its own, which would otherwise connect anew.
@@ -31,9 +32,42 @@ impl HttpConnector for Shared {
             return Ok(client.clone());
         }
         let connector = SpawnedReqwestConnector::new(runtime().map_err(store_error)?.clone());
-        let client = HttpClient::new(Discreet(connector.connect(options)?));
+        let client = HttpClient::new(Wary {
+            inner: connector.connect(options)?,
+            answered: Mutex::default(),
+        });
+        let client = HttpClient::new(Discreet(client));
         clients.insert(key, client.clone());
         Ok(client)
+    }
+}
+
+/// Gives up soon, and for good, on a server that has never answered.
+#[derive(Debug)]
+struct Wary {
+    inner: HttpClient,
+    answered: Mutex<HashSet<String>>,
+}
+
+#[async_trait]
+impl HttpService for Wary {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        const SLOWEST_BYTES_PER_SECOND: u64 = 32 << 10;
+        let server = request.uri().authority().map(ToString::to_string).unwrap_or_default();
+        if self.answered.lock().contains(&server) {
+            return self.inner.execute(request).await;
+        }
+        let sending =
+            Duration::from_secs(request.body().content_length() as u64 / SLOWEST_BYTES_PER_SECOND);
+        let inner = self.inner.clone();
+        let timed =
+            async move { Ok(timeout(FIRST_CONTACT + sending, inner.execute(request)).await) };
+        let Ok(Ok(response)) = run(timed).await else {
+            let silence = std::io::Error::other(format!("{server} timed out without an answer"));
+            return Err(HttpError::new(HttpErrorKind::Unknown, silence));
+        };
+        self.answered.lock().extend(response.is_ok().then_some(server));
+        response
     }
 }
 
@@ -71,7 +105,7 @@ pub(super) fn options(endpoint: Option<&Url>) -> ClientOptions {
     ClientOptions::new()
         .with_allow_http(endpoint.is_some_and(|url| url.scheme() == "http"))
         .with_connect_timeout(Duration::from_secs(4))
-        .with_timeout(Duration::from_secs(60))
+        .with_timeout(Duration::from_secs(300))
 }
 
 /// Enough for a store that throttles, and few enough that a wrong address fails in seconds.
@@ -80,7 +114,7 @@ pub(super) fn retries() -> RetryConfig {
     RetryConfig {
         backoff: BackoffConfig { init_backoff, max_backoff, base: 2.5 },
         max_retries: 5,
-        retry_timeout: Duration::from_secs(90),
+        retry_timeout: Duration::from_secs(400),
     }
 }
 

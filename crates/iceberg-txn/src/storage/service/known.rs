@@ -33,6 +33,7 @@ const S3: Known = Known {
         "s3.anonymous",
         "s3.checksum-enabled",
         "s3.connect-timeout",
+        "s3.delete-enabled",
         "s3.endpoint",
         "s3.force-virtual-addressing",
         "s3.multipart.",
@@ -52,19 +53,17 @@ const S3: Known = Known {
         // These tune another client.
         "client.pool.",
         "s3.chunked-encoding-enabled",
-        "s3.cross-region-access-enabled",
         "s3.delete.batch-size",
         "s3.delete.num-threads",
         "s3.preload-client-enabled",
-        "s3.resolve-region",
-        "s3.signer",
         "s3.signer.",
         "s3.staging-dir",
     ],
     off: &[
         ("s3.acceleration-enabled", "false"),
         ("s3.access-grants.enabled", "false"),
-        ("s3.delete-enabled", "true"),
+        ("s3.cross-region-access-enabled", "false"),
+        ("s3.resolve-region", "false"),
         ("s3.dualstack-enabled", "false"),
         ("s3.remote-signing-enabled", "false"),
         ("s3.use-arn-region-enabled", "false"),
@@ -131,6 +130,10 @@ impl Service {
         };
         for (key, value) in settings.0.iter().filter(|(key, _)| is_ours(key)) {
             let is_named = |it: &&str| key == it || it.ends_with(['.', '-']) && key.starts_with(it);
+            // A server offers its signer beside the keys that it vends.
+            if key == "s3.signer" && settings.text("s3.access-key-id").is_some() {
+                continue;
+            }
             let is_off = |(it, off): &(&str, &str)| key == it && value.eq_ignore_ascii_case(off);
             if !(value.is_empty()
                 || known.accepted.iter().any(is_named)

@@ -35,7 +35,8 @@ pub(super) fn connect(
         options = options.with_timeout(timeout);
     }
     if let Some(proxy) = settings.text("s3.proxy-uri") {
-        options = options.with_proxy_url(proxy);
+        let url = Url::parse(proxy).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        options = options.with_proxy_url(url.ok_or_else(|| Settings::bad("s3.proxy-uri"))?);
     }
     retries.max_retries = settings.or("s3.retry.num-retries", retries.max_retries)?;
     let backoff = &mut retries.backoff;
