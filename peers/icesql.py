@@ -18,6 +18,10 @@ _TIMEOUT_SECONDS = 300
 class IcesqlError(Exception):
     """icesql refused a statement; the message is its stderr. A crash is never this error."""
 
+    def __init__(self, stderr: str) -> None:
+        # Without the SQL that it quotes, which a test could take for the cause.
+        super().__init__(stderr.partition("\n --> ")[0])
+
 
 def binary() -> Path:
     """Returns the absolute path of the binary under test."""

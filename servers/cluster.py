@@ -16,8 +16,6 @@ from peers.icesql import binary
 from servers.process import HOST, free_port, listens
 
 _START_SECONDS = 60
-# So that a lost executor is missed in seconds.
-_SCHEDULER = ["--executor-timeout-seconds=5", "--expire-dead-executor-interval-seconds=1"]
 _EXECUTOR = ["--executor-heartbeat-interval-seconds=1", "--concurrent-tasks=1"]
 
 
@@ -27,6 +25,7 @@ class Cluster:
     directory: Path
     _stack: ExitStack
     executors: list[subprocess.Popen[bytes]] = field(default_factory=list)
+    scheduler: subprocess.Popen[bytes] = field(init=False)
 
     @property
     def url(self) -> str:
@@ -42,9 +41,16 @@ class Cluster:
     def logs(self) -> str:
         return "".join(log.read_text(errors="replace") for log in self.directory.glob("*.log"))
 
-    def shuffled_bytes(self) -> int:
-        """What the executors have written for each other and for the client."""
-        return sum(it.stat().st_size for it in self.directory.glob("*-work/**/*") if it.is_file())
+    def jobs(self) -> set[str]:
+        return {job["job_id"] for job in self.json("jobs")}
+
+    def workers_of(self, job: str) -> int:
+        """How many executors hold a part of the job's output."""
+        return sum(any(it.glob("*/*")) for it in self.directory.glob(f"*-work/{job}"))
+
+    def shuffle_files(self) -> Iterator[Path]:
+        """What tasks have written for each other and for the client. Most goes as its job ends."""
+        return self.directory.glob("*-work/**/*.arrow")
 
     def add_executor(self, *flags: str, core: int | None = None) -> None:
         port, name = free_port((0, 1)), f"executor{len(self.executors)}"
@@ -80,13 +86,19 @@ class Cluster:
 
 
 @contextmanager
-def cluster(executors: int = 2, *flags: str) -> Iterator[Cluster]:
+def cluster(
+    executors: int = 2,
+    *flags: str,
+    scheduler_flags: Sequence[str] = (),
+    parent: Path | None = None,
+) -> Iterator[Cluster]:
     """Each executor runs one task at a time. `flags` go to all of the programs."""
-    with TemporaryDirectory(prefix="cluster-") as directory, ExitStack() as stack:
+    with TemporaryDirectory(prefix="cluster-", dir=parent) as directory, ExitStack() as stack:
         made = Cluster(free_port((0,)), Path(directory), stack)
-        arguments = [f"--bind-port={made.port}", f"--external-host={HOST}", *_SCHEDULER, *flags]
-        scheduler = made.start("icesql-scheduler", "scheduler", arguments)
-        made.wait(scheduler, lambda: listens(made.port, ""))
+        address = [f"--bind-port={made.port}", f"--external-host={HOST}"]
+        arguments = [*address, *scheduler_flags, *flags]
+        made.scheduler = made.start("icesql-scheduler", "scheduler", arguments)
+        made.wait(made.scheduler, lambda: listens(made.port, ""))
         for _ in range(executors):
             made.add_executor(*flags)
         yield made

@@ -71,7 +71,7 @@ def test_expiry_stops_if_another_table_fails_to_load(table, front, shell):
     shell.sql(f"CALL system.register_table('{twin}', '{location}')")
     shell.sql(table.merge)
     front.layers.append(Fault(lambda it: it.path.endswith("/twin"), instead(error(503, "busy"))))
-    with pytest.raises(IcesqlError, match="twin.*busy"):
+    with pytest.raises(IcesqlError, match=r"twin.*busy"):
         shell.sql(expire(table))
     assert table.rows("twin") == BEFORE
 

@@ -1,4 +1,4 @@
-"""The sqllogictest suites, on remote catalogs and stores.
+"""The sqllogictest suites, on remote catalogs and stores, and on a cluster.
 
 The runner drops all that is in its catalog, so none of these is shared with another test.
 """
@@ -10,18 +10,20 @@ from pathlib import Path
 import pytest
 
 from servers import catalogs
+from servers.cluster import cluster
+from servers.mocks.table import sqlite
 
 ROOT = Path(__file__).parents[2]
 # The tests run with an empty home, and cargo needs the real one.
 HOME = str(Path.home())
 
 
-def run_suites(properties, *arguments):
+def run_suites(properties, *arguments, **variables):
     catalog = "".join(f"{key}={value}\n" for key, value in properties.items())
     done = subprocess.run(
-        ["cargo", "test", "--workspace", "--test", "suites", "--", *arguments],
+        ["cargo", "test", "--workspace", "--all-features", "--test", "suites", "--", *arguments],
         cwd=ROOT,
-        env=os.environ | {"HOME": HOME, "SLT_CATALOG": catalog},
+        env=os.environ | {"HOME": HOME, "SLT_CATALOG": catalog} | variables,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
@@ -49,3 +51,10 @@ def test_hive_on_hdfs(hdfs):
     with catalogs.hive() as hive:
         # That suite changes two tables at once.
         run_suites(apart(hdfs) | hive, "--skip", "transactions")
+
+
+def test_a_cluster_on_s3(s3, tmp_path):
+    with cluster() as servers:
+        store = s3 | {"warehouse": f"{s3['warehouse']}-of-a-cluster"}
+        run_suites(store | sqlite(tmp_path), SLT_BALLISTA=servers.url)
+        assert servers.jobs()

@@ -20,7 +20,7 @@ use datafusion::logical_expr::{
     Volatility, lit,
 };
 use iceberg::spec::NestedField;
-use iceberg_txn::write_default;
+use iceberg_txn::internal::write_default;
 
 use crate::error::External;
 use crate::semantics::nanos_per_tick;
@@ -35,6 +35,15 @@ const STRICT: CastOptions = CastOptions {
 
 pub(crate) fn assign(value: Expr, column: Field) -> Expr {
     Assign::to(column).call(vec![value])
+}
+
+/// Does at once what [`assign`] would.
+pub(crate) fn converted(
+    values: &ArrayRef,
+    column: Field,
+    config: &ConfigOptions,
+) -> Result<ArrayRef> {
+    Assign::new(column).convert(values, config)
 }
 
 /// What a column takes when it is given no value: NULL, unless it has a default.
@@ -69,8 +78,12 @@ pub(crate) struct Assign {
 }
 
 impl Assign {
+    fn new(column: Field) -> Self {
+        Self { column, signature: Signature::any(1, Volatility::Immutable) }
+    }
+
     pub(crate) fn to(column: Field) -> ScalarUDF {
-        Self { column, signature: Signature::any(1, Volatility::Immutable) }.into()
+        Self::new(column).into()
     }
 
     fn convert(&self, values: &ArrayRef, config: &ConfigOptions) -> Result<ArrayRef> {

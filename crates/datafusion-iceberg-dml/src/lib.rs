@@ -43,6 +43,7 @@ mod rerun;
 mod semantics;
 mod session;
 mod sql;
+mod text;
 mod upsert;
 
 use std::sync::Arc;
@@ -75,9 +76,9 @@ pub trait IcebergSession: sealed::Sealed {
 
     /// Plans one statement: DataFusion's SQL, and ours for Iceberg tables.
     ///
-    /// CREATE, ALTER, DROP and maintenance take effect at once. INSERT, MERGE, UPDATE and DELETE write nothing until
-    /// the DataFrame is executed, and run again each time that it is. A DataFrame belongs to the
-    /// transaction, if any, that was open when it was made.
+    /// CREATE, ALTER, DROP and maintenance take effect at once. INSERT, MERGE, UPDATE and DELETE
+    /// write nothing until the DataFrame is executed, and run again each time that it is. A
+    /// DataFrame belongs to the transaction, if any, that was open when it was made.
     async fn iceberg_sql(&self, sql: &str) -> Result<DataFrame>;
 
     /// Writes `rows` to `table` in one commit: each replaces the row that has its key, or is added.
@@ -90,7 +91,7 @@ pub trait IcebergSession: sealed::Sealed {
         options: &Upsert,
     ) -> Result<UpsertReport>;
 
-    /// Whether a transaction is open, and how many commits there have been.
+    /// Whether a transaction is open, how many commits there have been, and how much is written.
     async fn iceberg_status(&self) -> SessionStatus;
 
     /// Waits for the commits of cancelled statements, and the removal of rolled-back files.

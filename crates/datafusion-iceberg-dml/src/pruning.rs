@@ -10,7 +10,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Between, BinaryExpr, Expr, Like, Operator};
 use iceberg::spec::{NestedFieldRef, Transform, Type};
-use iceberg_txn::{Filter, Value, arrow_type};
+use iceberg_txn::internal::arrow_type;
+use iceberg_txn::{Filter, Value};
 
 use crate::functions::as_transform;
 use crate::semantics::{as_member, in_nanos, nanos_per_tick, unwrapped};

@@ -10,9 +10,10 @@ use arrow::compute::take;
 use criterion::{BatchSize, Criterion, Throughput};
 use iceberg::spec::{NestedField, PrimitiveType, Schema, Transform};
 use iceberg::{NamespaceIdent, TableCreation};
+use iceberg_txn::internal::{KeySummary, NewValues, Patch, apply_transform};
 use iceberg_txn::{
-    Append, Catalog, DataWriter, FileReader, FileTask, Filter, KeySummary, NewValues, Patch,
-    Result, SqlCatalog, Table, Transaction, apply_transform, write_position_deletes,
+    Append, Catalog, DataWriter, FileReader, FileTask, Filter, Result, SqlCatalog, Table,
+    Transaction, write_position_deletes,
 };
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};

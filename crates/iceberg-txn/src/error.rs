@@ -64,6 +64,7 @@ impl Error {
     }
 
     /// Puts `context` before the message.
+    #[doc(hidden)]
     pub fn within(mut self, context: impl fmt::Display) -> Self {
         self.message = format!("{context}: {}", self.message);
         self

@@ -36,6 +36,8 @@
 //! ```
 //!
 //! Readers and writers of data files block: call them from a thread that may.
+//!
+//! What this reference does not show is for `datafusion-iceberg-dml`, and may change in any release.
 
 mod alter;
 mod catalog;
@@ -60,35 +62,45 @@ mod sort;
 mod staging;
 mod storage;
 mod table;
+mod tally;
 mod types;
 mod value;
 mod varint;
 mod write;
 
-pub use alter::{
-    Alteration, ColumnChange, IfExists, PartitionField, Position, RefChange, SortTerm, Term,
-};
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use catalog::SqlCatalog;
 pub use catalog::{Catalog, Committer, Outcome, TableChange, open_catalog};
-pub use commit::{
-    Append, BATCH_PROPERTY_PREFIX, Isolation, Operation, Overwrite, Rewrite, RowDelta, Transaction,
-};
+pub use commit::{Append, Isolation, Operation, Overwrite, Rewrite, RowDelta, Transaction};
 pub use error::{Error, ErrorKind, Result};
-pub use filter::{Filter, KeySummary};
-pub use inspect::MetadataTable;
-pub use maintain::{
-    Compaction, DeleteCompaction, Expiry, FileKind, Garbage, Sweep, rewrite_manifests,
-};
-pub use partition::{Partition, Partitioner, apply_transform};
+pub use filter::Filter;
+pub use partition::{Partition, Partitioner};
 pub use plan::FileTask;
 pub use read::{FileReader, Rows};
 pub use refs::Version;
-pub use sort::SortKeys;
 pub use staging::Staging;
 pub use storage::Storage;
 pub use table::Table;
-pub use types::{arrow_field, arrow_type, write_default};
 pub use value::Value;
-pub use write::{DataWriter, NewFile, NewValues, Patch, write_position_deletes};
+pub use write::{DataWriter, NewFile, write_position_deletes};
 pub use {arrow, iceberg, roaring};
+
+/// For this project's own crates, and no part of the API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::alter::{
+        Alteration, ColumnChange, IfExists, PartitionField, Position, RefChange, SortTerm, Term,
+    };
+    pub use crate::commit::BATCH_PROPERTY_PREFIX;
+    pub use crate::filter::KeySummary;
+    pub use crate::inspect::MetadataTable;
+    pub use crate::maintain::{
+        Compaction, DeleteCompaction, Expiry, FileKind, Garbage, Sweep, rewrite_manifests,
+    };
+    pub use crate::partition::apply_transform;
+    pub use crate::read::Selection;
+    pub use crate::sort::SortKeys;
+    pub use crate::tally::{Count, Tally};
+    pub use crate::types::{arrow_field, arrow_type, write_default};
+    pub use crate::write::{NewValues, Patch};
+}

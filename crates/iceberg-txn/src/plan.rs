@@ -103,6 +103,7 @@ impl Table {
     }
 
     /// Like [`plan`](Self::plan), but fails unless every file [matches fully](FileTask::matches_fully).
+    #[doc(hidden)]
     pub async fn plan_whole_files(&self, filter: &Filter) -> Result<Vec<FileTask>> {
         let tasks = self.plan(filter).await?;
         match tasks.iter().find(|task| !task.matches_fully) {

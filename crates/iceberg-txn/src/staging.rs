@@ -18,6 +18,7 @@ use uuid::Uuid;
 use crate::error::{Context, Error, Result};
 use crate::storage::{Object, Place, Storage, Upload, Uploading};
 use crate::table::Table;
+use crate::tally::Tally;
 use crate::write::Options;
 
 /// Where a transaction's writers put files. Once the transaction ends, they fail.
@@ -44,7 +45,14 @@ impl Staging {
         Uuid::from_u64_pair(self.mark.unwrap_or(first), second)
     }
 
+    /// What the transaction has done so far.
+    #[doc(hidden)]
+    pub fn tally(&self) -> &Arc<Tally> {
+        &self.files.tally
+    }
+
     /// The same, for data files of another size than the table's target.
+    #[doc(hidden)]
     pub fn with_target_file_size(&self, bytes: usize) -> Self {
         let [options, with_lineage] =
             [&self.options, &self.with_lineage].map(|it| Arc::new(it.with_file_bytes(bytes)));
@@ -56,6 +64,7 @@ impl Staging {
 pub(crate) struct Uncommitted {
     storage: Storage,
     closed: AtomicBool,
+    tally: Arc<Tally>,
     state: Mutex<State>,
 }
 
@@ -65,8 +74,8 @@ pub(crate) struct Owned(Arc<Uncommitted>);
 
 impl Owned {
     pub(crate) fn new(storage: Storage) -> Self {
-        let closed = AtomicBool::new(false);
-        Self(Arc::new(Uncommitted { storage, closed, state: Mutex::default() }))
+        let (closed, tally, state) = Default::default();
+        Self(Arc::new(Uncommitted { storage, closed, tally, state }))
     }
 }
 
@@ -102,6 +111,7 @@ impl Uncommitted {
         let place = Place::of(location)?;
         let mut state = self.state.lock();
         self.check_open()?;
+        self.tally.files.add(1);
         let path = match place {
             Place::File(path) => path,
             Place::Object(object) => {
@@ -304,12 +314,18 @@ impl StagedFile {
 
 impl Write for StagedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match self {
+        let (count, owner) = match self {
             Self::Local(output) => {
-                output.get_ref().owner.check_open().and_then(|()| output.write(bytes))
+                output.get_ref().owner.check_open()?;
+                (output.write(bytes)?, &output.get_ref().owner)
             }
-            Self::Remote(upload, owner) => owner.check_open().and_then(|()| upload.write(bytes)),
-        }
+            Self::Remote(upload, owner) => {
+                owner.check_open()?;
+                (upload.write(bytes)?, &*owner)
+            }
+        };
+        owner.tally.bytes.add(count as u64);
+        Ok(count)
     }
 
     fn flush(&mut self) -> io::Result<()> {

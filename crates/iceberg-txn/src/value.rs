@@ -23,7 +23,8 @@ pub enum Value {
 
 impl Value {
     /// The value at `row`, unless it is null or `array` is of no type that
-    /// [`arrow_type`](crate::arrow_type) gives to a primitive.
+    /// [`arrow_type`](crate::internal::arrow_type) gives to a primitive.
+    #[doc(hidden)]
     pub fn from_array(array: &dyn Array, row: usize) -> Option<Self> {
         if row >= array.len() || array.is_null(row) {
             return None;
@@ -80,6 +81,7 @@ impl Value {
     }
 
     /// The value as metadata holds it, or `None` if the type cannot.
+    #[doc(hidden)]
     pub fn to_literal(&self, of: &PrimitiveType) -> Option<Literal> {
         Some(Literal::Primitive(self.to_datum(of)?.into()))
     }

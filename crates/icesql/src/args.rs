@@ -41,7 +41,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ROWS", default_value = "40", value_parser = parse_rows)]
     pub(crate) maxrows: usize,
 
-    /// The size of the memory pool, such as 512m or 4g [default: no limit]
+    /// The size of the memory pool, such as 512m or 4g [default: half of the machine's or
+    /// container's memory]
     #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
     pub(crate) memory_limit: Option<usize>,
 

@@ -2,8 +2,15 @@
 
 mod args;
 mod catalogs;
+mod commands;
+mod complete;
+mod editor;
 mod print;
+mod progress;
 mod pyiceberg;
+mod report;
+mod script;
+mod secrets;
 mod session;
 mod shell;
 mod signals;
@@ -28,7 +35,7 @@ fn main() -> ExitCode {
     match run(Args::from_command_line()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            shell::report(error.as_ref());
+            report::report(error.as_ref());
             ExitCode::FAILURE
         }
     }

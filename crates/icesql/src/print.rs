@@ -1,17 +1,22 @@
 //! Prints a result as datafusion-cli does. Only a table is ever cut short.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use clap::ValueEnum;
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::arrow::csv::WriterBuilder;
 use datafusion::arrow::json::{ArrayWriter, LineDelimitedWriter};
-use datafusion::arrow::util::display::FormatOptions;
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::arrow::util::pretty::pretty_format_batches_with_options;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
+use terminal_size::{Width, terminal_size_of};
+use unicode_width::UnicodeWidthStr;
 
 use crate::Result;
+
+const CELLS: FormatOptions = FormatOptions::new().with_null("NULL");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
@@ -74,9 +79,21 @@ pub(crate) async fn print(
 }
 
 fn write_table(batches: &[RecordBatch], is_cut: bool, output: &mut impl Write) -> Result<()> {
-    let table =
-        pretty_format_batches_with_options(batches, &FormatOptions::new().with_null("NULL"))?
-            .to_string();
+    let mut table = draw(batches)?;
+    if let [_, row] = batches
+        && row.num_rows() == 1
+        && !is_cut
+    {
+        let is_merge = row.column_by_name("num_target_rows_copied").is_some();
+        let fits = |table: &str| match terminal_size_of(std::io::stdout()) {
+            Some((Width(width), _)) => table.lines().all(|line| line.width() <= width.into()),
+            None => true,
+        };
+        let turned = draw(&[turned(row)?])?;
+        if is_merge || (!fits(&table) && fits(&turned)) {
+            table = turned;
+        }
+    }
     match table.rsplit_once('\n').filter(|_| is_cut) {
         Some((rows, border)) => {
             let dots = format!("| .{:width$}|\n", "", width = border.len().saturating_sub(4));
@@ -85,4 +102,18 @@ fn write_table(batches: &[RecordBatch], is_cut: bool, output: &mut impl Write) -
         None => writeln!(output, "{table}")?,
     }
     Ok(())
+}
+
+fn draw(batches: &[RecordBatch]) -> Result<String> {
+    Ok(pretty_format_batches_with_options(batches, &CELLS)?.to_string())
+}
+
+/// A line for each column of one row.
+fn turned(row: &RecordBatch) -> Result<RecordBatch> {
+    let text =
+        |column: &ArrayRef| ArrayFormatter::try_new(column, &CELLS)?.value(0).try_to_string();
+    let names = StringArray::from_iter_values(row.schema_ref().fields().iter().map(|it| it.name()));
+    let values = StringArray::from(row.columns().iter().map(text).collect::<Result<Vec<_>, _>>()?);
+    let columns: [(_, ArrayRef); 2] = [("name", Arc::new(names)), ("value", Arc::new(values))];
+    Ok(RecordBatch::try_from_iter(columns)?)
 }

@@ -2,6 +2,7 @@
 
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use sysinfo::System;
 
 use crate::args::Args;
 use crate::{Result, catalogs};
@@ -23,8 +24,10 @@ pub(crate) async fn open(args: &Args) -> Result<SessionContext> {
         .with_information_schema(true);
     // A write would only have to copy views into plain strings.
     config.options_mut().execution.parquet.schema_force_view_types = false;
+    // So that an error can point at a column.
+    config.options_mut().sql_parser.collect_spans = true;
     let mut runtime = RuntimeEnvBuilder::new();
-    if let Some(limit) = args.memory_limit {
+    if let Some(limit) = args.memory_limit.or_else(default_memory_limit) {
         runtime = runtime.with_memory_limit(limit, 1.0);
     }
     let context =
@@ -43,6 +46,15 @@ pub(crate) async fn open(args: &Args) -> Result<SessionContext> {
             .map_err(|error| format!("cannot set {key}: {}", error.strip_backtrace()))?;
     }
     Ok(context)
+}
+
+/// Half, since the pool does not count all that the process holds.
+fn default_memory_limit() -> Option<usize> {
+    let mut system = System::new();
+    system.refresh_memory();
+    let machine = Some(system.total_memory()).filter(|bytes| *bytes > 0)?;
+    let container = system.cgroup_limits().map_or(machine, |limits| limits.total_memory);
+    usize::try_from(machine.min(container) / 2).ok()
 }
 
 #[cfg(feature = "ballista")]

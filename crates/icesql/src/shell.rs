@@ -1,20 +1,26 @@
 //! Runs statements from scripts, a pipe or a terminal.
 
-use std::error::Error;
 use std::io::{self, IsTerminal, Write};
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use datafusion::common::DataFusionError;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionContext;
 use datafusion_iceberg_dml::{IcebergSession, SessionStatus};
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use crate::args::{Args, Script};
+use crate::commands::{Command, HELP};
+use crate::complete::Names;
+use crate::editor::Editor;
 use crate::print::{Format, print};
+use crate::progress::Progress;
+use crate::report::{Failure, report};
+use crate::script::Lines;
 use crate::signals::{Signals, Stopped};
-use crate::split::Splitter;
+use crate::split::{Splitter, Statement};
 use crate::{BoxError, Result, session};
 
 /// A statement that takes longer to stop is still being planned, so has no files.
@@ -27,6 +33,7 @@ pub(crate) struct Shell {
     format: Format,
     max_rows: usize,
     quiet: bool,
+    shows_times: bool,
 }
 
 impl Shell {
@@ -42,6 +49,7 @@ impl Shell {
             }),
             max_rows: args.maxrows,
             quiet: args.quiet,
+            shows_times: !args.quiet,
         })
     }
 
@@ -63,77 +71,112 @@ impl Shell {
 
     async fn run_all(&mut self, scripts: &[Script]) -> Result<()> {
         if scripts.is_empty() {
-            return self.read_input().await;
+            return match io::stdin().is_terminal() {
+                true => self.converse().await,
+                false => self.run_lines(Lines::of_input(), true).await.map(drop),
+            };
         }
         // All are read first, so that a wrong path stops the run before it changes anything.
-        let texts = scripts.iter().map(|script| match script {
-            Script::Text(text) => Ok(text.clone()),
-            Script::File(path) => std::fs::read_to_string(path)
-                .map_err(|error| format!("cannot read {}: {error}", path.display())),
-        });
-        for text in texts.collect::<Result<Vec<_>, _>>()? {
-            let mut splitter = Splitter::default();
-            for statement in splitter.push(without_mark(&text)).into_iter().chain(splitter.finish())
-            {
-                self.execute(&statement).await?;
+        for lines in scripts.iter().map(Lines::of).collect::<Result<Vec<_>>>()? {
+            if self.run_lines(lines, false).await?.is_break() {
+                break;
             }
         }
         Ok(())
     }
 
-    async fn read_input(&mut self) -> Result<()> {
-        let (mut splitter, is_interactive) = (Splitter::default(), io::stdin().is_terminal());
+    async fn converse(&mut self) -> Result<()> {
+        let names = Names { context: self.context.clone(), workers: self.workers.clone() };
+        let editor = Editor::open(names)?;
+        if !self.quiet {
+            writeln!(io::stderr(), r"icesql {}. Type \? for help.", env!("CARGO_PKG_VERSION"))?;
+        }
         loop {
-            if is_interactive {
-                let mark =
-                    if self.context.iceberg_status().await.in_transaction { "*" } else { "" };
-                eprint!("{mark}{}", if splitter.is_empty() { "> " } else { ". " });
-            }
-            let read = tokio::task::spawn_blocking(|| {
-                let mut line = String::new();
-                io::stdin().read_line(&mut line).map(|_| line)
-            });
-            let line = self
-                .signals
-                .unless_stopped(async {
-                    Ok(read
-                        .await?
-                        .map_err(|error| format!("cannot read standard input: {error}"))?)
-                })
-                .await?;
-            if splitter.is_empty() && matches!(line.trim(), "\\q" | "quit" | "exit") {
+            let prompt =
+                if self.context.iceberg_status().await.in_transaction { "*> " } else { "> " };
+            let Some(text) = self.signals.unless_stopped(editor.read(prompt)).await? else {
                 return Ok(());
-            }
-            let statements = if line.is_empty() {
-                splitter.finish().into_iter().collect()
-            } else {
-                splitter.push(without_mark(&line))
             };
-            for statement in statements {
-                match self.execute(&statement).await {
-                    Err(error) if is_interactive && !self.signals.is_terminated => {
-                        report(error.as_ref())
-                    }
-                    result => result?,
-                }
-            }
-            if line.is_empty() {
-                return Ok(());
+            match self.run_lines(Lines::of(&Script::Text(text))?, false).await {
+                Ok(ControlFlow::Continue(())) => {}
+                Err(error) if !self.signals.is_terminated => report(error.as_ref()),
+                other => return other.map(drop),
             }
         }
+    }
+
+    /// Up to the first error. Breaks if a line says to quit.
+    async fn run_lines(&mut self, mut lines: Lines, may_block: bool) -> Result<ControlFlow<()>> {
+        let (mut splitter, origin) = (Splitter::default(), lines.origin.clone());
+        loop {
+            let line;
+            (line, lines) = if may_block {
+                let read = tokio::task::spawn_blocking(move || (lines.next(), lines));
+                self.signals.unless_stopped(async { Ok(read.await?) }).await?
+            } else {
+                (lines.next(), lines)
+            };
+            let Some(line) = line? else { break };
+            // Scripts that were joined have a byte order mark each.
+            let between = Some(line.trim_start_matches('\u{feff}')).filter(|_| splitter.is_empty());
+            let statements = match between.and_then(Command::parse) {
+                Some(command) => match self.obey(command?).await? {
+                    ControlFlow::Break(()) => return Ok(ControlFlow::Break(())),
+                    ControlFlow::Continue(()) => splitter.push("\n"),
+                },
+                None => splitter.push(between.unwrap_or(&line)),
+            };
+            for statement in statements {
+                self.run_statement(statement, &origin).await?;
+            }
+        }
+        if let Some(statement) = splitter.finish() {
+            self.run_statement(statement, &origin).await?;
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    async fn obey(&mut self, command: Command) -> Result<ControlFlow<()>> {
+        match command {
+            Command::Sql(sql) => self.execute(&sql).await?,
+            Command::Timing(state) => self.shows_times = state.unwrap_or(!self.shows_times),
+            Command::Help => writeln!(io::stdout(), "{HELP}")?,
+            Command::Quit => return Ok(ControlFlow::Break(())),
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    async fn run_statement(&mut self, statement: Statement, origin: &Option<String>) -> Result<()> {
+        let result = self.execute(&statement.text).await;
+        result.map_err(|cause| Failure { cause, statement, origin: origin.clone() }.into())
     }
 
     async fn execute(&mut self, statement: &str) -> Result<()> {
         let (started, before) = (Instant::now(), self.context.iceberg_status().await);
         let (context, statement) = (self.context.clone(), statement.to_owned());
         let (format, max_rows, mut task) = (self.format, self.max_rows, None);
+        let progress = Progress::new(!self.quiet);
+        let shown = progress.clone();
         let work = async move {
             let batches = context.iceberg_sql(&statement).await?.execute_stream().await?;
+            let (schema, last) = (batches.schema(), shown.clone());
+            let end = futures::stream::poll_fn(move |_| {
+                last.end();
+                std::task::Poll::Ready(None)
+            });
+            let batches = batches.inspect(move |_| shown.end()).chain(end);
+            let batches = Box::pin(RecordBatchStreamAdapter::new(schema, batches));
             print(batches, format, max_rows, &mut io::stdout()).await
         };
-        let rows =
-            self.signals.unless_stopped(async { task.insert(self.workers.spawn(work)).await? });
-        let rows = match (rows.await, task) {
+        let rows = self.signals.unless_stopped(async {
+            tokio::select! {
+                rows = task.insert(self.workers.spawn(work)) => rows?,
+                never = progress.follow(&self.context, before) => match never {},
+            }
+        });
+        let rows = rows.await;
+        progress.end();
+        let rows = match (rows, task) {
             (Err(stop), Some(task)) if stop.is::<Stopped>() => {
                 return Err(self.cancel(task, stop, before).await);
             }
@@ -144,11 +187,10 @@ impl Shell {
                 true => format!("(First {} displayed. Use --maxrows to adjust)", self.max_rows),
                 false => String::new(),
             };
-            writeln!(
-                io::stdout(),
-                "{rows} row(s) fetched. {cut}\nElapsed {:.3} seconds.\n",
-                started.elapsed().as_secs_f64()
-            )?;
+            writeln!(io::stdout(), "{rows} row(s) fetched. {cut}")?;
+        }
+        if self.shows_times {
+            writeln!(io::stdout(), "Elapsed {:.3} seconds.\n", started.elapsed().as_secs_f64())?;
         }
         Ok(())
     }
@@ -174,27 +216,4 @@ impl Shell {
             stop
         }
     }
-}
-
-/// Some editors start a UTF-8 file with a byte order mark.
-fn without_mark(text: &str) -> &str {
-    text.strip_prefix('\u{feff}').unwrap_or(text)
-}
-
-pub(crate) fn report(error: &(dyn Error + 'static)) {
-    let message = match error.downcast_ref::<DataFusionError>().map(DataFusionError::find_root) {
-        Some(DataFusionError::External(cause)) => cause.to_string(),
-        Some(DataFusionError::NotImplemented(message)) if message.contains("not supported") => {
-            message.clone()
-        }
-        Some(root @ (DataFusionError::Execution(_) | DataFusionError::Plan(_))) => {
-            root.message().into_owned()
-        }
-        Some(DataFusionError::ResourcesExhausted(message)) if message.contains("allocate") => {
-            format!("out of memory: raise --memory-limit (-m). {message}")
-        }
-        _ => error.to_string(),
-    };
-    // With standard error closed there is nowhere left to complain.
-    let _ = writeln!(io::stderr(), "error: {message}");
 }

@@ -12,22 +12,35 @@ enum Within {
     BlockComment(usize),
 }
 
+/// A line and a column, which count characters from 0.
+pub(crate) type Place = (usize, usize);
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Statement {
+    /// With the space and comments before it.
+    pub(crate) text: String,
+    /// Where `text` starts in the input.
+    pub(crate) start: Place,
+    /// The line of its first word, if it has one.
+    pub(crate) first_line: Option<usize>,
+}
+
 #[derive(Default)]
 pub(crate) struct Splitter {
-    statement: String,
-    /// Whether `statement` is more than space and comments.
-    has_code: bool,
+    statement: Statement,
+    place: Place,
     within: Within,
 }
 
 impl Splitter {
     /// Takes whole lines, and returns the statements that they complete.
-    pub(crate) fn push(&mut self, text: &str) -> Vec<String> {
+    pub(crate) fn push(&mut self, text: &str) -> Vec<Statement> {
         let mut complete = Vec::new();
         let mut characters = text.chars().peekable();
         while let Some(character) = characters.next() {
             let (within, takes_next) = match (self.within, character, characters.peek()) {
                 (Within::Code, ';', _) => {
+                    self.place.1 += 1;
                     complete.extend(self.finish());
                     continue;
                 }
@@ -59,27 +72,35 @@ impl Splitter {
             let is_comment = [self.within, within]
                 .iter()
                 .any(|within| matches!(within, Within::LineComment | Within::BlockComment(_)));
-            self.has_code |= !is_comment && !character.is_whitespace();
-            self.statement.push(character);
-            self.statement.extend(characters.next_if(|_| takes_next));
+            if !is_comment && !character.is_whitespace() {
+                self.statement.first_line.get_or_insert(self.place.0);
+            }
+            for taken in [character].into_iter().chain(characters.next_if(|_| takes_next)) {
+                let (line, column) = self.place;
+                self.place = if taken == '\n' { (line + 1, 0) } else { (line, column + 1) };
+                self.statement.text.push(taken);
+            }
             self.within = within;
         }
         complete
     }
 
     /// What is left, if it is a statement. An open comment counts, so that it is reported.
-    pub(crate) fn finish(&mut self) -> Option<String> {
+    pub(crate) fn finish(&mut self) -> Option<Statement> {
         let has_statement = !self.is_empty();
-        Some(std::mem::take(self).statement).filter(|_| has_statement)
+        let next = Statement { start: self.place, ..Statement::default() };
+        self.within = Within::Code;
+        Some(std::mem::replace(&mut self.statement, next)).filter(|_| has_statement)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        !self.has_code && !matches!(self.within, Within::BlockComment(_))
+        self.statement.first_line.is_none() && !matches!(self.within, Within::BlockComment(_))
     }
 
     /// As in `E'it\'s'`.
     fn after_escape_prefix(&self) -> bool {
         self.statement
+            .text
             .strip_suffix(['e', 'E'])
             .is_some_and(|before| !before.ends_with(|c: char| c.is_alphanumeric() || c == '_'))
     }
@@ -100,9 +121,12 @@ mod tests {
         ];
         let mut splitter = Splitter::default();
         let script = statements.join(";") + ";; -- nothing more";
-        let found: Vec<String> =
-            script.split_inclusive('\n').flat_map(|line| splitter.push(line)).collect();
+        let found: Vec<String> = script
+            .split_inclusive('\n')
+            .flat_map(|line| splitter.push(line))
+            .map(|it| it.text)
+            .collect();
         assert_eq!(found, statements);
-        assert_eq!(splitter.finish(), None);
+        assert!(splitter.finish().is_none());
     }
 }

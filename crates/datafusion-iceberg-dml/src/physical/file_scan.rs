@@ -11,10 +11,11 @@ use datafusion::common::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::DisplayFormatType;
 use datafusion::physical_plan::metrics::{
-    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder,
+    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, PruningMetrics,
 };
 use iceberg::spec::{DataContentType, NestedFieldRef};
-use iceberg_txn::{ErrorKind, FileReader, FileTask, Filter, Table, arrow_field};
+use iceberg_txn::internal::arrow_field;
+use iceberg_txn::{ErrorKind, FileReader, FileTask, Filter, Table};
 use roaring::RoaringBitmap;
 
 use crate::error::External;
@@ -39,6 +40,8 @@ pub(super) struct FileScan {
     deleted_keys: MemoryReservation,
     baseline: BaselineMetrics,
     files_read: Count,
+    files: PruningMetrics,
+    row_groups: PruningMetrics,
 }
 
 impl FileScan {
@@ -50,7 +53,12 @@ impl FileScan {
         let fields = columns.iter().map(|column| arrow_field(column).external());
         let metrics = ExecutionPlanMetricsSet::new();
         let deleted_keys = MemoryConsumer::new("Iceberg equality deletes");
+        let pruning = |name| {
+            MetricBuilder::new(&metrics).with_type(MetricType::Summary).pruning_metrics(name, 0)
+        };
         Ok(Self {
+            files: pruning("files_pruned"),
+            row_groups: pruning("row_groups_pruned"),
             schema: Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)),
             deleted_keys: deleted_keys.register(&session.runtime_env().memory_pool),
             baseline: BaselineMetrics::new(&metrics, 0),
@@ -59,6 +67,14 @@ impl FileScan {
             columns,
             metrics,
         })
+    }
+
+    /// Notes how many of the snapshot's files a plan has kept.
+    pub(super) fn count_planned(&self, kept: usize) {
+        let summary = self.table.snapshot().map(|it| &it.summary().additional_properties);
+        let total = summary.and_then(|it| it.get("total-data-files")?.parse::<usize>().ok());
+        self.files.add_matched(kept);
+        self.files.add_pruned(total.unwrap_or(0).saturating_sub(kept));
     }
 
     pub(super) fn open(&self, task: &FileTask) -> Result<FileReader> {
@@ -90,8 +106,14 @@ impl FileScan {
         filter: &Filter,
         batch_size: usize,
     ) -> Result<impl Iterator<Item = Result<(Vec<ArrayRef>, UInt32Array)>> + Send + use<>> {
-        self.files_read.add(usize::from(positions.start == 0));
-        let rows = self.open(task)?.scan_within(positions, &self.columns, filter, batch_size);
+        let reader = self.open(task)?;
+        let selection = reader.select(filter).external()?;
+        if positions.start == 0 {
+            self.files_read.add(1);
+            self.row_groups.add_matched(selection.groups);
+            self.row_groups.add_pruned(selection.pruned_groups);
+        }
+        let rows = reader.scan_within(positions, &self.columns, selection, batch_size);
         let mut rows = rows.external()?;
         let this = Arc::clone(self);
         Ok(std::iter::from_fn(move || {

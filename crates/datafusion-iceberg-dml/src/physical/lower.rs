@@ -240,12 +240,8 @@ impl<'a> Lowering<'a> {
         let unmatched = self.clauses.iter().filter(|clause| clause.side == Side::TargetOnly);
         let needed_unmatched =
             Filter::any(unmatched.map(|clause| self.filter(clause.condition.as_ref())));
-        let scan = Arc::new(TargetScanExec::new(
-            Arc::clone(&self.target),
-            needed_unmatched.clone(),
-            workers,
-        ));
-        let Some(source) = source else { return Ok(scan) };
+        let scan = TargetScanExec::new(Arc::clone(&self.target), needed_unmatched.clone(), workers);
+        let Some(source) = source else { return Ok(Arc::new(scan)) };
 
         let keys = merge.keys.iter().map(|key| {
             Ok(Key {
@@ -288,6 +284,11 @@ impl<'a> Lowering<'a> {
             condition: format!("[{}]", condition.join(", ")),
             shuffled: None,
         };
+        let ids =
+            Vec::from_iter(join.keys.0.iter().filter_map(|key| Some(key.column.as_ref()?.id)));
+        let matched = ids.iter().map(|id| Filter::one_of(*id, [])).chain([join.matchable.clone()]);
+        let reach = Filter::any([Filter::all(matched), join.needed_unmatched.clone()]);
+        let scan = Arc::new(scan.with_reach(&reach, &ids));
         Ok(Arc::new(MergeJoinExec::new(join, source, scan, workers)))
     }
 

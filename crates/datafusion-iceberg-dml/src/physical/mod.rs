@@ -39,7 +39,7 @@ pub(crate) use counters::result_schema;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
-use datafusion::physical_plan::{Partitioning, PlanProperties};
+use datafusion::physical_plan::{DisplayFormatType, Partitioning, PlanProperties};
 pub(crate) use lower::{plan_insert, plan_merge, scans_of};
 pub(crate) use recording::Recording;
 pub(crate) use scan::IcebergScanExec;
@@ -54,4 +54,9 @@ fn properties(schema: SchemaRef, partitions: usize, emission: EmissionType) -> A
         Boundedness::Bounded,
     );
     Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative))
+}
+
+/// What stands between two settings of an operator in EXPLAIN.
+fn separator(format: DisplayFormatType) -> &'static str {
+    if format == DisplayFormatType::TreeRender { "\n" } else { ", " }
 }

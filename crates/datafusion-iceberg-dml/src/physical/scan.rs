@@ -48,7 +48,7 @@ impl IcebergScanExec {
         filter: Option<Filter>,
         tasks: Vec<FileTask>,
     ) -> Result<Self> {
-        let max_partitions = session.config().target_partitions();
+        let (max_partitions, count) = (session.config().target_partitions(), tasks.len());
         let is_complete = filter.is_none() && tasks.iter().all(|task| task.deletes().len() == 0);
         let mut partitions = vec![(0, Vec::new()); max_partitions.min(tasks.len()).max(1)];
         for task in tasks {
@@ -58,6 +58,7 @@ impl IcebergScanExec {
             }
         }
         let scan = Arc::new(FileScan::new(session, table, columns)?);
+        scan.count_planned(count);
         Ok(Self {
             properties: super::properties(
                 Arc::clone(&scan.schema),
@@ -75,7 +76,7 @@ impl IcebergScanExec {
 impl DisplayAs for IcebergScanExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         self.scan.fmt_as(format, f)?;
-        let separator = if format == DisplayFormatType::TreeRender { "\n" } else { ", " };
+        let separator = super::separator(format);
         write!(f, "{separator}files={}", self.partitions.iter().map(Vec::len).sum::<usize>())
     }
 }

@@ -106,6 +106,7 @@ impl Target {
     ) -> Result<()> {
         let plan = || async {
             let mut tasks = self.table().plan(filter).await.external()?;
+            self.scan.count_planned(tasks.len());
             // So that no worker starts a large file when the others are nearly done.
             tasks.sort_by_key(|task| std::cmp::Reverse(task.data().file_size_in_bytes()));
             let mut stripes = self.stripes(&tasks);
@@ -186,6 +187,8 @@ impl Target {
 pub(super) struct TargetScanExec {
     target: Arc<Target>,
     pub(super) filter: Filter,
+    /// For EXPLAIN.
+    pruning: String,
     properties: Arc<PlanProperties>,
 }
 
@@ -196,7 +199,12 @@ impl TargetScanExec {
             partitions,
             EmissionType::Incremental,
         );
-        Self { target, filter, properties }
+        Self { pruning: pruning(target.table(), &filter, &[]), target, filter, properties }
+    }
+
+    /// Under a join, which reads what `reach` matches. Its `keys` stand for those of the source.
+    pub(super) fn with_reach(self, reach: &Filter, keys: &[i32]) -> Self {
+        Self { pruning: pruning(self.target.table(), reach, keys), ..self }
     }
 
     fn read(&self, stripe: &Stripe) -> Result<BoxStream<'static, Result<RecordBatch>>> {
@@ -216,7 +224,19 @@ impl TargetScanExec {
 
 impl DisplayAs for TargetScanExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        self.target.scan.fmt_as(format, f)
+        self.target.scan.fmt_as(format, f)?;
+        write!(f, "{}pruning={}", super::separator(format), self.pruning)
+    }
+}
+
+fn pruning(table: &Table, filter: &Filter, keys: &[i32]) -> String {
+    let describe = |id: i32| {
+        let name = table.schema().name_by_field_id(id).unwrap_or_default();
+        format!("{name} by {}", if keys.contains(&id) { "source keys" } else { "condition" })
+    };
+    match filter.pruning_fields() {
+        Some(ids) => format!("[{}]", Vec::from_iter(ids.into_iter().map(describe)).join(", ")),
+        None => "none".into(),
     }
 }
 

@@ -16,6 +16,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::provider::{IcebergTable, MetadataProvider};
+use crate::text::TextTable;
 
 /// The path, size and time of each.
 pub(super) type Files = BTreeSet<(String, u64, Option<i64>)>;
@@ -58,6 +59,7 @@ fn is_stored(table: &dyn TableProvider) -> bool {
     table.is::<IcebergTable>()
         || table.is::<MetadataProvider>()
         || table.is::<ListingTable>()
+        || table.is::<TextTable>()
         || table.is::<MemTable>()
         || table.is::<GenerateSeriesTable>()
         || table.is::<CteWorkTable>()

@@ -8,7 +8,8 @@ use datafusion::catalog::{CatalogProvider, SchemaProvider, Session, TableProvide
 use datafusion::common::{ResolvedTableReference, Result, exec_err};
 use datafusion::prelude::SessionContext;
 use iceberg::{NamespaceIdent, TableIdent};
-use iceberg_txn::{Alteration, Catalog, ErrorKind, Table, Transaction, Version};
+use iceberg_txn::internal::Alteration;
+use iceberg_txn::{Catalog, ErrorKind, Table, Transaction, Version};
 use parking_lot::Mutex;
 
 use super::IcebergTable;
@@ -140,7 +141,8 @@ impl IcebergCatalog {
             open.check_write(&self.inner, table).await?;
         }
         let (catalog, time) = (Arc::clone(&self.inner), commit_time(session.config_options())?);
-        Transaction::altering(catalog, table.clone(), alterations, time).await.external()
+        let transaction = Transaction::altering(catalog, table.clone(), alterations, time).await;
+        transaction.external().inspect(|it| Activity::of(session.config()).watch(it))
     }
 
     /// The version of a table that the session's current statement sees, however often it asks.

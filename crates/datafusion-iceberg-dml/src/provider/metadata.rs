@@ -9,7 +9,8 @@ use datafusion::common::{Result, plan_err};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use iceberg_txn::{Filter, MetadataTable};
+use iceberg_txn::Filter;
+use iceberg_txn::internal::MetadataTable;
 
 use super::IcebergTable;
 use crate::error::External;

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use datafusion::common::Result;
 use datafusion::prelude::SessionConfig;
+use iceberg_txn::internal::Tally;
 use iceberg_txn::{ErrorKind, Table, Transaction};
+use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
 use super::OpenTransaction;
@@ -23,6 +25,32 @@ pub struct SessionStatus {
     pub commits: u64,
     /// How many more may have.
     pub unknown_commits: u64,
+    /// How many data and delete files this process has started, committed or not.
+    ///
+    /// It grows while a statement runs, as do the next two.
+    pub files_written: u64,
+    /// The rows in those files.
+    pub rows_written: u64,
+    /// The bytes of those files.
+    pub bytes_written: u64,
+}
+
+/// Files, rows and bytes.
+#[derive(Debug, Default)]
+struct Output {
+    ended: [u64; 3],
+    running: Vec<Arc<Tally>>,
+}
+
+impl Output {
+    fn total(&mut self) -> [u64; 3] {
+        let add = |[files, rows, bytes]: [u64; 3], it: &Tally| {
+            [files + it.files.get(), rows + it.rows.get(), bytes + it.bytes.get()]
+        };
+        let ended = self.running.extract_if(.., |it| Arc::strong_count(it) == 1);
+        self.ended = ended.fold(self.ended, |sum, it| add(sum, &it));
+        self.running.iter().fold(self.ended, |sum, it| add(sum, it))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -31,6 +59,7 @@ pub(crate) struct Activity {
     running: Arc<RwLock<()>>,
     commits: AtomicU64,
     unknown_commits: AtomicU64,
+    output: Mutex<Output>,
 }
 
 impl Activity {
@@ -40,7 +69,11 @@ impl Activity {
 
     pub(crate) async fn status(config: &SessionConfig) -> SessionStatus {
         let (this, open) = (Self::of(config), OpenTransaction::of(config));
+        let [files_written, rows_written, bytes_written] = this.output.lock().total();
         SessionStatus {
+            files_written,
+            rows_written,
+            bytes_written,
             in_transaction: open.is_some(),
             has_uncommitted_writes: match open {
                 Some(open) => open.has_changes().await,
@@ -49,6 +82,14 @@ impl Activity {
             commits: this.commits.load(Relaxed),
             unknown_commits: this.unknown_commits.load(Relaxed),
         }
+    }
+
+    /// From now on, its files count in the status.
+    pub(crate) fn watch(&self, transaction: &Transaction) {
+        let mut output = self.output.lock();
+        // Forgets those that have ended.
+        output.total();
+        output.running.push(Arc::clone(transaction.staging().tally()));
     }
 
     /// Commits a statement that is in no transaction.

@@ -34,9 +34,10 @@ use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use super::names::{self, Spellings};
 use super::refusals::Refusals;
 use super::selectors::{self, Rename};
+use super::tables::Tables;
 use super::types::SparkTypes;
 use super::wildcards::HideMetadataColumns;
-use super::{limits, respell, syntax, tokens, urls};
+use super::{files, hints, limits, respell, syntax, tokens};
 use crate::error::refuse;
 use crate::functions;
 use crate::provider::{IcebergTable, METADATA_COLUMNS};
@@ -47,6 +48,8 @@ pub(super) struct Binder<'a> {
     /// Whether the statement is a MERGE WITH SCHEMA EVOLUTION.
     pub(super) evolves_schema: bool,
     tables: HashMap<ResolvedTableReference, Arc<dyn TableProvider>>,
+    /// For the tables that were not found.
+    hints: HashMap<ResolvedTableReference, String>,
     types: Arc<dyn TypePlanner>,
 }
 
@@ -68,27 +71,12 @@ impl<'a> Binder<'a> {
         let mut statement = tokens::parse(state, tokens.clone())?;
         let selected = selectors::select(state, &mut statement, &versions).await?;
         syntax::visit(&mut statement, &mut Rename(&selected))?;
-        urls::connect_location(state, &statement).await?;
-        let mut loaded = HashMap::new();
-        for reference in state.resolve_table_references(&statement)? {
-            let name = names::resolve(state, reference.clone());
-            let table = match selected.iter().flatten().find(|selected| selected.name == name) {
-                Some(selected) => Some(Arc::clone(&selected.provider)),
-                None if urls::is_source(state, &reference) => {
-                    Some(urls::table(state, &name.table).await?)
-                }
-                None => match state.schema_for_ref(reference) {
-                    Ok(schema) => {
-                        IcebergTable::as_seen_by(state, schema.table(&name.table).await?).await?
-                    }
-                    Err(_) => None,
-                },
-            };
-            let Some(mut table) = table else { continue };
-            if let Some(iceberg) = table.downcast_ref::<IcebergTable>().filter(|_| wants_metadata) {
-                table = Arc::new(iceberg.clone().with_metadata_columns(&metadata)?);
+        files::connect_location(state, &statement).await?;
+        let Tables { mut loaded, hints } = Tables::load(state, &mut statement, &selected).await?;
+        for table in loaded.values_mut().filter(|_| wants_metadata) {
+            if let Some(iceberg) = table.downcast_ref::<IcebergTable>() {
+                *table = Arc::new(iceberg.clone().with_metadata_columns(&metadata)?);
             }
-            loaded.insert(name, table);
         }
         let folds = state.config_options().sql_parser.enable_ident_normalization;
         let spellings =
@@ -111,6 +99,7 @@ impl<'a> Binder<'a> {
             spellings,
             evolves_schema,
             tables,
+            hints,
             types: Arc::new(SparkTypes {
                 session: session_types,
                 zone: state.config_options().execution.time_zone.clone(),
@@ -135,15 +124,20 @@ impl<'a> Binder<'a> {
     }
 
     fn metadata_columns(&self, name: &ObjectName) -> Vec<String> {
-        let table = names::table_reference(self.state, name).and_then(|name| self.table(name)).ok();
+        let table = self.named(name).ok();
         let table = table.and_then(|table| table.downcast_ref::<IcebergTable>());
         let columns = table.map_or(&[][..], IcebergTable::metadata_columns);
         columns.iter().map(|column| column.name.clone()).collect()
     }
 
+    pub(super) fn named(&self, name: &ObjectName) -> Result<&Arc<dyn TableProvider>> {
+        self.table(names::table_reference(self.state, name)?).map_err(|it| hints::at(name, it))
+    }
+
     pub(super) fn table(&self, name: TableReference) -> Result<&Arc<dyn TableProvider>> {
         let name = names::resolve(self.state, name);
-        self.tables.get(&name).ok_or_else(|| plan_datafusion_err!("table '{name}' not found"))
+        let hint = self.hints.get(&name).map_or("", String::as_str);
+        self.tables.get(&name).ok_or_else(|| plan_datafusion_err!("table '{name}' not found{hint}"))
     }
 
     pub(super) fn planner(&self) -> SqlToRel<'_, Self> {

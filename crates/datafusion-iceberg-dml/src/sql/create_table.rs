@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use iceberg::spec::{NestedFieldRef, PartitionSpec, Schema, Transform};
-use iceberg_txn::Term;
+use iceberg_txn::internal::Term;
 
 use super::names::field_named;
 use super::types::SchemaBuilder;

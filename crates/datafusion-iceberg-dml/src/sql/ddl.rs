@@ -12,7 +12,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 use iceberg::spec::{FormatVersion, Schema};
 use iceberg::{NamespaceIdent, TableCreation, TableIdent};
-use iceberg_txn::{Alteration, ErrorKind, Table, Term};
+use iceberg_txn::internal::{Alteration, Term};
+use iceberg_txn::{ErrorKind, Table};
 
 use super::context::Binder;
 use super::create_table::{CreateTable, partition_spec};

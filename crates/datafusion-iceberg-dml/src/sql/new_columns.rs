@@ -8,7 +8,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use iceberg::spec::{Literal, NestedField, NestedFieldRef};
-use iceberg_txn::{Value, arrow_field};
+use iceberg_txn::Value;
+use iceberg_txn::internal::arrow_field;
 
 use super::bind;
 use super::context::Binder;

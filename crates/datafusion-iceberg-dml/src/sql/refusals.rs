@@ -2,12 +2,13 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::ast::{
     Expr, GroupByExpr, JoinConstraint, JoinOperator, Query, Select, SelectItem, SetExpr,
     SetOperator, SetQuantifier, TableFactor, TableWithJoins, VisitorMut, visit_expressions,
 };
 
+use super::syntax::{Flow, flow};
 use crate::error::refuse;
 
 pub(super) struct Refusals;
@@ -15,7 +16,7 @@ pub(super) struct Refusals;
 impl VisitorMut for Refusals {
     type Break = DataFusionError;
 
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+    fn pre_visit_query(&mut self, query: &mut Query) -> Flow {
         let clauses = [
             (!query.locks.is_empty(), "a lock clause"),
             (query.fetch.is_some(), "FETCH"),
@@ -26,7 +27,7 @@ impl VisitorMut for Refusals {
         flow(refuse("a query", &clauses))
     }
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
+    fn pre_visit_select(&mut self, select: &mut Select) -> Flow {
         let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) =
             &select.group_by;
         let clauses = [
@@ -45,7 +46,7 @@ impl VisitorMut for Refusals {
         flow(refuse("SELECT", &clauses))
     }
 
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Self::Break> {
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> Flow {
         flow(match factor {
             TableFactor::Table {
                 with_hints,
@@ -74,13 +75,9 @@ impl VisitorMut for Refusals {
         })
     }
 
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
         flow(refuse("a condition", &[(matches!(expr, Expr::SimilarTo { .. }), "SIMILAR TO")]))
     }
-}
-
-fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
-    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
 fn counts_duplicates(body: &SetExpr) -> bool {

@@ -12,7 +12,8 @@ use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, TableAlias, TableFactor, VisitorMut};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
-use iceberg_txn::{MetadataTable, Version};
+use iceberg_txn::Version;
+use iceberg_txn::internal::MetadataTable;
 
 use super::tokens::{self, starts_with};
 use super::words::expression;

@@ -11,7 +11,8 @@ use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use iceberg::spec::{
     NestedField, NullOrder, PrimitiveType, Schema, SortDirection, Transform, Type,
 };
-use iceberg_txn::{BATCH_PROPERTY_PREFIX, Table, write_default};
+use iceberg_txn::Table;
+use iceberg_txn::internal::{BATCH_PROPERTY_PREFIX, write_default};
 use uuid::Uuid;
 
 use super::output::{one_row, show, texts};

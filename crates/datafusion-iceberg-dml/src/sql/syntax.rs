@@ -15,6 +15,12 @@ use datafusion::sql::sqlparser::parser::Parser;
 
 use crate::semantics::needs_nanos;
 
+pub(super) type Flow = ControlFlow<DataFusionError>;
+
+pub(super) fn flow(result: Result<()>) -> Flow {
+    result.map_or_else(Flow::Break, Flow::Continue)
+}
+
 pub(super) fn visit(
     statement: &mut Statement,
     visitor: &mut impl VisitorMut<Break = DataFusionError>,
@@ -24,9 +30,9 @@ pub(super) fn visit(
         Statement::Explain(explain) => return visit(&mut explain.statement, visitor),
         Statement::CopyTo(copy) => match &mut copy.source {
             CopyToSource::Query(query) => query.visit(visitor),
-            CopyToSource::Relation(_) => ControlFlow::Continue(()),
+            CopyToSource::Relation(_) => Flow::Continue(()),
         },
-        Statement::CreateExternalTable(_) | Statement::Reset(_) => ControlFlow::Continue(()),
+        Statement::CreateExternalTable(_) | Statement::Reset(_) => Flow::Continue(()),
     };
     flow.break_value().map_or(Ok(()), Err)
 }
@@ -36,7 +42,7 @@ pub(super) struct Mend;
 impl VisitorMut for Mend {
     type Break = DataFusionError;
 
-    fn pre_visit_statement(&mut self, statement: &mut ast::Statement) -> ControlFlow<Self::Break> {
+    fn pre_visit_statement(&mut self, statement: &mut ast::Statement) -> Flow {
         match statement {
             ast::Statement::Update(update) => {
                 update.selection.iter_mut().for_each(tuple_in_as_exists)
@@ -48,11 +54,11 @@ impl VisitorMut for Mend {
             ast::Statement::CreateView(view) => view.temporary = false,
             _ => {}
         }
-        ControlFlow::Continue(())
+        Flow::Continue(())
     }
 
     /// Where a column of VALUES mixes precisions, DataFusion takes the coarser.
-    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Self::Break> {
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> Flow {
         if let SetExpr::Values(values) = query.body.as_mut() {
             let mut fine = HashSet::new();
             for row in &mut values.rows {
@@ -67,21 +73,21 @@ impl VisitorMut for Mend {
                 in_nanos(cell, |text| string_to_timestamp_nanos(text).is_ok());
             }
         }
-        ControlFlow::Continue(())
+        Flow::Continue(())
     }
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
+    fn pre_visit_select(&mut self, select: &mut Select) -> Flow {
         select.selection.iter_mut().for_each(tuple_in_as_exists);
-        ControlFlow::Continue(())
+        Flow::Continue(())
     }
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
         in_nanos(expr, needs_nanos);
         if let Some(mended) = exact_number(expr).or_else(|| tuple_equality(expr)) {
             *expr = mended;
         }
         *expr = reassociate(std::mem::replace(expr, Expr::value(Value::Null)));
-        ControlFlow::Continue(())
+        Flow::Continue(())
     }
 }
 

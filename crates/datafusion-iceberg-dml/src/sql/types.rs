@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use iceberg::spec::{
     ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, StructType, Type,
 };
-use iceberg_txn::arrow_type;
+use iceberg_txn::internal::arrow_type;
 
 use crate::error::{External, unsupported};
 

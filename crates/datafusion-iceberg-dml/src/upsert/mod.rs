@@ -14,6 +14,28 @@ pub use source::UpsertSource;
 ///
 /// By default the key is the table's identifier fields, every row is written, and two source rows
 /// with one key are an error. NULL equals NULL in a key.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use datafusion::prelude::SessionContext;
+/// # use datafusion_iceberg_dml::iceberg_txn::SqlCatalog;
+/// use datafusion_iceberg_dml::{IcebergSession, Upsert};
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let (context, warehouse) = (SessionContext::new(), tempfile::tempdir()?);
+/// # let catalog = SqlCatalog::local("local", warehouse.path()).await?;
+/// # context.register_iceberg("lake", Arc::new(catalog)).await?;
+/// context.iceberg_sql("CREATE TABLE lake.default.users AS SELECT 1 AS id, 1 AS version").await?;
+///
+/// let changes = context.sql("SELECT * FROM (VALUES (1, 3), (1, 2), (2, 1)) t (id, version)").await?;
+/// let options = Upsert::default().with_keys(["id"]).with_latest_by("version");
+/// let report = context.iceberg_upsert("lake.default.users", changes, &options).await?;
+///
+/// assert_eq!((report.inserted, report.updated), (1, 1));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Upsert {

@@ -1,24 +1,21 @@
 //! The extension in a session that an application owns.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, DictionaryArray, Int32Array, RecordBatch};
-use datafusion::arrow::datatypes::Int8Type;
+use datafusion::arrow::datatypes::{DataType, Int8Type};
+use datafusion::common::Result;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{ColumnarValue, LogicalPlan, Volatility, create_udf};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::{SessionContext, col};
 use datafusion_iceberg_dml::IcebergSession;
 
 use crate::lake::*;
-
-const UPSERT: &str =
-    "MERGE INTO t USING (VALUES (2, 'two'), (3, 'three')) s (id, name) ON t.id = s.id
-    WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *";
-
-async fn with_rows(mode: &str) -> Lake {
-    let lake = Lake::new(mode).await;
-    lake.sql("CREATE TABLE t (id BIGINT, name STRING)").await;
-    lake.sql("INSERT INTO t VALUES (1, 'a'), (2, 'b')").await;
-    lake
-}
 
 #[tokio::test]
 async fn a_sessions_own_tables_and_views_are_sources() {
@@ -66,62 +63,6 @@ async fn datafusions_own_delete_cannot_reach_a_table() {
 }
 
 #[tokio::test]
-async fn planning_and_explain_write_nothing() {
-    for (mode, writer) in MODES.into_iter().zip(["ReplaceDataExec", "WriteDeltaExec"]) {
-        let lake = with_rows(mode).await;
-        let before = lake.listing();
-        let _plan =
-            lake.context.iceberg_sql(UPSERT).await.unwrap().create_physical_plan().await.unwrap();
-        let explained = lake.sql(&format!("EXPLAIN {UPSERT}")).await.remove(1);
-        let operators = explained
-            .lines()
-            .filter_map(|line| line.split_whitespace().find(|word| word.ends_with("Exec:")));
-        let ours: Vec<&str> = operators
-            .map(|name| name.trim_end_matches(':'))
-            .filter(|name| !["ProjectionExec", "DataSourceExec"].contains(name))
-            .collect();
-        assert_eq!(
-            ours,
-            ["IcebergCommitExec", writer, "MergeRowsExec", "MergeJoinExec", "IcebergScanExec"]
-        );
-        assert!(
-            explained.contains("IcebergScanExec: table=default.t, columns=[id]"),
-            "{explained}"
-        );
-        assert!(lake.sql(&format!("EXPLAIN FORMAT tree {UPSERT}")).await[0].contains(writer));
-        assert_eq!(lake.listing(), before);
-    }
-}
-
-#[tokio::test]
-async fn the_counters_reach_explain_analyze_and_the_summary() {
-    let lake = with_rows(MODES[0]).await;
-    let analyzed = lake.sql(&format!("EXPLAIN ANALYZE {UPSERT}")).await.concat();
-    let table = lake.table("t").await;
-    let summary = &table.metadata().current_snapshot().unwrap().summary().additional_properties;
-    let expected = [
-        ("copied", 1),
-        ("inserted", 1),
-        ("deleted", 0),
-        ("updated", 1),
-        ("matched_updated", 1),
-        ("matched_deleted", 0),
-        ("not_matched_by_source_updated", 0),
-        ("not_matched_by_source_deleted", 0),
-    ];
-    for (name, rows) in expected {
-        assert!(
-            analyzed.contains(&format!("num_target_rows_{name}={rows}")),
-            "{name} in {analyzed}"
-        );
-        assert_eq!(
-            summary[&format!("spark.merge-into.num-target-rows-{}", name.replace('_', "-"))],
-            rows.to_string()
-        );
-    }
-}
-
-#[tokio::test]
 async fn a_view_sees_later_commits() {
     let lake = with_rows(MODES[0]).await;
     lake.sql("CREATE VIEW v AS SELECT id FROM t").await;
@@ -142,4 +83,54 @@ async fn a_volatile_source_is_read_once() {
             ["3000 3000"]
         );
     }
+}
+
+#[derive(Debug, Default)]
+struct CountingPlanner(AtomicUsize);
+
+#[async_trait]
+impl QueryPlanner for CountingPlanner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        state: &SessionState,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        DefaultPhysicalPlanner::default().create_physical_plan(plan, state).await
+    }
+}
+
+#[tokio::test]
+async fn a_session_keeps_its_planner_and_its_functions() {
+    let (lake, planner) = (with_rows(MODES[0]).await, Arc::new(CountingPlanner::default()));
+    let state = SessionStateBuilder::new_with_default_features();
+    let context = SessionContext::from(state.with_query_planner(Arc::clone(&planner) as _).build());
+    // We have a function of this name too.
+    let same = Arc::new(|values: &[ColumnarValue]| Ok(values[0].clone()));
+    let text = DataType::Utf8;
+    context.register_udf(create_udf("days", vec![text.clone()], text, Volatility::Stable, same));
+    context.register_iceberg("lake", Arc::clone(&lake.catalog) as _).await.unwrap();
+
+    let merge = "MERGE INTO lake.default.t USING (SELECT 2 AS id, days('x') AS name) s
+        ON t.id = s.id WHEN MATCHED THEN UPDATE SET name = days(t.name) || s.name";
+    context.iceberg_sql(merge).await.unwrap().collect().await.unwrap();
+    assert_eq!(lake.sql("SELECT * FROM t ORDER BY id").await, ["1 a", "2 bx"]);
+    let plans = planner.0.load(Ordering::Relaxed);
+    let rows = context.sql("SELECT days('y')").await.unwrap().collect().await.unwrap();
+    assert_eq!(lines(&rows), ["y"]);
+    assert!(plans > 0 && planner.0.load(Ordering::Relaxed) == plans + 1);
+}
+
+#[tokio::test]
+async fn a_session_reads_files_only_if_it_was_made_to() {
+    let lake = with_rows(MODES[0]).await;
+    let file = lake.directory.path().join("a.csv");
+    std::fs::write(&file, "id\n1\n").unwrap();
+    let query = format!("SELECT * FROM '{}'", file.display());
+    assert!(lake.try_sql(&query).await.unwrap_err().to_string().contains("not found"));
+    let context = lake.context.clone().enable_url_table();
+    let rows = context.iceberg_sql(&query).await.unwrap();
+    std::fs::write(&file, "id\n1\n2\n").unwrap();
+    assert!(rows.collect().await.unwrap_err().to_string().contains("it has changed since"));
+    assert_eq!(context.iceberg_sql(&query).await.unwrap().count().await.unwrap(), 2);
 }

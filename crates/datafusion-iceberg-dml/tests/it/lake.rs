@@ -153,3 +153,15 @@ pub(crate) fn metric(plan: &str, operator: &str, name: &str) -> usize {
     let value = line.split_once(&format!("{name}=")).unwrap().1.split([',', ']']).next().unwrap();
     value.parse().map_err(|_| line).unwrap()
 }
+
+/// For the table of `with_rows`.
+pub(crate) const UPSERT: &str =
+    "MERGE INTO t USING (VALUES (2, 'two'), (3, 'three')) s (id, name) ON t.id = s.id
+    WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *";
+
+pub(crate) async fn with_rows(mode: &str) -> Lake {
+    let lake = Lake::new(mode).await;
+    lake.sql("CREATE TABLE t (id BIGINT, name STRING)").await;
+    lake.sql("INSERT INTO t VALUES (1, 'a'), (2, 'b')").await;
+    lake
+}

@@ -6,6 +6,7 @@ mod compaction;
 mod concurrency;
 mod damage;
 mod embedding;
+mod explain;
 mod faults;
 mod files;
 mod front_end;

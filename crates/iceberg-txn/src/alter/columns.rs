@@ -21,7 +21,7 @@ const COLUMN_PROPERTIES: [&str; 5] = [
     "write.parquet.stats-enabled.column.",
 ];
 
-/// One step of [`Alteration::Columns`](crate::Alteration::Columns).
+/// One step of [`Alteration::Columns`](crate::internal::Alteration::Columns).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum ColumnChange {

@@ -60,6 +60,7 @@ pub enum Alteration {
 
 impl Table {
     /// The table as it would be after `alteration`, to plan with. Nothing is written.
+    #[doc(hidden)]
     pub fn altered(&self, alteration: &Alteration) -> Result<Self> {
         let altered = alteration.updates(self).and_then(|it| self.with_pending(&it, None));
         altered.within(self.ident())

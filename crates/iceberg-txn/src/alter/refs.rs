@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::refs::{Version, show_time};
 use crate::table::Table;
 
-/// What [`Alteration::Ref`](crate::Alteration::Ref) can do.
+/// What [`Alteration::Ref`](crate::internal::Alteration::Ref) can do.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum RefChange {

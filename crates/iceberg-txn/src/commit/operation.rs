@@ -281,7 +281,7 @@ pub struct Rewrite(Operation);
 impl Rewrite {
     /// Replaces `removed` by `added`, which keep the sequence number that was read.
     ///
-    /// Their rows keep their ids only if [`Patch`](crate::Patch) or
+    /// Their rows keep their ids only if [`Patch`](crate::internal::Patch) or
     /// [`DataWriter::with_lineage`](crate::DataWriter::with_lineage) wrote them.
     pub fn new(removed: Vec<FileTask>, added: Vec<NewFile>) -> Self {
         let operation = Operation::new(added, None);
@@ -289,6 +289,7 @@ impl Rewrite {
     }
 
     /// Leaves the delete files that are about several data files, even if none of these is left.
+    #[doc(hidden)]
     pub fn keeping_dangling_deletes(self) -> Self {
         Self(Operation { drops_dangling: false, ..self.0 })
     }

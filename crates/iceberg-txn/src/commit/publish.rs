@@ -71,6 +71,7 @@ impl Commit {
                 return Ok(self.finish(Vec::new()));
             }
             attempts += 1;
+            self.0.iter().for_each(|it| it.staging.tally().commit_attempts.add(1));
             let error = match self.swap().await.within(&failed)? {
                 Outcome::Committed(tables) => return Ok(self.finish(tables)),
                 Outcome::Unknown(_) if self.is_found().await => return Ok(self.finish(Vec::new())),

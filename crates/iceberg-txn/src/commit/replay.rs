@@ -15,6 +15,7 @@ impl Transaction {
     ///
     /// After an error the transaction is as it was. One without operations starts afresh, and loses
     /// any files written so far. The commit does this as often as it must.
+    #[doc(hidden)]
     pub async fn rebase(&mut self) -> Result<()> {
         let head = self.load_head().await?;
         if head.metadata_location() == self.base().metadata_location() {

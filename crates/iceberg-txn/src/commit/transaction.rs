@@ -57,6 +57,7 @@ impl Transaction {
     ///
     /// A `time`, in milliseconds since 1970, dates the commit and its snapshots. It may be neither
     /// in the future nor before the table's last change.
+    #[doc(hidden)]
     pub async fn altering(
         catalog: Arc<dyn Catalog>,
         table: Table,
@@ -91,6 +92,7 @@ impl Transaction {
     }
 
     /// Where it will commit.
+    #[doc(hidden)]
     pub fn catalog(&self) -> &Arc<dyn Catalog> {
         &self.catalog
     }
@@ -158,6 +160,7 @@ impl Transaction {
     /// Takes over the operations and files of `next`, which started from [`table`](Self::table).
     ///
     /// So work that may fail can have a transaction of its own, which cleans up after it.
+    #[doc(hidden)]
     pub fn extend(&mut self, next: Self) -> Result<()> {
         let refused = if !next.base().is_same_version(self.table()) {
             Some("the transaction went on while this part of it was running")
@@ -177,6 +180,7 @@ impl Transaction {
     }
 
     /// Marks the work so far, for [`roll_back_to`](Self::roll_back_to). The start is 0.
+    #[doc(hidden)]
     pub fn savepoint(&self) -> usize {
         self.steps.len()
     }
@@ -184,6 +188,7 @@ impl Transaction {
     /// Undoes what followed `savepoint`, or on an error nothing.
     ///
     /// Dropping the result removes the files of undone [extensions](Self::extend), and may block.
+    #[doc(hidden)]
     pub async fn roll_back_to(&mut self, savepoint: usize) -> Result<impl Send + use<>> {
         let kept = savepoint.min(self.steps.len());
         if kept == self.steps.len() {

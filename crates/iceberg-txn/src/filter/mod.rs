@@ -4,6 +4,7 @@ mod key_summary;
 mod stats;
 mod value_set;
 
+use std::collections::BTreeSet;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
@@ -81,6 +82,7 @@ impl Filter {
     }
 
     /// Applies this filter, which is on one column of type `source`, to a transform of the column.
+    #[doc(hidden)]
     pub fn of_transform(self, transform: Transform, source: PrimitiveType) -> Self {
         Self(Node::Transformed(transform, source, Box::new(self)))
     }
@@ -132,6 +134,21 @@ impl Filter {
         ids.sort_unstable();
         ids.dedup();
         ids
+    }
+
+    /// The columns whose statistics can rule out a file. `None` if nothing can.
+    #[doc(hidden)]
+    pub fn pruning_fields(&self) -> Option<BTreeSet<i32>> {
+        let union = |one: BTreeSet<i32>, other: BTreeSet<i32>| &one | &other;
+        match &self.0 {
+            Node::And(filters) => filters.iter().filter_map(Self::pruning_fields).reduce(union),
+            Node::Or(filters) => filters
+                .iter()
+                .try_fold(BTreeSet::new(), |all, it| Some(union(all, it.pruning_fields()?))),
+            Node::In(id, _) => Some([*id].into()),
+            Node::Transformed(_, _, filter) => filter.pruning_fields(),
+            Node::Unknown => None,
+        }
     }
 
     /// False only if no row matches.

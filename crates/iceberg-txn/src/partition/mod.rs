@@ -115,6 +115,7 @@ impl Partitioner {
     }
 
     /// Whether the columns decide any partition field.
+    #[doc(hidden)]
     pub fn is_partitioned(&self) -> bool {
         self.fields.iter().any(Option::is_some)
     }
@@ -144,6 +145,7 @@ impl Partitioner {
 
     /// A partition that is the same for any two of this spec that can hold a row with the same
     /// values in the columns at hand.
+    #[doc(hidden)]
     pub fn project(&self, partition: &Partition) -> Partition {
         let values = self.fields.iter().zip(partition.values.iter()).map(|(field, value)| {
             match (field.as_ref()?.transform, value?) {
@@ -159,6 +161,7 @@ impl Partitioner {
     }
 
     /// Which of `rows` rows the columns put outside `partition`, which must be of this spec.
+    #[doc(hidden)]
     pub fn outside(
         &self,
         partition: &Partition,

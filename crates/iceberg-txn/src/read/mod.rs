@@ -40,6 +40,16 @@ pub struct Rows {
     pub positions: UInt32Array,
 }
 
+/// The part of a file that a filter reaches.
+#[derive(Debug)]
+pub struct Selection {
+    ranges: Vec<Range<u32>>,
+    /// How many row groups it has rows of.
+    pub groups: usize,
+    /// How many others there are.
+    pub pruned_groups: usize,
+}
+
 /// An open data file.
 ///
 /// The fields to read are the table's, or its [metadata columns](Table::metadata_column).
@@ -68,6 +78,7 @@ impl FileReader {
     ///
     /// The tasks of one plan share their keys. `reserve` is given the bytes of them all as they
     /// grow. If it fails, the keys that no reader uses are dropped, and it is asked once more.
+    #[doc(hidden)]
     pub fn open_within(
         table: &Table,
         task: &FileTask,
@@ -84,6 +95,7 @@ impl FileReader {
     }
 
     /// The positions that the task's delete files remove. Only equality deletes open the data file.
+    #[doc(hidden)]
     pub fn deleted_positions(table: &Table, task: &FileTask) -> Result<RoaringBitmap> {
         match task.deletes.iter().any(|entry| entry.is_equality()) {
             true => Self::open(table, task)?.deleted().cloned(),
@@ -112,18 +124,31 @@ impl FileReader {
         filter: &Filter,
         batch_size: usize,
     ) -> Result<impl Iterator<Item = Result<Rows>> + Send + use<>> {
-        self.scan_within(0..u32::MAX, fields, filter, batch_size)
+        self.scan_within(0..u32::MAX, fields, self.select(filter)?, batch_size)
+    }
+
+    /// The row groups and pages that `filter` may match.
+    #[doc(hidden)]
+    pub fn select(&self, filter: &Filter) -> Result<Selection> {
+        let ranges = prune::ranges(&self.table, &self.file, &self.task.entry, filter)?;
+        let is_reached = |group: &&Range<u32>| {
+            let next = ranges.get(ranges.partition_point(|range| range.end <= group.start));
+            next.is_some_and(|range| range.start < group.end)
+        };
+        let groups = self.file.groups.iter().filter(is_reached).count();
+        Ok(Selection { pruned_groups: self.file.groups.len() - groups, groups, ranges })
     }
 
     /// Like [`scan`](Self::scan), but only at `positions`, so that threads can share a file.
+    #[doc(hidden)]
     pub fn scan_within(
         &self,
         positions: Range<u32>,
         fields: &[NestedFieldRef],
-        filter: &Filter,
+        selection: Selection,
         batch_size: usize,
     ) -> Result<impl Iterator<Item = Result<Rows>> + Send + use<>> {
-        let ranges = prune::ranges(&self.table, &self.file, &self.task.entry, filter)?.into_iter();
+        let ranges = selection.ranges.into_iter();
         let ranges = ranges.map(|all| all.start.max(positions.start)..all.end.min(positions.end));
         let ranges: Vec<_> = ranges.filter(|range| !range.is_empty()).collect();
         let deleted = self.deleted_within(&ranges)?;
@@ -207,6 +232,7 @@ pub(crate) fn check_positions(task: &FileTask, positions: &RoaringBitmap) -> Res
 
 impl Rows {
     /// From the first position to just past the last.
+    #[doc(hidden)]
     pub fn span(&self) -> Range<u32> {
         let positions = self.positions.values();
         positions.first().map_or(0, |first| *first)..positions.last().map_or(0, |last| last + 1)

@@ -19,6 +19,7 @@ impl FileReader {
     /// Nothing is done for a local file.
     ///
     /// If the other columns `may_follow`, as in a rewrite, a small file is fetched whole.
+    #[doc(hidden)]
     pub fn prefetch(
         table: &Table,
         task: &FileTask,

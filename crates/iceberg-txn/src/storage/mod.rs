@@ -122,6 +122,7 @@ impl Storage {
     }
 
     /// The client of the bucket that `location` is in, to read other files than a table's.
+    #[doc(hidden)]
     pub fn object_store(&self, location: &str) -> Result<Arc<dyn ObjectStore>> {
         match Place::of(location)? {
             Place::Object(object) => Ok(Arc::clone(&self.buckets.of(&object)?.store)),

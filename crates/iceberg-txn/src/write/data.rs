@@ -58,6 +58,7 @@ impl DataWriter {
     }
 
     /// Says that rows come in the order of their [`SortKeys`], which the files then record.
+    #[doc(hidden)]
     pub fn sorted(self) -> Self {
         let id = self.staging.table.metadata().default_sort_order_id();
         let is_data = self.options.content == DataContentType::Data;

@@ -18,6 +18,7 @@ use crate::error::{Context, Error, Result};
 use crate::partition::{Partition, data_location};
 use crate::staging::{StagedFile, Staging};
 use crate::storage::OpenFile;
+use crate::tally::Tally;
 use crate::types::parquet_schema;
 
 /// A row group of this size goes to disk while the next one is encoded.
@@ -38,6 +39,7 @@ pub(super) struct FileWriter {
     writer: SerializedFileWriter<StagedFile>,
     group: Option<Encoder>,
     floats: Floats,
+    tally: Arc<Tally>,
     /// Either every chunk of a file has a page index, or none has.
     pub(super) page_index: bool,
     pub(super) sort_order_id: Option<i32>,
@@ -66,6 +68,7 @@ impl FileWriter {
             partition: partition.clone(),
             group: None,
             floats: Floats::default(),
+            tally: Arc::clone(staging.tally()),
             page_index: true,
             sort_order_id: None,
         })
@@ -78,6 +81,7 @@ impl FileWriter {
     pub(super) fn write(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let group = self.group.get_or_insert_with(|| Encoder::new(Arc::clone(&self.columns)));
         group.write(columns, &mut self.floats)?;
+        self.tally.rows.add(columns.first().map_or(0, |column| column.len() as u64));
         if group.encoded_size() >= self.options.row_group_bytes { self.flush() } else { Ok(()) }
     }
 
@@ -113,6 +117,7 @@ impl FileWriter {
                 (close.column_index, close.offset_index) = (None, None);
             }
         };
+        let is_patch = old.is_some();
         let old = || old.ok_or_else(|| Error::invalid("there is no file to copy from"));
         let mut group = self.writer.next_row_group().within(&self.location)?;
         while let chunks = next(&mut self.floats)?
@@ -126,6 +131,7 @@ impl FileWriter {
                     }
                     Chunk::Copied(mut close) => {
                         strip(&mut close);
+                        self.tally.copied_bytes.add(close.bytes_written);
                         group.append_column(old()?.0, close)
                     }
                     Chunk::Built(BuiltChunk { mut close, pieces, floats, copied_bounds }) => {
@@ -135,13 +141,16 @@ impl FileWriter {
                             self.floats.add_bounds(id, bounds, old()?.1);
                         }
                         strip(&mut close);
+                        self.tally.copied_bytes.add(pieces.old_bytes());
                         group.append_column(&pieces, close)
                     }
                 }
                 .within(&self.location)?;
             }
         }
-        if group.close().within(&self.location)?.compressed_size() >= EARLY_SYNC_BYTES {
+        let group = group.close().within(&self.location)?;
+        self.tally.rows.add(if is_patch { group.num_rows() as u64 } else { 0 });
+        if group.compressed_size() >= EARLY_SYNC_BYTES {
             self.writer.inner_mut().persist()?;
         }
         Ok(())

@@ -31,6 +31,7 @@ impl NewFile {
     }
 
     /// Serialises files of one spec, to send them from a writer to the committer.
+    #[doc(hidden)]
     pub fn encode(
         table: &Table,
         spec_id: i32,
@@ -46,6 +47,7 @@ impl NewFile {
     }
 
     /// Undoes [`encode`](Self::encode).
+    #[doc(hidden)]
     pub fn decode(table: &Table, spec_id: i32, bytes: &[u8]) -> Result<Vec<Self>> {
         let entries = manifest::decode(table, table.spec(spec_id)?.as_ref(), None, bytes)?;
         Ok(entries.into_iter().map(|entry| Self::new(spec_id, entry.data_file)).collect())

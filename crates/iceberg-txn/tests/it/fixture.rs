@@ -9,9 +9,10 @@ use arrow::array::{AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Int64Type;
 use iceberg::spec::{NestedField, PrimitiveType, Schema, Transform, UnboundPartitionSpec};
 use iceberg::{TableCreation, TableIdent};
+use iceberg_txn::internal::Patch;
 use iceberg_txn::{
     Append, Catalog, DataWriter, FileReader, FileTask, Filter, NewFile, Operation, Overwrite,
-    Patch, RowDelta, SqlCatalog, Storage, Table, Transaction, Value, write_position_deletes,
+    RowDelta, SqlCatalog, Storage, Table, Transaction, Value, write_position_deletes,
 };
 use roaring::RoaringBitmap;
 use tempfile::TempDir;

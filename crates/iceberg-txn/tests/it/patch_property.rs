@@ -15,9 +15,8 @@ use iceberg::TableCreation;
 use iceberg::spec::{
     DataFile, ListType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type,
 };
-use iceberg_txn::{
-    Append, DataWriter, FileReader, Filter, NewValues, Overwrite, Patch, Result, Value,
-};
+use iceberg_txn::internal::{NewValues, Patch};
+use iceberg_txn::{Append, DataWriter, FileReader, Filter, Overwrite, Result, Value};
 use parquet::basic::Encoding;
 use parquet::column::page::Page;
 use parquet::file::reader::{FileReader as _, SerializedFileReader};

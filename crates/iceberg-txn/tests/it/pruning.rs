@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
-use iceberg_txn::{Append, Filter, KeySummary, Value};
+use iceberg_txn::internal::KeySummary;
+use iceberg_txn::{Append, Filter, Value};
 
 use crate::fixture::*;
 

@@ -90,7 +90,6 @@ pub(crate) fn restricted(mut state: SessionState) -> SessionState {
     if Attached::of(state.config()).is_some() {
         let optimizer = &mut state.config_mut().options_mut().optimizer;
         optimizer.enable_round_robin_repartition = false;
-        optimizer.enable_physical_uncorrelated_scalar_subquery = false;
         optimizer.enable_dynamic_filter_pushdown = false;
         optimizer.enable_aggregate_dynamic_filter_pushdown = false;
         optimizer.enable_join_dynamic_filter_pushdown = false;

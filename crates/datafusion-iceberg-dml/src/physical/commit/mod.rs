@@ -12,7 +12,7 @@ use datafusion::common::{Result, exec_err, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::metrics::{
-    ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet,
+    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -54,19 +54,26 @@ impl IcebergCommitExec {
     fn start(
         &self,
         context: &Arc<TaskContext>,
+        attempts: Count,
     ) -> Result<impl Future<Output = Result<Counters>> + use<>> {
         let Some(transaction) = self.commit.transaction.lock().take() else {
             return exec_err!("the physical plan of a write runs only once: plan it again");
         };
         let (commit, reports) =
             (Arc::clone(&self.commit), self.input.execute(0, Arc::clone(context))?);
-        Ok(async move { commit.run(transaction, reports).await })
+        let tally = Arc::clone(transaction.staging().tally());
+        Ok(async move {
+            let result = commit.run(transaction, reports).await;
+            attempts.add(tally.commit_attempts.get() as usize);
+            result
+        })
     }
 
     async fn until_committed(
         &self,
         first: impl Future<Output = Result<Counters>>,
         context: &Arc<TaskContext>,
+        attempts: Count,
     ) -> Result<Counters> {
         let mut reruns = Reruns::start(context.session_config());
         let mut result = first.await;
@@ -75,7 +82,7 @@ impl IcebergCommitExec {
         {
             let conflict = reruns.after(error).await?;
             result = match again.replan().await {
-                Ok(plan) => plan.start(context)?.await,
+                Ok(plan) => plan.start(context, attempts.clone())?.await,
                 Err(reason) => {
                     return Err(within(
                         conflict,
@@ -88,19 +95,20 @@ impl IcebergCommitExec {
         result
     }
 
-    fn count(&self, name: &str, count: u64) {
+    fn counter(&self, name: &str) -> Count {
         let metric = MetricBuilder::new(&self.metrics).with_type(MetricType::Summary);
-        metric.global_counter(name.to_owned()).add(count as usize);
+        metric.global_counter(name.to_owned())
+    }
+
+    fn count(&self, name: &str, count: u64) {
+        self.counter(name).add(count as usize);
     }
 }
 
 impl DisplayAs for IcebergCommitExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let (name, separator) = if format == DisplayFormatType::TreeRender {
-            ("", "\n")
-        } else {
-            ("IcebergCommitExec: ", ", ")
-        };
+        let name = if format == DisplayFormatType::TreeRender { "" } else { "IcebergCommitExec: " };
+        let separator = super::separator(format);
         write!(f, "{name}table={}", self.commit.target.table().ident())?;
         match self.commit.isolation {
             Some(isolation) => {
@@ -143,9 +151,10 @@ impl ExecutionPlan for IcebergCommitExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (this, first) = (self.clone(), self.start(&context)?);
+        let attempts = self.counter("commit_attempts");
+        let (this, first) = (self.clone(), self.start(&context, attempts.clone())?);
         let result = async move {
-            let counters = this.until_committed(first, &context).await?;
+            let counters = this.until_committed(first, &context, attempts).await?;
             for (name, rows) in counters.named().into_iter().filter(|_| this.commit.is_merge) {
                 this.count(&name, rows);
             }

@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
-use iceberg_txn::{Filter, KeySummary};
+use iceberg_txn::Filter;
+use iceberg_txn::internal::KeySummary;
 use parking_lot::Mutex;
 
 use super::Join;

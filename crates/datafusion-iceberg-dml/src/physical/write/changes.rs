@@ -10,7 +10,8 @@ use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::SpillMetrics;
-use iceberg_txn::{ErrorKind, NewValues};
+use iceberg_txn::ErrorKind;
+use iceberg_txn::internal::NewValues;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 

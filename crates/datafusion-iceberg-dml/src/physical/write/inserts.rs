@@ -13,7 +13,8 @@ use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::SpillMetrics;
 use iceberg::spec::NestedFieldRef;
-use iceberg_txn::{DataWriter, NewFile, Partition, Partitioner, SortKeys, Staging, arrow_field};
+use iceberg_txn::internal::{SortKeys, arrow_field};
+use iceberg_txn::{DataWriter, NewFile, Partition, Partitioner, Staging};
 use parking_lot::Mutex;
 
 use super::sort::Sorter;

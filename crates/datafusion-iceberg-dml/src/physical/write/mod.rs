@@ -30,7 +30,8 @@ pub(super) use deleted_keys::DeletedKeys;
 use futures::future::try_join_all;
 use futures::{TryStreamExt, stream};
 use iceberg::spec::NestedFieldRef;
-use iceberg_txn::{SortTerm, Staging};
+use iceberg_txn::Staging;
+use iceberg_txn::internal::SortTerm;
 use parking_lot::Mutex;
 use worker::{Shared, Worker};
 pub(super) use written::Written;
@@ -139,7 +140,8 @@ pub(super) async fn write(
     let workers = share_out(workers, shared.last_files().await?, Worker::write_last_file).await?;
     let keys = shared.keys.iter().flat_map(|keys| keys.waiting_partitions()).collect();
     let workers = share_out(workers, keys, Worker::write_last_keys).await?;
-    let mut written = Written::default();
+    let copied_bytes = shared.job.staging.tally().copied_bytes.get();
+    let mut written = Written { copied_bytes, ..Written::default() };
     workers.into_iter().for_each(|worker| written.merge(worker.written));
     Ok(written)
 }
@@ -182,7 +184,14 @@ impl DisplayAs for WriteExec {
         if format != DisplayFormatType::TreeRender {
             write!(f, "{}: ", self.name())?;
         }
-        write!(f, "table={}", self.job.target.table().ident())
+        let mode = match self.job.settings.mode {
+            _ if self.job.deleted_keys.is_some() => "equality-deletes",
+            Mode::Insert | Mode::Append => "append",
+            Mode::CopyOnWrite => "copy-on-write",
+            Mode::MergeOnRead => "merge-on-read",
+        };
+        let (table, separator) = (self.job.target.table().ident(), super::separator(format));
+        write!(f, "table={table}{separator}mode={mode}")
     }
 }
 
@@ -219,11 +228,14 @@ impl ExecutionPlan for WriteExec {
             (Arc::clone(&self.input), Arc::clone(&self.job), self.metrics.clone());
         let report = async move {
             let written = write(input, Arc::clone(&job), context, &metrics).await?;
-            let bytes =
+            let copied = written.copied_bytes as usize;
+            let bytes: usize =
                 written.files.iter().map(|new| new.file().file_size_in_bytes() as usize).sum();
             for (name, value) in [
                 ("files_written", written.files.len()),
                 ("bytes_written", bytes),
+                ("bytes_copied", copied),
+                ("bytes_encoded", bytes.saturating_sub(copied)),
                 ("files_removed", written.removed.len()),
             ] {
                 MetricBuilder::new(&metrics).global_counter(name).add(value);

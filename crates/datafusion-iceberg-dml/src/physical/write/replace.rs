@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use iceberg::spec::DataFileFormat;
-use iceberg_txn::{DataWriter, FileTask, Filter, Partition, Patch};
+use iceberg_txn::internal::Patch;
+use iceberg_txn::{DataWriter, FileTask, Filter, Partition};
 use parking_lot::Mutex;
 
 use super::changes::Fate;

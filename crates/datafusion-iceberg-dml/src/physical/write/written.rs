@@ -18,6 +18,8 @@ pub(in crate::physical) struct Written {
     /// The paths of the data files that leave the table.
     pub(in crate::physical) removed: Vec<String>,
     pub(in crate::physical) counters: Counters,
+    /// Of `files`, taken from old ones as they stood.
+    pub(in crate::physical) copied_bytes: u64,
     /// On a cluster, the names of the attempts that all this is from.
     pub(in crate::physical) attempts: Vec<String>,
 }
@@ -33,6 +35,7 @@ impl Written {
         self.files.extend(other.files);
         self.removed.extend(other.removed);
         self.attempts.extend(other.attempts);
+        self.copied_bytes += other.copied_bytes;
         self.counters.0.iter_mut().zip(other.counters.0).for_each(|(total, rows)| *total += rows);
     }
 
@@ -41,6 +44,7 @@ impl Written {
         let mut rows: Vec<(&str, i64, Vec<u8>)> = counters
             .map(|(index, rows)| ("counter", index as i64, rows.to_le_bytes().into()))
             .collect();
+        rows.push(("copied", self.copied_bytes as i64, Vec::new()));
         rows.extend(self.removed.into_iter().map(|path| ("removed", 0, path.into_bytes())));
         rows.extend(self.attempts.into_iter().map(|name| ("attempt", 0, name.into_bytes())));
         let mut by_spec: BTreeMap<i32, Vec<NewFile>> = BTreeMap::new();
@@ -74,6 +78,7 @@ impl Written {
                 bytes.try_into(),
             ) {
                 ("counter", Some(counter), Ok(rows)) => *counter += u64::from_le_bytes(rows),
+                ("copied", ..) => written.copied_bytes += id as u64,
                 ("removed", ..) => {
                     written.removed.push(String::from_utf8_lossy(bytes).into_owned())
                 }

@@ -7,7 +7,8 @@ use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use iceberg::spec::Type;
-use iceberg_txn::{Alteration, ColumnChange, Position, Table};
+use iceberg_txn::Table;
+use iceberg_txn::internal::{Alteration, ColumnChange, Position};
 
 use crate::error::unsupported;
 use crate::sql::names::field_named;

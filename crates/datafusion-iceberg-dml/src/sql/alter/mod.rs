@@ -11,7 +11,8 @@ use datafusion::sql::sqlparser::ast::ObjectName;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use iceberg::TableIdent;
-use iceberg_txn::{Alteration, Table};
+use iceberg_txn::Table;
+use iceberg_txn::internal::Alteration;
 
 use super::output::nothing;
 use super::words::{dotted, eat, end, expected, list, property};

@@ -5,13 +5,13 @@ use datafusion::functions::core::expr_fn::{get_field, named_struct};
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::sql::sqlparser::ast::{self, Assignment, AssignmentTarget, ObjectName};
 use iceberg::spec::{NestedField, Type};
-use iceberg_txn::arrow_field;
+use iceberg_txn::internal::arrow_field;
 
 use super::scope::{Scope, Target};
 use crate::assign::{assign, default_value};
 use crate::error::{External, unsupported};
 use crate::provider::IcebergTable;
-use crate::sql::names;
+use crate::sql::{hints, names};
 
 /// A value, or `None` for the default.
 pub(super) type Given = Option<Expr>;
@@ -84,8 +84,12 @@ impl Scope<'_> {
         let qualified = (1..parts.len()).rev().find(|length| {
             qualifiers.ends_with(&parts[..*length]) && find(&parts[*length]).is_some()
         });
-        let missing =
-            || plan_datafusion_err!("column {name} not found in table {}", table.table.ident());
+        let missing = || {
+            let known = table.fields().iter().map(|field| &field.name);
+            let hint = hints::near(parts.last().map_or("", String::as_str), known);
+            let table = table.table.ident();
+            hints::at(name, plan_datafusion_err!("column {name} not found in table {table}{hint}"))
+        };
         let (column, members) =
             parts[qualified.unwrap_or(0)..].split_first().ok_or_else(missing)?;
         let mut path = vec![find(column).ok_or_else(missing)?];

@@ -142,7 +142,7 @@ impl Sides<'_> {
     }
 }
 
-pub(super) fn is_star(assignment: &Assignment) -> bool {
+pub(in crate::sql) fn is_star(assignment: &Assignment) -> bool {
     let AssignmentTarget::ColumnName(name) = &assignment.target else { return false };
     name.0.first().and_then(|part| part.as_ident()).is_some_and(|ident| ident.value == ALL_COLUMNS)
 }

@@ -15,6 +15,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{SetExpr, Statement, With};
 pub(super) use insert::insert_all;
+pub(super) use merge::is_star;
 pub(super) use overwrite::file_filter;
 use scope::Scope;
 pub(super) use upsert::upsert;

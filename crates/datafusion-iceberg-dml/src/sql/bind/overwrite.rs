@@ -10,7 +10,8 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Insert, ObjectName, SetExpr};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use iceberg::spec::Transform;
-use iceberg_txn::{Filter, Value, arrow_field};
+use iceberg_txn::internal::arrow_field;
+use iceberg_txn::{Filter, Value};
 
 use super::draft::{has_subquery, typed};
 use super::scope::Scope;

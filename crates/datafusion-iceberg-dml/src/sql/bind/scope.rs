@@ -73,7 +73,7 @@ impl<'a> Scope<'a> {
 
     /// `None` if the table is not Iceberg's.
     pub(super) fn iceberg_table(&self, name: &ObjectName) -> Result<Option<&IcebergTable>> {
-        Ok(self.binder.table(names::table_reference(self.binder.state, name)?)?.downcast_ref())
+        Ok(self.binder.named(name)?.downcast_ref())
     }
 
     pub(super) fn target(&self, command: &str, factor: &TableFactor) -> Result<Target> {

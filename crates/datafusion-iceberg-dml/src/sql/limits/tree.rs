@@ -1,18 +1,16 @@
 //! Balances long chains, and refuses a tree that is still too deep, or too large once expanded.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, ObjectName, Query, SetExpr, SetOperator, SetQuantifier, Value, VisitorMut,
 };
 
 use super::{MAX_DEPTH, MAX_JOINS, MAX_QUERIES, check};
+use crate::sql::syntax::{Flow, flow};
 
 const LONGEST_UNBALANCED: usize = 40;
-
-type Flow = ControlFlow<DataFusionError>;
 
 #[derive(Default)]
 pub(in crate::sql) struct Shallow {
@@ -76,10 +74,6 @@ impl VisitorMut for Shallow {
         self.depth -= 1;
         Flow::Continue(())
     }
-}
-
-fn flow(result: Result<()>) -> Flow {
-    result.map_or_else(Flow::Break, Flow::Continue)
 }
 
 fn depth_of(body: &SetExpr) -> usize {

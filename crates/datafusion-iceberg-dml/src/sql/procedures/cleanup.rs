@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::prelude::DataFrame;
-use iceberg_txn::{Expiry, FileKind, Garbage, Sweep};
+use iceberg_txn::internal::{Expiry, FileKind, Garbage, Sweep};
 
 use super::{Arguments, Subject};
 use crate::config::commit_time;

@@ -2,7 +2,8 @@
 
 use datafusion::common::{Result, plan_err};
 use datafusion::prelude::DataFrame;
-use iceberg_txn::{Alteration, RefChange, Table, Version};
+use iceberg_txn::internal::{Alteration, RefChange};
+use iceberg_txn::{Table, Version};
 
 use super::{Arguments, Subject};
 use crate::error::{External, unsupported};

@@ -27,6 +27,10 @@ impl Piece {
 pub(in crate::write) struct Pieces(Vec<Piece>);
 
 impl Pieces {
+    pub(in crate::write) fn old_bytes(&self) -> u64 {
+        self.0.iter().filter(|piece| matches!(piece, Piece::Old(..))).map(Piece::len).sum()
+    }
+
     /// All old pieces must be of one file.
     pub(super) fn push(&mut self, piece: Piece) {
         match (self.0.last_mut(), piece) {

@@ -21,6 +21,7 @@ impl DataWriter {
     ///
     /// A row group of a good size, in the table's codec, is copied as bytes but for the pages that
     /// lose a row.
+    #[doc(hidden)]
     pub fn append(
         &mut self,
         reader: &FileReader,

@@ -12,7 +12,8 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::SpillMetrics;
-use iceberg_txn::{Partition, SortKeys};
+use iceberg_txn::Partition;
+use iceberg_txn::internal::SortKeys;
 use merge::{BYTES_PER_ROW, Emit};
 use parking_lot::Mutex;
 

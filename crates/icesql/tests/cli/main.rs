@@ -1,6 +1,10 @@
 //! The shell as a process.
 #![allow(clippy::unwrap_used, reason = "helpers of tests may panic too")]
 
+mod errors;
+mod files;
+mod scripts;
+
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -51,17 +55,6 @@ fn the_example_prints_its_counters_and_its_table_every_time() {
 }
 
 #[test]
-fn the_first_error_stops_a_script_or_a_pipe() {
-    let directory = tempfile::tempdir().unwrap();
-    let script = "SELECT 'a;b' AS one;\nSELECT * FROM absent;\nSELECT 3 AS three";
-    for (arguments, input) in [(&["-q", "-c", script][..], ""), (&["-q"], script)] {
-        let expected =
-            (1, "one\na;b\n".into(), "error: table 'local.default.absent' not found\n".into());
-        assert_eq!(icesql(directory.path(), arguments, input), expected);
-    }
-}
-
-#[test]
 fn only_a_table_cuts_a_long_result_short() {
     let directory = tempfile::tempdir().unwrap();
     let query = "SELECT value AS n, nullif(value, 1) AS m FROM range(3)";
@@ -88,19 +81,6 @@ fn only_a_table_cuts_a_long_result_short() {
         ];
         assert_eq!(icesql(directory.path(), &arguments, "").1, expected);
     }
-}
-
-#[test]
-fn files_are_sources() {
-    let directory = tempfile::tempdir().unwrap();
-    std::fs::write(directory.path().join("late.csv"), "ID,Due\n2,2024-03-01\n3,\n").unwrap();
-    let script = "CREATE TABLE t (id INT, due DATE);
-        COPY (SELECT value AS id, '2024-01-31' AS due FROM range(1, 3)) TO 'first.parquet';
-        INSERT INTO t SELECT * FROM 'first.parquet';
-        MERGE INTO t USING 'late.csv' s ON t.id = s.id WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *;
-        SELECT * FROM t ORDER BY id";
-    let (_, output, errors) = icesql(directory.path(), &["-q", "-m", "16m", "-c", script], "");
-    assert!(output.ends_with("id,due\n1,2024-01-31\n2,2024-03-01\n3,\n"), "{output}{errors}");
 }
 
 #[test]
@@ -143,23 +123,27 @@ fn ctrl_c_cancels_a_write_or_a_transaction_and_removes_its_files() {
 }
 
 #[test]
-fn a_refused_setting_does_not_show_its_value() {
+fn a_merges_result_fits_in_80_columns() {
     let directory = tempfile::tempdir().unwrap();
-    let (status, _, errors) =
-        icesql(directory.path(), &["--conf", "catalog.prod.credential=hunter2"], "");
-    assert!(
-        status == 1
-            && errors.contains("catalog prod: it needs a uri")
-            && !errors.contains("hunter2"),
-        "{errors}"
-    );
+    let script = "CREATE TABLE t (id INT);
+        MERGE INTO t USING range(3) s ON id = value WHEN NOT MATCHED THEN INSERT VALUES (value)";
+    let (_, output, _) = icesql(directory.path(), &["--format", "table", "-c", script], "");
+    assert!(output.lines().all(|line| line.len() <= 80), "{output}");
+    assert!(output.replace(' ', "").contains("|num_target_rows_inserted|3|"), "{output}");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
-fn running_out_of_memory_names_the_flag() {
+fn without_the_flag_there_is_a_memory_limit_below_the_machines() {
     let directory = tempfile::tempdir().unwrap();
-    let query = "SELECT array_agg(value) FROM range(200000)";
-    let (status, _, errors) = icesql(directory.path(), &["-m", "100k", "-c", query], "");
-    assert_eq!(status, 1);
-    assert!(errors.contains("raise --memory-limit"), "{errors}");
+    let info = std::fs::read_to_string("/proc/meminfo").unwrap();
+    let machine: u64 = info.split_whitespace().nth(1).unwrap().parse().unwrap();
+    // A sort sets this much aside before it starts.
+    let reserve = |kilobytes: u64| {
+        let setting = format!("datafusion.execution.sort_spill_reservation_bytes={kilobytes}000");
+        let query = "SELECT value % 3 AS n FROM range(10) ORDER BY n";
+        icesql(directory.path(), &["--conf", &setting, "-c", query], "")
+    };
+    assert_eq!(reserve(20_000).0, 0);
+    assert!(reserve(machine * 6 / 10).2.contains("--memory-limit"));
 }

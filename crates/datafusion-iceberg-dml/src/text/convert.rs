@@ -1,0 +1,126 @@
+//! Converts a column's text to its type, or fails: no value becomes NULL or loses its meaning.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, ListArray, MapArray, StringArray, StructArray, new_null_array,
+};
+use datafusion::arrow::buffer::OffsetBuffer;
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::{Result, exec_err};
+
+use super::json;
+use super::shape::{Number, is_same_name};
+use crate::assign::converted;
+
+/// Values of nested types are JSON.
+pub(super) fn convert(
+    texts: &StringArray,
+    to: &DataType,
+    config: &ConfigOptions,
+) -> Result<ArrayRef> {
+    let nulls = texts.nulls().cloned();
+    let inner = |jsons: Vec<Option<&str>>, field: &Field| {
+        let values = jsons.into_iter().map(|json| json.map_or(Ok(None), json::value));
+        let texts = values.map(|value| Ok(value?.map(|(text, _)| text)));
+        convert(&texts.collect::<Result<StringArray>>()?, field.data_type(), config)
+    };
+    Ok(match to {
+        DataType::Utf8 => Arc::new(texts.clone()),
+        _ if texts.null_count() == texts.len() => new_null_array(to, texts.len()),
+        DataType::Struct(fields) => {
+            let columns = members(texts, fields)?.into_iter().zip(fields);
+            let columns = columns.map(|(jsons, field)| inner(jsons, field));
+            Arc::new(StructArray::try_new(fields.clone(), columns.collect::<Result<_>>()?, nulls)?)
+        }
+        DataType::List(element) => {
+            let (offsets, items) = flatten(texts, json::elements)?;
+            let items = inner(items.into_iter().map(Some).collect(), element)?;
+            Arc::new(ListArray::try_new(Arc::clone(element), offsets, items, nulls)?)
+        }
+        DataType::Map(entry, sorted) if let DataType::Struct(parts) = entry.data_type() => {
+            let (offsets, items) = flatten(texts, json::members)?;
+            let keys = StringArray::from_iter_values(items.iter().map(|(key, _)| key));
+            let columns = vec![
+                convert(&keys, parts[0].data_type(), config)?,
+                inner(items.iter().map(|(_, json)| Some(*json)).collect(), &parts[1])?,
+            ];
+            let entries = StructArray::try_new(parts.clone(), columns, None)?;
+            Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries, nulls, *sorted)?)
+        }
+        DataType::Binary | DataType::LargeBinary => {
+            return exec_err!("bytes have no one text form");
+        }
+        DataType::FixedSizeBinary(length) if *length != 16 => {
+            return exec_err!("bytes have no one text form");
+        }
+        _ => {
+            let tidied = texts.iter().map(|text| text.map_or(Ok(None), |text| tidy(text, to)));
+            let tidied: ArrayRef = Arc::new(tidied.collect::<Result<StringArray>>()?);
+            converted(&tidied, Field::new("", to.clone(), true), config)
+                .or_else(|_| misspelled(to))?
+        }
+    })
+}
+
+/// What Arrow is to parse. `None` for nothing but space.
+fn tidy<'a>(text: &'a str, to: &DataType) -> Result<Option<Cow<'a, str>>> {
+    let text = text.trim();
+    Ok(Some(match text.split_once('.') {
+        _ if text.is_empty() => return Ok(None),
+        // As pandas writes integers in a column that has a NULL.
+        Some((whole, zeros)) if to.is_integer() && zeros.bytes().all(|it| it == b'0') => {
+            whole.into()
+        }
+        _ if !to.is_decimal() || Number::of(text).is_some() => text.into(),
+        // Not a large one: a spreadsheet has cut digits from those.
+        _ => match text.parse::<f64>() {
+            Ok(small) if small.abs() < 1.0 => small.to_string().into(),
+            _ => return misspelled(to),
+        },
+    }))
+}
+
+fn misspelled<T>(to: &DataType) -> Result<T> {
+    match to {
+        DataType::Boolean => exec_err!("it takes true or false"),
+        DataType::Date32 => exec_err!("it takes a date such as 2024-01-31"),
+        DataType::Timestamp(..) => exec_err!("it takes a time such as 2024-01-31 23:59:00"),
+        DataType::FixedSizeBinary(_) => exec_err!("it takes a UUID"),
+        _ if to.is_integer() => exec_err!("it takes a whole number such as -1234, within {to}"),
+        _ if to.is_numeric() => exec_err!("it takes a number such as -1234.5, within {to}"),
+        _ => exec_err!("it takes a {to}"),
+    }
+}
+
+/// For each of `fields`, its JSON in each row.
+fn members<'a>(objects: &'a StringArray, fields: &Fields) -> Result<Vec<Vec<Option<&'a str>>>> {
+    let mut columns = vec![vec![None; objects.len()]; fields.len()];
+    for (row, object) in objects.iter().enumerate() {
+        for (name, json) in object.map(json::members).transpose()?.unwrap_or_default() {
+            let exact = fields.find(&name).map(|(column, _)| column);
+            let loose = || fields.iter().position(|field| is_same_name(field.name(), &name));
+            let Some(column) = exact.or_else(loose) else {
+                return exec_err!("the column has no member {name}");
+            };
+            if columns[column][row].replace(json).is_some() {
+                return exec_err!("it has {name} twice");
+            }
+        }
+    }
+    Ok(columns)
+}
+
+fn flatten<'a, T>(
+    texts: &'a StringArray,
+    items: fn(&'a str) -> Result<Vec<T>>,
+) -> Result<(OffsetBuffer<i32>, Vec<T>)> {
+    let rows = texts.iter().map(|text| text.map_or(Ok(Vec::new()), items));
+    let rows: Vec<Vec<T>> = rows.collect::<Result<_>>()?;
+    Ok((
+        OffsetBuffer::from_lengths(rows.iter().map(Vec::len)),
+        rows.into_iter().flatten().collect(),
+    ))
+}

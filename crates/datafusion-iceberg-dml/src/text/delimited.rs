@@ -1,0 +1,187 @@
+//! Reads CSV and its kin: a header, then rows of as many fields.
+
+use std::collections::HashSet;
+use std::io::{self, Cursor, Read};
+
+use csv::{ByteRecord, Reader, ReaderBuilder, StringRecord};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+
+use super::{Form, Sink};
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+const HEAD_BYTES: u64 = 1 << 16;
+/// An open quote would otherwise make one row of all the file.
+const MAX_ROW_BYTES: usize = 256 << 20;
+
+pub(super) fn unnamed(column: usize) -> String {
+    format!("column_{}", column + 1)
+}
+
+pub(super) fn read(mut text: impl Read, usual: u8, sink: &mut impl Sink) -> Result<()> {
+    let mut head = Vec::new();
+    text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+    let delimiter = match head[..] {
+        // Excel's way to say so.
+        [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] => {
+            head.drain(..5);
+            delimiter
+        }
+        _ => delimiter_of(&head, usual)?,
+    };
+    let raw = Raw { text: Cursor::new(head).chain(text), bytes: Vec::new(), taken: 0 };
+    let mut rows = Rows { reader: reader(delimiter, raw), delimiter, line: 1 };
+
+    let Some((first, mut header)) = rows.next(StringRecord::new())? else {
+        return exec_err!("it is empty, and needs at least a header");
+    };
+    let is_spaced = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(' '));
+    header.trim();
+    declare(&header, is_spaced, sink)?;
+    let mut spare = StringRecord::new();
+    while let Some((line, row)) = rows.next(spare)? {
+        if row.len() != header.len() {
+            let (found, wanted) = (row.len(), header.len());
+            return exec_err!(
+                "line {line} has {found} fields, and the header in line {first} has {wanted}"
+            );
+        } else if row.len() > 1 && row.iter().map(str::trim).eq(&header) {
+            return exec_err!("line {line} repeats the header");
+        }
+        for (column, field) in row.iter().enumerate() {
+            let value = if is_spaced { field.trim() } else { field };
+            if is_spaced && value.len() < field.len() && value.starts_with('"') {
+                return exec_err!("line {line} has a space before a quote: remove it");
+            } else if !value.is_empty() {
+                sink.value(column, value, Form::Bare);
+            }
+        }
+        sink.end_row(line)?;
+        spare = row;
+    }
+    Ok(())
+}
+
+fn declare(header: &StringRecord, is_spaced: bool, sink: &mut impl Sink) -> Result<()> {
+    let mut seen = HashSet::new();
+    for (column, name) in header.iter().enumerate() {
+        let name = if name.is_empty() { unnamed(column) } else { name.to_owned() };
+        if name.contains('\0') {
+            return exec_err!("it is not text in UTF-8, or in UTF-16 with a byte order mark");
+        } else if is_spaced && name.starts_with('"') {
+            return exec_err!("its header has a space before a quote: remove it");
+        } else if !seen.insert(name.to_lowercase()) {
+            return exec_err!("its header has the column {name} twice");
+        }
+        sink.column(&name)?;
+    }
+    Ok(())
+}
+
+fn reader<R: Read>(delimiter: u8, text: R) -> Reader<R> {
+    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text)
+}
+
+/// The one that splits the header, and if several do, the first rows alike.
+fn delimiter_of(head: &[u8], usual: u8) -> Result<u8> {
+    // The last row may be cut short.
+    let is_whole = (head.len() as u64) < HEAD_BYTES;
+    let header = head.trim_ascii_start().split(|byte| *byte == b'"').step_by(2).flatten();
+    let header = Vec::from_iter(header.take_while(|byte| !matches!(byte, b'\r' | b'\n')));
+    let found = Vec::from_iter(DELIMITERS.into_iter().filter(|it| header.contains(&it)));
+    let is_even = |delimiter: &u8| {
+        let rows = reader(*delimiter, head).into_byte_records().map_while(Result::ok);
+        let mut widths = Vec::from_iter(rows.filter(|row| !is_blank(row)).map(|row| row.len()));
+        widths.truncate(widths.len().saturating_sub(usize::from(!is_whole)));
+        widths.windows(2).all(|pair| pair[0] == pair[1])
+    };
+    match found[..] {
+        [] => Ok(usual),
+        [only] => Ok(only),
+        _ if usual == b'\t' && found.contains(&usual) => Ok(usual),
+        _ => match Vec::from_iter(found.iter().copied().filter(is_even))[..] {
+            [] => Ok(found[0]),
+            [only] => Ok(only),
+            [one, other, ..] => exec_err!(
+                "its delimiter may be {:?} or {:?}: quote the header's names, or start it with a \
+                 line such as sep=;",
+                char::from(one),
+                char::from(other)
+            ),
+        },
+    }
+}
+
+/// Spreadsheets save an empty row as its delimiters.
+fn is_blank(row: &ByteRecord) -> bool {
+    row.as_slice().trim_ascii().is_empty()
+}
+
+/// Keeps the bytes that the parser has read, since it forgives any use of quotes.
+struct Raw<R> {
+    text: R,
+    bytes: Vec<u8>,
+    taken: usize,
+}
+
+impl<R: Read> Read for Raw<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.bytes.drain(..std::mem::take(&mut self.taken));
+        if self.bytes.len() > MAX_ROW_BYTES {
+            return Err(io::Error::other("the row is over 256 MiB, or a quote is not closed"));
+        }
+        let count = self.text.read(buffer)?;
+        self.bytes.extend_from_slice(&buffer[..count]);
+        Ok(count)
+    }
+}
+
+struct Rows<R> {
+    reader: Reader<Raw<R>>,
+    delimiter: u8,
+    /// Where the reader stands.
+    line: u64,
+}
+
+impl<R: Read> Rows<R> {
+    /// The next row that is not blank, and its line.
+    fn next(&mut self, spare: StringRecord) -> Result<Option<(u64, StringRecord)>> {
+        let newlines = |bytes: &[u8]| bytes.iter().filter(|byte| **byte == b'\n').count() as u64;
+        let mut row = spare.into_byte_record();
+        loop {
+            let start = self.reader.position().byte();
+            let found = self.reader.read_byte_record(&mut row);
+            if !found.map_err(|error| exec_datafusion_err!("line {}: {error}", self.line))? {
+                return Ok(None);
+            }
+            let length = (self.reader.position().byte() - start) as usize;
+            let Raw { bytes, taken, .. } = self.reader.get_mut();
+            let raw = &bytes[*taken..*taken + length];
+            *taken += length;
+            let skipped = raw.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+            let line = self.line + newlines(&raw[..skipped]);
+            self.line += newlines(raw);
+            if raw.contains(&b'"') && !is_well_quoted(&raw[skipped..], &row, self.delimiter) {
+                return exec_err!(
+                    "line {line} has a quote that is not closed, or not doubled inside quotes"
+                );
+            } else if !is_blank(&row) {
+                let row = StringRecord::from_byte_record(row);
+                let row = row.map_err(|_| exec_datafusion_err!("line {line} is not UTF-8"))?;
+                return Ok(Some((line, row)));
+            }
+        }
+    }
+}
+
+/// Whether each field that starts with a quote ends with one, and doubles those in between.
+fn is_well_quoted(mut raw: &[u8], row: &ByteRecord, delimiter: u8) -> bool {
+    row.iter().all(|field| {
+        let is_quoted = raw.starts_with(b"\"");
+        let quotes = || 2 + field.iter().filter(|byte| **byte == b'"').count();
+        let length = field.len() + if is_quoted { quotes() } else { 0 };
+        let Some((written, rest)) = raw.split_at_checked(length) else { return false };
+        raw = rest.get(1..).unwrap_or_default();
+        (!is_quoted || written.ends_with(b"\""))
+            && rest.first().is_none_or(|next| [delimiter, b'\r', b'\n'].contains(next))
+    })
+}

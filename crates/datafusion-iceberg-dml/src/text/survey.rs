@@ -1,0 +1,83 @@
+//! The first reading of the files: their columns, and whether they can be read at all.
+
+use std::mem::discriminant;
+use std::sync::{Arc, Weak};
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::shape::{Shape, is_same_name, merge_by_name};
+use super::{Form, Format, Sink, TextFile, delimited};
+
+pub(super) type Columns = Vec<(String, Shape)>;
+
+/// Files are matched by the names of their columns.
+pub(super) async fn survey(files: &[TextFile], workers: usize) -> Result<Columns> {
+    let wanted = Arc::new(());
+    let start = |file: TextFile| {
+        let survey = Survey { columns: Vec::new(), wanted: Arc::downgrade(&wanted) };
+        SpawnedTask::spawn_blocking(move || survey.run(&file).map_err(|it| file.blame(it)))
+    };
+    let surveys = stream::iter(files.to_vec()).map(start).buffered(workers.max(1));
+    let surveys = surveys.map(|done| done.map_err(|error| exec_datafusion_err!("{error}"))?);
+    let surveys: Vec<Columns> = surveys.boxed().try_collect().await?;
+    let mut all = Columns::new();
+    surveys.iter().for_each(|columns| merge_by_name(&mut all, columns.clone()));
+    // JSON leaves out what is NULL. A header that lacks a column says no such thing.
+    for (file, columns) in files.iter().zip(&surveys).filter(|it| it.0.format != Format::Json) {
+        let lacks = |name: &str| !columns.iter().any(|(own, _)| is_same_name(own, name));
+        if let Some((name, _)) = all.iter().find(|(name, _)| lacks(name)) {
+            let cause = exec_datafusion_err!("it lacks the column {name}, which another file has");
+            return Err(file.blame(cause));
+        }
+    }
+    match files.first() {
+        Some(file) if all.is_empty() => {
+            Err(file.blame(exec_datafusion_err!("it has no records, and so no columns")))
+        }
+        _ => Ok(all),
+    }
+}
+
+struct Survey {
+    columns: Columns,
+    /// Gone once the statement is cancelled.
+    wanted: Weak<()>,
+}
+
+impl Survey {
+    fn run(mut self, file: &TextFile) -> Result<Columns> {
+        file.read(&mut self)?;
+        if file.format == Format::Json {
+            return Ok(self.columns);
+        }
+        let is_data = |(name, shape): &&(String, Shape)| match Shape::of(name, Form::Bare, 0) {
+            Shape::Text => false,
+            value => matches!(shape, Shape::Empty) || discriminant(&value) == discriminant(shape),
+        };
+        if let Some((name, _)) = self.columns.iter().find(is_data) {
+            return exec_err!("it needs a header, and its first line has the value {name}");
+        }
+        // A delimiter at the end of each line makes no column.
+        let columns = self.columns.into_iter().enumerate().filter(|(nth, (name, shape))| {
+            !matches!(shape, Shape::Empty) || *name != delimited::unnamed(*nth)
+        });
+        Ok(columns.map(|(_, column)| column).collect())
+    }
+}
+
+impl Sink for Survey {
+    fn column(&mut self, name: &str) -> Result<()> {
+        self.columns.push((name.to_owned(), Shape::Empty));
+        Ok(())
+    }
+
+    fn value(&mut self, column: usize, text: &str, form: Form) {
+        self.columns[column].1.add(text, form);
+    }
+
+    fn end_row(&mut self, _: u64) -> Result<()> {
+        if self.wanted.strong_count() == 0 { exec_err!("cancelled") } else { Ok(()) }
+    }
+}

@@ -1,0 +1,118 @@
+//! What Tab offers. Names are asked for when it is pressed, so they are never stale.
+
+use std::time::Duration;
+
+use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::common::Result;
+use datafusion::common::utils::quote_identifier;
+use datafusion::prelude::SessionContext;
+use datafusion_iceberg_dml::IcebergSession;
+use rustyline::Context;
+use rustyline::completion::{Completer, FilenameCompleter, Pair};
+use tokio::runtime::Handle;
+
+pub(crate) const KEYWORDS: [&str; 36] = [
+    "ALTER",
+    "ANALYZE",
+    "BEGIN",
+    "CALL",
+    "COMMIT",
+    "CREATE",
+    "DELETE",
+    "DESCRIBE",
+    "DISTINCT",
+    "DROP",
+    "EXISTS",
+    "EXPLAIN",
+    "FROM",
+    "GROUP",
+    "INSERT",
+    "INTO",
+    "JOIN",
+    "LIMIT",
+    "MATCHED",
+    "MERGE",
+    "OPTIMIZE",
+    "ORDER",
+    "OVERWRITE",
+    "PARTITIONED",
+    "ROLLBACK",
+    "SELECT",
+    "SHOW",
+    "SOURCE",
+    "TABLE",
+    "TBLPROPERTIES",
+    "THEN",
+    "UPDATE",
+    "USING",
+    "VALUES",
+    "WHEN",
+    "WHERE",
+];
+/// The words that a table follows.
+const BEFORE_TABLES: [&str; 9] =
+    [r"\D", "DESCRIBE", "FROM", "INTO", "JOIN", "OPTIMIZE", "TABLE", "UPDATE", "USING"];
+/// The keyboard is dead meanwhile.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub(crate) struct Names {
+    pub(crate) context: SessionContext,
+    pub(crate) workers: Handle,
+}
+
+impl Names {
+    /// Those that can follow `qualifiers` and a dot.
+    async fn within(&self, qualifiers: &[&str]) -> Vec<String> {
+        let parts =
+            qualifiers.iter().map(|part| quote_identifier(&part.to_lowercase()).into_owned());
+        let within = match Vec::from_iter(parts).join(".") {
+            name if name.is_empty() => name,
+            name => format!(" IN {name}"),
+        };
+        let tables = self.column(&format!("SHOW TABLES{within}"), "table_name").await;
+        let mut parents = self.column(&format!("SHOW SCHEMAS{within}"), "namespace").await;
+        if let (Ok(parents), []) = (&mut parents, qualifiers) {
+            parents.extend(self.context.catalog_names());
+        }
+        let tables = tables.into_iter().flatten().map(|it| quote_identifier(&it).into_owned());
+        let parents = parents.into_iter().flatten().map(|it| format!("{}.", quote_identifier(&it)));
+        tables.chain(parents).collect()
+    }
+
+    async fn column(&self, sql: &str, name: &str) -> Result<Vec<String>> {
+        let batches = self.context.iceberg_sql(sql).await?.collect().await?;
+        let columns = batches.iter().filter_map(|batch| batch.column_by_name(name));
+        let rows =
+            columns.flat_map(|it| (0..it.len()).map(move |row| array_value_to_string(it, row)));
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+}
+
+impl Completer for Names {
+    type Candidate = Pair;
+
+    fn complete(
+        &self,
+        line: &str,
+        at: usize,
+        _: &Context,
+    ) -> rustyline::Result<(usize, Vec<Pair>)> {
+        let typed = &line[..at];
+        if typed.matches('\'').count() % 2 == 1 {
+            return FilenameCompleter::new().complete_path(line, at);
+        }
+        let before = typed.trim_end_matches(|c: char| c.is_alphanumeric() || "_.".contains(c));
+        let mut qualifiers = Vec::from_iter(typed[before.len()..].split('.'));
+        let start = qualifiers.pop().unwrap_or_default();
+        let previous = before.split_whitespace().next_back().unwrap_or_default().to_uppercase();
+        let names = async { tokio::time::timeout(PATIENCE, self.within(&qualifiers)).await };
+        let mut found = self.workers.block_on(names).unwrap_or_default();
+        if qualifiers.is_empty() && !BEFORE_TABLES.contains(&previous.as_str()) {
+            found.extend(KEYWORDS.map(String::from));
+        }
+        found.retain(|it| it.trim_matches('"').to_lowercase().starts_with(&start.to_lowercase()));
+        found.sort();
+        let pair = |name: String| Pair { display: name.clone(), replacement: name };
+        Ok((at - start.len(), found.into_iter().map(pair).collect()))
+    }
+}

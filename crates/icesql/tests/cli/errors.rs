@@ -1,0 +1,54 @@
+//! What the shell says when something is wrong.
+
+use crate::icesql;
+
+fn error_of(arguments: &[&str]) -> String {
+    let directory = tempfile::tempdir().unwrap();
+    let create = ["-c", "CREATE TABLE orders (id INT, amount INT)"];
+    let (status, _, errors) = icesql(directory.path(), &[&create, arguments].concat(), "");
+    assert_eq!(status, 1, "{arguments:?}");
+    errors
+}
+
+#[test]
+fn an_error_points_at_its_word_and_suggests_a_near_one() {
+    let merge = "MERGE INTO orders t USING orders s ON t.id = s.id\n";
+    let cases = [
+        ("SELECT 1;\n  SELECT id FROM ordres".to_owned(), "ordres", "orders"),
+        ("SELECT 'é'; SELECT amuont FROM orders".to_owned(), "amuont", "amount"),
+        ("DELETE FROM ordrs WHERE id = 1".to_owned(), "ordrs", "orders"),
+        ("UPDATE orders SET amont = 1".to_owned(), "amont", "amount"),
+        ("DELETE FROM orders\nWHERE amout = 1".to_owned(), "amout", "amount"),
+        ("-- First\nSELCT 1".to_owned(), "SELCT", "SELECT"),
+        (format!("{merge}WHEN MACHED THEN DELETE"), "MACHED", "MATCHED"),
+        (format!("{merge}WHEN MATCHED THEN UPDATE SET amount = s.amunt"), "s.amunt", "s.amount"),
+    ];
+    for (script, wrong, right) in cases {
+        let (before, _) = script.split_once(wrong).unwrap();
+        let line = before.matches('\n').count() + 1;
+        let column = before.rsplit('\n').next().unwrap().chars().count() + 1;
+        let errors = error_of(&["-c", &script]);
+        let [message, place, excerpt, marks] = errors.lines().collect::<Vec<_>>()[..] else {
+            panic!("{errors}");
+        };
+        assert!(message.ends_with(&format!("Did you mean {right}?")), "{errors}");
+        assert_eq!(place, format!(" --> line {line}, column {column}"), "{errors}");
+        let marked = excerpt.chars().zip(marks.chars()).filter(|(_, mark)| *mark == '^');
+        assert_eq!(String::from_iter(marked.map(|(character, _)| character)), wrong, "{errors}");
+    }
+}
+
+#[test]
+fn no_error_shows_a_secret() {
+    let errors = error_of(&["--conf", "catalog.prod.credential=hunter2"]);
+    assert!(errors.contains("catalog prod: it needs a uri") && !errors.contains("hunter2"));
+    let create = "CREATE TABLE t (id INT) TBLPROPERTIES ('s3.secret-access-key' = 'hunter2') oops";
+    let errors = error_of(&["-c", create]);
+    assert!(errors.contains("oops") && !errors.contains("hunter2"), "{errors}");
+}
+
+#[test]
+fn running_out_of_memory_names_the_flag() {
+    let errors = error_of(&["-m", "100k", "-c", "SELECT array_agg(value) FROM range(200000)"]);
+    assert!(errors.contains("raise --memory-limit"), "{errors}");
+}

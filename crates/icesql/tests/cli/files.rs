@@ -1,0 +1,156 @@
+//! Change files as people save them.
+
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::icesql;
+
+const TABLE: &str = "CREATE TABLE t (code STRING, n INT, due DATE, price DECIMAL(20, 2));
+    INSERT INTO t VALUES ('007', 1, NULL, 1), ('7', 2, NULL, 2)";
+const CSV: &str = "code,n,due,price\n007,5,2024-03-01,123456789012345678.91\n1e3,,,0.10\n";
+const JSON: &str = r#"{"code":"007","n":5,"due":"2024-03-01","price":123456789012345678.91}
+{"code":"1e3","n":null,"price":0.10}
+"#;
+const BEFORE: &str = "code,n,due,price\n007,1,,1.00\n7,2,,2.00\n";
+const AFTER: &str =
+    "code,n,due,price\n007,5,2024-03-01,123456789012345678.91\n1e3,,,0.10\n7,2,,2.00\n";
+
+/// The errors of `statement`, and the table after it.
+fn run(files: &[(&str, &[u8])], statement: &str) -> (String, String) {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, bytes) in files {
+        std::fs::write(directory.path().join(name), bytes).unwrap();
+    }
+    let (_, _, errors) = icesql(directory.path(), &["-c", TABLE, statement], "");
+    (errors, icesql(directory.path(), &["-q", "-c", "SELECT * FROM t ORDER BY code"], "").1)
+}
+
+fn upsert(source: &str) -> String {
+    format!(
+        "MERGE INTO t USING '{source}' s ON t.code = s.code
+        WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+    )
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let plain = stream::iter([Ok(text.to_owned().into())]).boxed();
+    let packed = FileCompressionType::GZIP.convert_to_compress_stream(plain).unwrap();
+    futures::executor::block_on(packed.try_collect::<Vec<_>>()).unwrap().concat()
+}
+
+#[test]
+fn every_form_of_a_file_gives_the_same_table() {
+    let windows = |text: &str| format!("\u{feff}\n{text}\n").replace('\n', "\r\n\r\n");
+    let forms: [(&str, Vec<u8>); 17] = [
+        ("a.csv", CSV.into()),
+        ("A.CSV", CSV.replace("code,n,due", "Code,N,DUE").into()),
+        ("a.csv", windows(CSV).into()),
+        ("a.csv", CSV.replace(',', ";").into()),
+        ("a.csv", format!("sep=;\n{CSV};;;\n").replace(',', ";").into()),
+        ("a.csv", CSV.replace(',', ", ").into()),
+        ("a.csv", CSV.replace('\n', ",\n").into()),
+        ("a.csv", CSV.replace("007,5", "\"007\",5.0").trim_end().into()),
+        ("a.csv", "price,due,n,code\n0.1,,,1e3\n123456789012345678.91,2024-03-01,5,007".into()),
+        ("a.tsv", CSV.replace(',', "\t").into()),
+        ("a.txt", windows(CSV).encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("a.CSV.GZ", gzip(&windows(CSV))),
+        ("a.csv.gz", [gzip(&CSV[..30]), gzip(&CSV[30..])].concat()),
+        ("a.jsonl", JSON.into()),
+        ("a.NDJSON", windows(&JSON.replacen("code", "CODE", 1)).into()),
+        ("a.json", format!("[\n{}]", JSON.replacen('\n', ",\n", 1)).into()),
+        ("a.json.gz", gzip(JSON)),
+    ];
+    for (nth, (name, bytes)) in forms.iter().enumerate() {
+        assert_eq!(run(&[(name, bytes)], &upsert(name)), (String::new(), AFTER.into()), "{nth}");
+    }
+}
+
+#[test]
+fn a_file_that_could_be_misread_is_refused_by_name_and_cause() {
+    let with = |row: &str| format!("{CSV}{row}").into_bytes();
+    let packed = gzip(CSV);
+    let cases: [(&str, Vec<u8>, &str); 18] = [
+        ("a.csv", Vec::new(), "it is empty"),
+        ("a.csv", CSV.split_once('\n').unwrap().1.into(), "it needs a header"),
+        ("a.csv", format!("Changes\n{CSV}").into(), "line 2 has 4 fields"),
+        ("a.csv", CSV.replace("due", "N").into(), "the column N twice"),
+        ("a.csv", "code,n;due\na,1;2\n".into(), "its delimiter may be"),
+        ("a.csv", with("x,1,\n"), "line 4 has 3 fields"),
+        ("a.csv", with(CSV), "line 4 repeats the header"),
+        ("a.csv", with("x,1,,\"1\ny,2,,2\n"), "line 4 has a quote that is not closed"),
+        ("a.csv", [with("caf"), b"\xe9,1,,1".into()].concat(), "line 4 is not UTF-8"),
+        ("a.csv", with("x,1.5,,1"), "line 4 has \"1.5\" in column n"),
+        ("a.csv", with("x,3000000000,,1"), "line 4 has \"3000000000\" in column n"),
+        ("a.csv", with("x,1,01/02/2024,1"), "line 4 has \"01/02/2024\" in column due"),
+        ("a.csv", with("x,1,,\"1,5\""), "line 4 has \"1,5\" in column price"),
+        ("a.csv.gz", packed[..packed.len() - 12].into(), ""),
+        ("a.json", "[]".into(), "it has no records"),
+        ("a.json", JSON[..JSON.len() - 5].into(), "invalid JSON"),
+        ("a.json", JSON.replace("\"n\":null", "\"Code\":1").into(), "record 2: it has Code twice"),
+        ("a.json", format!("{JSON}[1]").into(), "record 3: it is not an object"),
+    ];
+    for (name, bytes, cause) in cases {
+        let (errors, table) = run(&[(name, &bytes)], &upsert(name));
+        assert!(errors.starts_with(&format!("error: cannot read {name}: ")), "{cause}: {errors}");
+        assert!(errors.contains(cause), "{cause}: {errors}");
+        assert_eq!(table, BEFORE);
+    }
+}
+
+#[test]
+fn the_files_of_a_pattern_are_matched_by_their_headers() {
+    let first = ("1.csv", "code,n,due,price\n1e3,,,0.10".as_bytes());
+    let second = ("2.csv", "N;price;due;code\n5;123456789012345678.91;2024-03-01;007".as_bytes());
+    assert_eq!(run(&[first, second], &upsert("*.csv")), (String::new(), AFTER.into()));
+    let (errors, table) = run(&[first, ("2.csv", b"code,n\n007,5")], &upsert("*.csv"));
+    assert!(errors.contains("2.csv of *.csv: it lacks the column due"), "{errors}");
+    assert_eq!(table, BEFORE);
+}
+
+#[test]
+fn a_key_stays_as_typed_under_any_name() {
+    let file = [("a.csv", "key\n007\n".as_bytes())];
+    for statement in [
+        "DELETE FROM t WHERE code IN (SELECT key FROM 'a.csv')",
+        "DELETE FROM t WHERE code IN (SELECT * FROM 'a.csv')",
+        "DELETE FROM t USING 'a.csv' s WHERE s.key = t.code",
+        "MERGE INTO t USING (SELECT key AS k FROM 'a.csv') s ON code = k WHEN MATCHED THEN DELETE",
+    ] {
+        assert_eq!(run(&file, statement).1, "code,n,due,price\n7,2,,2.00\n", "{statement}");
+    }
+}
+
+#[test]
+fn an_insert_does_not_swap_columns() {
+    let file = [("a.csv", "code,price,due,n\nx,1,,2\n".as_bytes())];
+    let (errors, table) = run(&file, "INSERT INTO t SELECT * FROM 'a.csv'");
+    assert!(errors.contains("would put the column price of a.csv into n"), "{errors}");
+    assert_eq!(table, BEFORE);
+}
+
+#[test]
+fn the_last_row_has_a_say_in_a_columns_type() {
+    let directory = tempfile::tempdir().unwrap();
+    let text = format!("a,b,c\n{}1.5,007,x\n", "1,7,1\n".repeat(20_000));
+    std::fs::write(directory.path().join("a.csv"), text).unwrap();
+    let query = "SELECT max(a) AS a, min(b) AS b, max(c) AS c FROM 'a.csv'";
+    assert_eq!(icesql(directory.path(), &["-q", "-c", query], "").1, "a,b,c\n1.5,007,x\n");
+}
+
+#[test]
+fn json_fills_structs_lists_and_maps() {
+    let directory = tempfile::tempdir().unwrap();
+    let record = r#"{"s":{"Zip":"01"},"l":[1,null],"m":{"k":2}}"#;
+    std::fs::write(directory.path().join("a.json"), record).unwrap();
+    let script = "CREATE TABLE t (s STRUCT<n: INT, zip: STRING>, l ARRAY<INT>, m MAP<STRING, INT>);
+        MERGE INTO t USING 'a.json' j ON false WHEN NOT MATCHED THEN INSERT *; SELECT * FROM t";
+    let (_, output, errors) = icesql(directory.path(), &["-q", "--format", "nd-json"], script);
+    assert!(output.ends_with(&format!("{}\n", record.replace("Zip", "zip"))), "{output}{errors}");
+}
+
+#[test]
+fn parquet_is_a_source() {
+    let copy = "COPY (SELECT * FROM 'a.csv') TO 'a.parquet'";
+    let statement = format!("{copy}; {}", upsert("a.parquet"));
+    assert_eq!(run(&[("a.csv", CSV.as_bytes())], &statement), (String::new(), AFTER.into()));
+}

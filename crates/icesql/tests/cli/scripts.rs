@@ -1,0 +1,63 @@
+//! Scripts as editors save them.
+
+use crate::icesql;
+
+#[test]
+fn a_script_runs_however_it_is_saved() {
+    let script =
+        "-- It's first; yes.\nSELECT 'a;\n--b' AS \"c;\"; /* no; */\n\n;SELECT 'é' AS d -- End";
+    let utf16 = format!("\u{feff}{script}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let forms: [Vec<u8>; 5] = [
+        script.into(),
+        format!("\u{feff}{script}").into(),
+        script.replace('\n', "\r\n").into(),
+        script.replace('\n', "\r").into(),
+        utf16,
+    ];
+    let directory = tempfile::tempdir().unwrap();
+    for form in forms {
+        std::fs::write(directory.path().join("a.sql"), form).unwrap();
+        assert_eq!(
+            icesql(directory.path(), &["-q", "-f", "a.sql"], ""),
+            (0, "c;\n\"a;\n--b\"\nd\né\n".into(), String::new())
+        );
+    }
+}
+
+#[test]
+fn the_first_error_stops_a_script_or_a_pipe() {
+    let directory = tempfile::tempdir().unwrap();
+    let script = "SELECT 'a;b' AS one;\nSELECT * FROM absent;\nSELECT 3 AS three";
+    std::fs::write(directory.path().join("a.sql"), script).unwrap();
+    let ways = [
+        (&["-q", "-c", script][..], "", ""),
+        (&["-q"], script, ""),
+        (&["-q", "-f", "a.sql"], "", "a.sql, "),
+    ];
+    for (arguments, input, origin) in ways {
+        let (status, output, errors) = icesql(directory.path(), arguments, input);
+        assert_eq!((status, output.as_str()), (1, "one\na;b\n"));
+        let start = format!("error: table 'local.default.absent' not found\n --> {origin}line 2,");
+        assert!(errors.starts_with(&start), "{errors}");
+    }
+}
+
+#[test]
+fn nothing_runs_if_a_script_cannot_be_read() {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("latin.sql"), b"SELECT 1; SELECT 'caf\xe9'").unwrap();
+    for name in ["latin.sql", "absent.sql"] {
+        let (status, output, errors) =
+            icesql(directory.path(), &["-c", "SELECT 1", "-f", name], "");
+        assert_eq!((status, output.as_str()), (1, ""));
+        assert!(errors.starts_with(&format!("error: cannot read {name}: ")), "{errors}");
+    }
+}
+
+#[test]
+fn commands_describe_tables() {
+    let directory = tempfile::tempdir().unwrap();
+    let input = "CREATE TABLE orders (due DATE);\n\\d\n\\d orders\n\\q\nSELECT absent;";
+    let (status, output, _) = icesql(directory.path(), &["-q"], input);
+    assert!(status == 0 && output.contains("orders") && output.contains("\ndue,"), "{output}");
+}
