@@ -34,9 +34,10 @@ def s3() -> Iterator[dict[str, str]]:
         }
         client = aws_client(properties)
         client.create_bucket(Bucket=BUCKET)
-        # The first write waits until the volume server has joined.
-        client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
-        client.delete_object(Bucket=BUCKET, Key="ready")
+        # One of the first two writes waits for over ten seconds, while the volume server joins.
+        for _ in range(2):
+            client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
+            client.delete_object(Bucket=BUCKET, Key="ready")
         yield properties
 
 

@@ -21,9 +21,10 @@ use datafusion_iceberg_dml::cluster::Cluster;
 use futures::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
-use crate::errors::for_user;
+use crate::errors::{for_user, may_pass};
 use crate::scheduler::Scheduler;
 
+const MAX_ATTEMPTS: usize = 3;
 const MAX_POLL_WAIT: Duration = Duration::from_millis(250);
 /// A job fails if the cluster has no executor at two looks this far apart.
 const LOOK_EVERY: Duration = Duration::from_secs(10);
@@ -42,13 +43,19 @@ impl Cluster for Scheduler {
         plan: &dyn ExecutionPlan,
         config: &SessionConfig,
     ) -> Result<Vec<SendableRecordBatchStream>> {
-        let mut job = Job {
-            scheduler: self.clone(),
-            id: self.submit(encoded, config).await?,
-            is_over: false,
+        let mut attempts = 0;
+        let locations = loop {
+            let id = self.submit(encoded.clone(), config).await?;
+            let mut job = Job { scheduler: self.clone(), id, is_over: false };
+            attempts += 1;
+            match job.wait().await? {
+                Ok(locations) => break locations,
+                Err(failure) if attempts < MAX_ATTEMPTS && may_pass(&failure) => {}
+                Err(failure) => return Err(for_user(&job.id, &failure)),
+            }
         };
         let mut partitions = vec![Vec::new(); plan.properties().partitioning.partition_count()];
-        for location in job.wait().await? {
+        for location in locations {
             let nth = location.partition_id.as_ref().map(|id| id.partition_id as usize);
             match nth.and_then(|nth| partitions.get_mut(nth)) {
                 Some(locations) => locations.push(location),
@@ -81,7 +88,14 @@ impl Scheduler {
             operation_id,
         };
         let reply = self.client().await?.execute_query(query).await;
-        match reply.map_err(|status| self.problem(status.message()))?.into_inner().result {
+        let refused = |status: tonic::Status| match status.code() {
+            tonic::Code::OutOfRange => self.problem(&format!(
+                "the plan is too large, so put long lists in a file: {}",
+                status.message()
+            )),
+            _ => self.problem(status.message()),
+        };
+        match reply.map_err(refused)?.into_inner().result {
             Some(Submitted::Success(submitted)) => Ok(submitted.job_id),
             other => {
                 Err(self.problem(&format!("is it an icesql-scheduler of this version? {other:?}")))
@@ -98,7 +112,8 @@ struct Job {
 }
 
 impl Job {
-    async fn wait(&mut self) -> Result<Vec<PartitionLocation>> {
+    /// Its output, or how the scheduler tells its failure.
+    async fn wait(&mut self) -> Result<Result<Vec<PartitionLocation>, String>> {
         let (mut client, started) = (self.scheduler.client().await?, Instant::now());
         let (mut looked, mut was_empty) = (started, self.scheduler.slots().await == Some(0));
         loop {
@@ -110,7 +125,7 @@ impl Job {
             let reply = reply.map_err(|status| self.scheduler.failure(&status))?.into_inner();
             let result = match reply.status.and_then(|it| it.status) {
                 Some(Status::Successful(job)) => Ok(job.partition_location),
-                Some(Status::Failed(job)) => Err(for_user(&self.id, &job.error)),
+                Some(Status::Failed(job)) => Err(job.error),
                 _ if looked.elapsed() < LOOK_EVERY => continue,
                 None => return Err(self.scheduler.problem("it has lost the job")),
                 Some(_) => {
@@ -123,7 +138,7 @@ impl Job {
                 }
             };
             self.is_over = true;
-            return result;
+            return Ok(result);
         }
     }
 }

@@ -31,8 +31,6 @@ impl Lines {
         };
         let text = std::fs::File::open(path).and_then(|file| io::read_to_string(decoded(file)));
         let text = text.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        // A comment would otherwise run to the end of such a file.
-        let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
         let origin = Some(path.display().to_string());
         Ok(Self { origin, text: Box::new(Cursor::new(text)), has_crlf: None })
     }
@@ -43,6 +41,10 @@ impl Lines {
         let read = self.text.read_line(&mut line);
         if read.map_err(|error| format!("cannot read standard input: {error}"))? == 0 {
             return Ok(None);
+        }
+        // A comment would otherwise run to the end of a script whose lines end in CR.
+        if self.has_crlf.is_none() && !line.ends_with('\n') {
+            return Ok(Some(line.replace('\r', "\n")));
         }
         let ends_in_crlf = line.ends_with("\r\n");
         if *self.has_crlf.get_or_insert(ends_in_crlf) && ends_in_crlf {

@@ -182,15 +182,18 @@ impl Shell {
             }
             (other, _) => other?,
         };
+        // Other formats are for programs, which would take these lines for rows.
+        let notes: &mut dyn Write =
+            if self.format == Format::Table { &mut io::stdout() } else { &mut io::stderr() };
         if !self.quiet {
             let cut = match self.format == Format::Table && rows > self.max_rows {
                 true => format!("(First {} displayed. Use --maxrows to adjust)", self.max_rows),
                 false => String::new(),
             };
-            writeln!(io::stdout(), "{rows} row(s) fetched. {cut}")?;
+            writeln!(notes, "{rows} row(s) fetched. {cut}")?;
         }
         if self.shows_times {
-            writeln!(io::stdout(), "Elapsed {:.3} seconds.\n", started.elapsed().as_secs_f64())?;
+            writeln!(notes, "Elapsed {:.3} seconds.\n", started.elapsed().as_secs_f64())?;
         }
         Ok(())
     }

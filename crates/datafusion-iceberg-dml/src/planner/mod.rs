@@ -44,6 +44,13 @@ impl QueryPlanner for WritePlanner {
         state: &SessionState,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let Some(node) = find_write(plan)? else {
+            #[cfg(feature = "cluster")]
+            if let LogicalPlan::Explain(explain) = plan
+                && explain.logical_optimization_succeeded
+                && crate::physical::cluster::is_attached(state.config())
+            {
+                return self.explain(explain, state).await;
+            }
             let plan = self.query(plan, state).await?;
             #[cfg(feature = "cluster")]
             let plan = crate::physical::cluster::distribute(plan, &state.task_ctx()).await?;

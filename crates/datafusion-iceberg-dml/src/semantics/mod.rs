@@ -13,6 +13,7 @@ mod structs;
 mod subqueries;
 mod timestamps;
 mod uuids;
+mod zones;
 
 use std::sync::Arc;
 
@@ -27,6 +28,8 @@ use datafusion::optimizer::AnalyzerRule;
 pub(crate) use file_caches::without_file_caches;
 pub(crate) use structs::as_member;
 pub(crate) use timestamps::{has_nanos, in_nanos, nanos_per_tick, needs_nanos};
+#[cfg(feature = "cluster")]
+pub(crate) use zones::Labelled;
 
 /// Looks through the wrappers that these rules add, which keep a value's place in SQL's order.
 pub(crate) fn unwrapped(expr: &Expr) -> &Expr {
@@ -90,7 +93,11 @@ impl AnalyzerRule for Rule {
                 Self::AfterCoercion => {
                     let plan = map_exprs(plan, |expr, schema| {
                         timestamps::check_coercion(&expr, schema)?;
-                        let expr = timestamps::in_session_zone(expr, schema, options);
+                        let expr = timestamps::in_session_zone(
+                            zones::label(expr, schema),
+                            schema,
+                            options,
+                        );
                         let expr = floats::in_expr(structs::mask(expr, schema)?, schema)?;
                         shield::shield(arithmetic::check(expr, schema)?, schema)
                     })?;

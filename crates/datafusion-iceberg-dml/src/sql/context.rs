@@ -39,8 +39,8 @@ use super::types::SparkTypes;
 use super::wildcards::HideMetadataColumns;
 use super::{files, hints, limits, respell, syntax, tokens};
 use crate::error::refuse;
-use crate::functions;
 use crate::provider::{IcebergTable, METADATA_COLUMNS};
+use crate::{functions, text};
 
 pub(super) struct Binder<'a> {
     pub(super) state: &'a SessionState,
@@ -147,7 +147,9 @@ impl<'a> Binder<'a> {
     /// Plans anything that DataFusion can.
     pub(super) fn plan_query(&self, statement: Statement) -> Result<LogicalPlan> {
         let is_query = matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::Query(_)));
-        match self.planner().statement_to_plan(statement)? {
+        let plan = self.planner().statement_to_plan(statement)?;
+        text::check(&[&plan], &[])?;
+        match plan {
             LogicalPlan::Copy(mut copy) => {
                 copy.input = Arc::new(self.spellings.restore(Arc::unwrap_or_clone(copy.input))?);
                 Ok(LogicalPlan::Copy(copy))

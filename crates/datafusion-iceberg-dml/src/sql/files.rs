@@ -91,6 +91,9 @@ async fn locate(state: &SessionState, location: &str) -> Result<ListingTableUrl>
     let Ok(path) = Path::new(".").join(prefix).canonicalize() else {
         return plan_err!("cannot read {location}: no such file");
     };
+    if !path.is_dir() && !path.is_file() {
+        return plan_err!("cannot read {location}: a pipe or a device cannot be read twice");
+    }
     // The target of a link may have another extension.
     let name = Path::new(prefix).file_name().filter(|_| !path.is_dir());
     let url = match name.zip(Path::new(".").join(prefix).parent()) {

@@ -43,14 +43,27 @@ use crate::planner::WritePlanner;
 use crate::provider::{IcebergCatalog, IcebergTable};
 use crate::rerun::Reruns;
 use crate::session::OpenTransaction;
+use crate::text::Retyped;
 use crate::{Upsert, batch, semantics};
 
 pub(crate) async fn run(context: &SessionContext, sql: &str) -> Result<DataFrame> {
-    limits::with_stack_for(sql, Box::pin(run_statement(context, sql))).await
+    let mut retyped = Retyped::default();
+    loop {
+        let statement = Box::pin(run_statement(context, sql, Arc::new(retyped.clone())));
+        match limits::with_stack_for(sql, statement).await {
+            Err(error) if retyped.learn(&error) => {}
+            result => return result,
+        }
+    }
 }
 
-async fn run_statement(context: &SessionContext, sql: &str) -> Result<DataFrame> {
+async fn run_statement(
+    context: &SessionContext,
+    sql: &str,
+    retyped: Arc<Retyped>,
+) -> Result<DataFrame> {
     let mut state = statement_state(context.state())?;
+    state.config_mut().set_extension(retyped);
     batch::Statement::set(state.config_mut(), sql);
     let tokens = tokens::tokenize(&state, sql)?;
     if let Some(result) = run_at_once(context, &state, &tokens).await? {

@@ -76,7 +76,7 @@ impl Tables {
         syntax::visit(statement, &mut usages)?;
         for (name, files) in texts {
             let usage = |nth, column: &str| usages.of(&name.table, nth, column);
-            let table = TextTable::open(state, files, usage).await?;
+            let table = TextTable::open(state, &name.table, files, usage).await?;
             self.loaded.insert(name, Arc::new(table));
         }
         Ok(())

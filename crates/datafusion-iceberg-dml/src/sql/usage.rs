@@ -9,14 +9,17 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::sql::sqlparser::ast::{
-    self, Assignment, AssignmentTarget, BinaryOperator, Expr, FromTable, JoinConstraint,
-    JoinOperator, MergeAction, MergeInsertKind, ObjectName, Query, Select, SelectItem, SetExpr,
-    TableFactor, TableObject, VisitorMut,
+    self, Assignment, AssignmentTarget, BinaryOperator, Expr, FromTable, FunctionArg,
+    FunctionArgExpr, FunctionArguments, JoinConstraint, JoinOperator, MergeAction, MergeInsertKind,
+    ObjectName, Query, Select, SelectItem, SetExpr, TableFactor, TableObject, VisitorMut,
 };
 
 use super::bind::is_star;
 use super::syntax::Flow;
 use crate::text::Usage;
+
+const OF_TEXT: [&str; 9] =
+    ["btrim", "length", "lower", "lpad", "ltrim", "replace", "rtrim", "to_date", "upper"];
 
 pub(super) struct Usages<'a> {
     schema_of: &'a (dyn Fn(&ObjectName) -> Option<SchemaRef> + Sync),
@@ -27,27 +30,28 @@ pub(super) struct Usages<'a> {
     compared: Vec<(String, String)>,
     renamed: Vec<(String, String)>,
     computed: HashSet<String>,
+    /// Those that are given to a function of text.
+    spelled: HashSet<String>,
     /// The addresses of the expressions that only pass a value on.
     passing: HashSet<usize>,
 }
 
 impl<'a> Usages<'a> {
     pub(super) fn new(schema_of: &'a (dyn Fn(&ObjectName) -> Option<SchemaRef> + Sync)) -> Self {
-        let (target, others, stored, compared, renamed, computed, passing) = Default::default();
-        Self { schema_of, target, others, stored, compared, renamed, computed, passing }
+        let (target, others, stored, compared, renamed, computed, spelled, passing) =
+            Default::default();
+        Self { schema_of, target, others, stored, compared, renamed, computed, spelled, passing }
     }
 
     /// For the `nth` column of `file`.
     pub(super) fn of(&self, file: &str, nth: usize, name: &str) -> Result<Usage> {
         let (position, lower) = (position(file, nth), name.to_lowercase());
         let namesake = find(&self.target, &lower);
-        if let Some((_, other)) = self.stored.iter().find(|(from, _)| *from == position)
-            && namesake.is_some_and(|namesake| namesake != other)
-        {
+        // Its first row could be a key that is then passed over.
+        if self.compared.iter().any(|(from, to)| *from == position && *to != lower) {
             return plan_err!(
-                "INSERT goes by position, and would put the column {name} of {file} into {}: \
-                 select the columns by name",
-                other.name()
+                "the first line of {file} is {name}, which is not the name of the column that it \
+                 is compared with: if it is a header, select the column by name"
             );
         }
         let mut names = HashSet::from([&position, &lower]);
@@ -64,6 +68,7 @@ impl<'a> Usages<'a> {
             stored_in: stored.map(|(_, to)| type_of(to)).collect(),
             compared_with: compared.filter_map(|(_, to)| column(to)).map(type_of).collect(),
             namesake: namesake.map(type_of),
+            is_spelled: names.iter().any(|name| self.spelled.contains(*name)),
             is_computed: names.iter().any(|name| self.computed.contains(*name)),
         })
     }
@@ -216,6 +221,7 @@ impl VisitorMut for Usages<'_> {
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
         use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq, Spaceship};
         let is_passing = self.passing.contains(&address(expr));
+        self.spelled.extend(text_argument(expr).and_then(Plain::of).map(|it| it.name));
         match &*expr {
             Expr::Identifier(name) if !is_passing => {
                 self.computed.insert(name.value.to_lowercase());
@@ -282,6 +288,24 @@ impl Plain {
         let SetExpr::Select(select) = query.body.as_ref() else { return None };
         let column = Self::of(value_of(select.projection.get(nth)?)?)?;
         Some(Self { relation: Some(String::new()), ..column })
+    }
+}
+
+/// What a function takes that refuses all but text.
+fn text_argument(expr: &Expr) -> Option<&Expr> {
+    match expr {
+        Expr::Trim { expr, .. }
+        | Expr::Substring { expr, .. }
+        | Expr::Like { expr, .. }
+        | Expr::ILike { expr, .. } => Some(expr),
+        Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. })
+            if OF_TEXT.contains(&last(name).as_str())
+                && let FunctionArg::Unnamed(FunctionArgExpr::Expr(first)) =
+                    list.args.first()? =>
+        {
+            Some(first)
+        }
+        _ => None,
     }
 }
 

@@ -1,6 +1,7 @@
 //! Converts a column's text to its type, or fails: no value becomes NULL or loses its meaning.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -9,7 +10,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{Result, ScalarValue, exec_err};
 
 use super::json;
 use super::shape::{Number, is_same_name};
@@ -43,10 +44,10 @@ pub(super) fn convert(
         DataType::Map(entry, sorted) if let DataType::Struct(parts) = entry.data_type() => {
             let (offsets, items) = flatten(texts, json::members)?;
             let keys = StringArray::from_iter_values(items.iter().map(|(key, _)| key));
-            let columns = vec![
-                convert(&keys, parts[0].data_type(), config)?,
-                inner(items.iter().map(|(_, json)| Some(*json)).collect(), &parts[1])?,
-            ];
+            let keys = convert(&keys, parts[0].data_type(), config)?;
+            check_distinct(&keys, &offsets)?;
+            let columns =
+                vec![keys, inner(items.iter().map(|(_, json)| Some(*json)).collect(), &parts[1])?];
             let entries = StructArray::try_new(parts.clone(), columns, None)?;
             Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries, nulls, *sorted)?)
         }
@@ -65,6 +66,18 @@ pub(super) fn convert(
     })
 }
 
+fn check_distinct(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<()> {
+    for ends in offsets.windows(2) {
+        let mut seen = HashSet::new();
+        for at in ends[0]..ends[1] {
+            if let Some(key) = seen.replace(ScalarValue::try_from_array(keys, at as usize)?) {
+                return exec_err!("it has {key} twice");
+            }
+        }
+    }
+    Ok(())
+}
+
 /// What Arrow is to parse. `None` for nothing but space.
 fn tidy<'a>(text: &'a str, to: &DataType) -> Result<Option<Cow<'a, str>>> {
     let text = text.trim();
@@ -74,6 +87,7 @@ fn tidy<'a>(text: &'a str, to: &DataType) -> Result<Option<Cow<'a, str>>> {
         Some((whole, zeros)) if to.is_integer() && zeros.bytes().all(|it| it == b'0') => {
             whole.into()
         }
+        _ if loses_meaning(text, to) => return misspelled(to),
         _ if !to.is_decimal() || Number::of(text).is_some() => text.into(),
         // Not a large one: a spreadsheet has cut digits from those.
         _ => match text.parse::<f64>() {
@@ -83,13 +97,29 @@ fn tidy<'a>(text: &'a str, to: &DataType) -> Result<Option<Cow<'a, str>>> {
     }))
 }
 
+/// Arrow would drop a time of day, or make a large number infinite.
+fn loses_meaning(text: &str, to: &DataType) -> bool {
+    let is_finite = text.ends_with(|c: char| c.is_ascii_digit());
+    match to {
+        DataType::Date32 => text.chars().skip(10).any(|c| !"0T :.Z+".contains(c)),
+        DataType::Float32 => is_finite && text.parse().is_ok_and(f32::is_infinite),
+        DataType::Float64 => is_finite && text.parse().is_ok_and(f64::is_infinite),
+        _ => false,
+    }
+}
+
 fn misspelled<T>(to: &DataType) -> Result<T> {
     match to {
         DataType::Boolean => exec_err!("it takes true or false"),
         DataType::Date32 => exec_err!("it takes a date such as 2024-01-31"),
-        DataType::Timestamp(..) => exec_err!("it takes a time such as 2024-01-31 23:59:00"),
+        DataType::Timestamp(..) => exec_err!(
+            "it takes a time such as 2024-01-31 23:59:00, with an offset if the clocks change then"
+        ),
         DataType::FixedSizeBinary(_) => exec_err!("it takes a UUID"),
         _ if to.is_integer() => exec_err!("it takes a whole number such as -1234, within {to}"),
+        _ if to.is_decimal() => {
+            exec_err!("it takes a number such as -1234.5, without an exponent, within {to}")
+        }
         _ if to.is_numeric() => exec_err!("it takes a number such as -1234.5, within {to}"),
         _ => exec_err!("it takes a {to}"),
     }

@@ -6,9 +6,11 @@ use std::io::{self, Cursor, Read};
 use csv::{ByteRecord, Reader, ReaderBuilder, StringRecord};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
+use super::shape::is_same_name;
 use super::{Form, Sink};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
+const BOM: char = '\u{feff}';
 const HEAD_BYTES: u64 = 1 << 16;
 /// An open quote would otherwise make one row of all the file.
 const MAX_ROW_BYTES: usize = 256 << 20;
@@ -44,7 +46,7 @@ pub(super) fn read(mut text: impl Read, usual: u8, sink: &mut impl Sink) -> Resu
             return exec_err!(
                 "line {line} has {found} fields, and the header in line {first} has {wanted}"
             );
-        } else if row.len() > 1 && row.iter().map(str::trim).eq(&header) {
+        } else if repeats(&row, &header) {
             return exec_err!("line {line} repeats the header");
         }
         for (column, field) in row.iter().enumerate() {
@@ -59,6 +61,14 @@ pub(super) fn read(mut text: impl Read, usual: u8, sink: &mut impl Sink) -> Resu
         spare = row;
     }
     Ok(())
+}
+
+/// As in files that were joined. A lone column may well hold its own name.
+fn repeats(row: &StringRecord, header: &StringRecord) -> bool {
+    let is_name = |(field, name): (&str, &str)| {
+        is_same_name(field.trim_start_matches(BOM).trim().trim_matches('"'), name)
+    };
+    (row.len() > 1 || row.as_slice().starts_with(BOM)) && row.iter().zip(header).all(is_name)
 }
 
 fn declare(header: &StringRecord, is_spaced: bool, sink: &mut impl Sink) -> Result<()> {

@@ -16,7 +16,7 @@ use super::{Sink, delimited, json};
 const COMPRESSIONS: [(&str, &[u8], FileCompressionType); 4] = [
     (".gz", b"\x1f\x8b", FileCompressionType::GZIP),
     (".zst", b"\x28\xb5\x2f\xfd", FileCompressionType::ZSTD),
-    (".bz2", b"BZh9", FileCompressionType::BZIP2),
+    (".bz2", b"BZh", FileCompressionType::BZIP2),
     (".xz", b"\xfd7zXZ", FileCompressionType::XZ),
 ];
 

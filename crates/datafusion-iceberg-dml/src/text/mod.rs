@@ -3,19 +3,25 @@
 //! Files are read twice. A survey checks all of them and finds the [shape](shape) of each column,
 //! so that no type is guessed from a sample. The scan then converts the text to the type that the
 //! shape and the statement's [use](Usage) of the column call for. Errors name the file and line.
+//!
+//! That use is judged from names, before planning. The plan is then [traced](trace) for what was missed.
 
 mod convert;
 mod delimited;
 mod file;
 mod json;
+mod retype;
 mod shape;
 mod survey;
 mod table;
+mod trace;
 mod typing;
 
 use datafusion::common::Result;
 pub(crate) use file::{Format, TextFile};
+pub(crate) use retype::Retyped;
 pub(crate) use table::TextTable;
+pub(crate) use trace::{check, check_order};
 pub(crate) use typing::Usage;
 
 /// How a value is written.

@@ -38,7 +38,7 @@ pub(super) struct Number {
     pub(super) scale: usize,
     /// Whether a bigint holds them all, or if there is a point, a double.
     is_native: bool,
-    /// As `007` and `+1` are, which may be codes.
+    /// As `007`, `+1` and a number in quotes or spaces are, which may be codes.
     is_padded: bool,
 }
 
@@ -96,11 +96,17 @@ impl Shape {
     pub(super) fn of(text: &str, form: Form, depth: usize) -> Self {
         let is_float = || {
             ["NaN", "inf", "-inf", "Infinity", "-Infinity"].contains(&text)
-                || (text.ends_with(|c: char| c.is_ascii_digit()) && text.parse::<f64>().is_ok())
+                // `12E3` may be a code.
+                || (text.contains(['.', '+', '-'])
+                    && text.ends_with(|c: char| c.is_ascii_digit())
+                    && text.parse::<f64>().is_ok())
         };
         match form {
             Form::Nested => Self::of_nested(text, depth).unwrap_or(Self::Text),
-            Form::Bare if let Some(number) = Number::of(text) => Self::Number(number),
+            _ if let Some(mut number) = Number::of(text.trim()) => {
+                number.is_padded |= form == Form::Quoted || text.trim() != text;
+                Self::Number(number)
+            }
             Form::Bare if ["true", "false"].iter().any(|it| it.eq_ignore_ascii_case(text)) => {
                 Self::Boolean
             }
@@ -146,7 +152,11 @@ impl Shape {
             (Empty, only) | (only, Empty) => only,
             (Boolean, Boolean) => Boolean,
             (Number(one), Number(other)) => Number(one.or(other)),
-            (Float, Number(number)) | (Number(number), Float) if !number.is_padded => Float,
+            (Float, Number(number)) | (Number(number), Float)
+                if !number.is_padded && (number.is_native || number.scale > 0) =>
+            {
+                Float
+            }
             (Float, Float) => Float,
             (Date, later @ (Date | Timestamp { .. })) | (later @ Timestamp { .. }, Date) => later,
             (

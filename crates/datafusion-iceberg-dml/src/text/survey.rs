@@ -57,7 +57,9 @@ impl Survey {
             value => matches!(shape, Shape::Empty) || discriminant(&value) == discriminant(shape),
         };
         if let Some((name, _)) = self.columns.iter().find(is_data) {
-            return exec_err!("it needs a header, and its first line has the value {name}");
+            return exec_err!(
+                "it needs a header, and its first line has the value {name}: if that is a name, declare the file with CREATE EXTERNAL TABLE"
+            );
         }
         // A delimiter at the end of each line makes no column.
         let columns = self.columns.into_iter().enumerate().filter(|(nth, (name, shape))| {

@@ -20,7 +20,7 @@ use tokio::sync::mpsc::Sender;
 use super::convert::convert;
 use super::shape::is_same_name;
 use super::survey::survey;
-use super::{Form, Sink, TextFile, Usage};
+use super::{Form, Retyped, Sink, TextFile, Usage};
 
 const MAX_BATCH_BYTES: usize = 4 << 20;
 const SHOWN_CHARACTERS: usize = 60;
@@ -28,6 +28,8 @@ const SHOWN_CHARACTERS: usize = 60;
 /// Its scan fails if a file has changed since the survey.
 #[derive(Debug)]
 pub(crate) struct TextTable {
+    /// As the statement has it.
+    pub(super) name: String,
     files: Vec<TextFile>,
     schema: SchemaRef,
 }
@@ -36,14 +38,18 @@ impl TextTable {
     /// `usage` is given the position and the name of each column.
     pub(crate) async fn open(
         session: &dyn Session,
+        name: &str,
         files: Vec<TextFile>,
         usage: impl Fn(usize, &str) -> Result<Usage>,
     ) -> Result<Self> {
         let columns = survey(&files, session.config().target_partitions()).await?;
-        let fields = columns.iter().enumerate().map(|(nth, (name, shape))| {
-            Ok(Field::new(name, usage(nth, name)?.data_type(shape), true))
+        let retyped = session.config().get_extension::<Retyped>().unwrap_or_default();
+        let fields = columns.iter().enumerate().map(|(nth, (column, shape))| {
+            let field = Field::new(column, usage(nth, column)?.data_type(shape), true);
+            Ok(retyped.apply(name, field.into()))
         });
-        Ok(Self { files, schema: Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)) })
+        let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+        Ok(Self { name: name.to_owned(), files, schema })
     }
 }
 
@@ -67,7 +73,8 @@ impl TableProvider for TextTable {
         let schema = project_schema(&self.schema, projection)?;
         let share = self.files.len().div_ceil(session.config().target_partitions().max(1)).max(1);
         let parts = self.files.chunks(share).map(|files| {
-            Arc::new(Self { files: files.to_vec(), schema: Arc::clone(&schema) }) as _
+            let (name, schema) = (self.name.clone(), Arc::clone(&schema));
+            Arc::new(Self { name, files: files.to_vec(), schema }) as _
         });
         let parts = parts.collect();
         Ok(Arc::new(StreamingTableExec::try_new(schema, parts, None, [], false, limit)?))

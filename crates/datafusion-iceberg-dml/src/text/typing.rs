@@ -13,6 +13,8 @@ pub(crate) struct Usage {
     pub(crate) namesake: Option<DataType>,
     /// Whether it does more with the values than store them and test them for equality.
     pub(crate) is_computed: bool,
+    /// Whether it gives them to a function of text.
+    pub(crate) is_spelled: bool,
 }
 
 impl Usage {
@@ -21,10 +23,11 @@ impl Usage {
         let mut met = self.stored_in.iter().chain(&self.compared_with);
         let first = met.next();
         let is_text = self.namesake.iter().chain(&self.compared_with).any(DataType::is_string);
-        if is_text && !(own.is_nested() && self.is_computed) {
+        if (is_text || self.is_spelled) && !(own.is_nested() && self.is_computed) {
             return DataType::Utf8;
         } else if let Some(only) = first.filter(|first| met.all(|other| other == *first))
             && !self.is_computed
+            && !self.would_round_a_key(shape, only)
         {
             return only.clone();
         } else if self.stored_in.iter().any(DataType::is_string) && !shape.keeps_spelling() {
@@ -42,6 +45,10 @@ impl Usage {
                 let is_stored = self.stored_in.iter().any(DataType::is_integer);
                 if is_stored { DataType::Int64 } else { number.data_type() }
             }
+            (Shape::Float, Some(near)) if near.is_numeric() && !self.stored_in.is_empty() => {
+                near.clone()
+            }
+            (Shape::Timestamp { .. }, Some(near @ DataType::Timestamp(..))) => near.clone(),
             (Shape::Number(number), Some(near)) if near.is_numeric() => number.data_type(),
             (Shape::Number(_), Some(DataType::Boolean)) if !self.stored_in.is_empty() => {
                 DataType::Boolean
@@ -49,5 +56,11 @@ impl Usage {
             (Shape::List(_) | Shape::Struct(_), Some(near)) if near.is_nested() => near.clone(),
             _ => own,
         }
+    }
+
+    fn would_round_a_key(&self, shape: &Shape, to: &DataType) -> bool {
+        !self.compared_with.is_empty()
+            && matches!((shape, to), (Shape::Number(number), DataType::Decimal128(_, scale))
+                if number.scale > *scale as usize)
     }
 }

@@ -84,8 +84,7 @@ async fn explain_analyze_shows_what_was_skipped_copied_and_tried() {
             lake.sql(&format!("INSERT INTO t SELECT value + {start}, 'a' FROM range(4)")).await;
         }
         let plan = lake.sql("EXPLAIN ANALYZE UPDATE t SET name = 'b' WHERE id = 11").await.concat();
-        assert_eq!(metric(&plan, "IcebergScanExec", "files_pruned"), 2);
-        assert_eq!(metric(&plan, "IcebergScanExec", "row_groups_pruned"), 0);
+        assert!(plan.contains("files_pruned=3 total → 1 matched"), "{plan}");
         assert_eq!(metric(&plan, "IcebergCommitExec", "commit_attempts"), 1);
         assert_eq!(metric(&plan, "bytes_copied", "bytes_copied") > 0, mode == "copy-on-write");
         assert!(metric(&plan, "bytes_encoded", "bytes_encoded") > 0);
@@ -107,5 +106,5 @@ async fn explain_analyze_counts_the_row_groups_that_were_skipped() {
     let groups = file.split_offsets().unwrap().len();
     let plan = lake.sql("EXPLAIN ANALYZE DELETE FROM t WHERE id = 7").await.concat();
     assert!(groups > 1);
-    assert_eq!(metric(&plan, "IcebergScanExec", "row_groups_pruned"), groups - 1);
+    assert!(plan.contains(&format!("row_groups_pruned={groups} total → 1 matched")), "{plan}");
 }

@@ -56,3 +56,17 @@ async fn nan_in_a_parquet_source_stays_nan() {
     let plain = lake.context.sql("SELECT x FROM floats").await.unwrap().collect().await.unwrap();
     assert_eq!(lines(&plain), ["1.5", "1.5"], "upstream is mended");
 }
+
+#[tokio::test]
+async fn text_becomes_a_timestamp_in_the_sessions_zone_only_once() {
+    let lake = Lake::new(MODES[0]).await;
+    let script = "SET datafusion.execution.time_zone = 'Asia/Tokyo';
+        CREATE TABLE t (text STRING, at TIMESTAMPTZ);
+        INSERT INTO t VALUES ('2024-01-01 09:00:00', NULL);
+        UPDATE t SET at = to_timestamp(text);
+        SELECT at FROM t";
+    assert_eq!(lake.script(script).await, ["2024-01-01T00:00:00Z"]);
+
+    let plain = lake.context.sql("SELECT to_timestamp(text) FROM t").await.unwrap().collect().await;
+    assert!(plain.is_err(), "upstream is mended");
+}

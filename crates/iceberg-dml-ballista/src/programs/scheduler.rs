@@ -5,11 +5,19 @@ mod common;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
+use ballista_core::serde::protobuf::UpdateTaskStatusParams;
+use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpc;
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::{Config, SchedulerConfig};
-use ballista_scheduler::scheduler_process::start_server;
+use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service};
+use ballista_scheduler::scheduler_server::SchedulerServer;
 use common::Log;
+use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
+use tonic::Request;
+
+type Scheduler = SchedulerServer<LogicalPlanNode, PhysicalPlanNode>;
 
 fn main() -> ExitCode {
     let flags: Config = common::flags("icesql-scheduler");
@@ -27,6 +35,24 @@ fn main() -> ExitCode {
         let mut config = SchedulerConfig::try_from(flags)?;
         config.override_physical_codec = Some(iceberg_dml_ballista::physical_codec());
         let cluster = BallistaCluster::new_from_config(&config).await?;
-        Ok(start_server(cluster, address, Arc::new(config)).await?)
+        let scheduler: Scheduler = create_scheduler(cluster, Arc::new(config)).await?;
+        tokio::spawn(keep_offering(scheduler.clone()));
+        Ok(start_grpc_service(address, scheduler).await?)
     })
+}
+
+/// Ballista hands out a lost executor's tasks only when another reports, which an idle one never
+/// does. So each gets an empty report.
+async fn keep_offering(scheduler: Scheduler) {
+    while scheduler.state.config.is_push_staged_scheduling() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if scheduler.running_job_number() == 0 {
+            continue;
+        }
+        let executors = scheduler.state.executor_manager.get_executors_state().await;
+        for (executor, ..) in executors.unwrap_or_default() {
+            let report = UpdateTaskStatusParams { executor_id: executor.id, task_status: vec![] };
+            let _ = SchedulerGrpc::update_task_status(&scheduler, Request::new(report)).await;
+        }
+    }
 }

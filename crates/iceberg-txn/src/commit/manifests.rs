@@ -95,7 +95,8 @@ impl ManifestWriter<'_> {
             let merge = manifests.iter().filter(|manifest| is_small(manifest)).count()
                 + added.len().min(1)
                 >= merge_at;
-            let reclusters = changes.reclusters == Some(spec_id) && manifests.len() > 1;
+            let reclusters = changes.reclusters == Some(spec_id)
+                && (manifests.len() > 1 || manifests.iter().any(ManifestFile::has_deleted_files));
             let (replaced, kept): (Vec<_>, Vec<_>) = manifests.into_iter().partition(|manifest| {
                 reclusters
                     || touched.contains(manifest.manifest_path.as_str())

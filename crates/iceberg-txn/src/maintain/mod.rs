@@ -22,13 +22,14 @@ use crate::table::Table;
 
 /// Merges the manifests of a spec, and orders their entries by partition.
 ///
-/// `None` if there is at most one for data and one for deletes.
+/// `None` if there is at most one for data and one for deletes, and neither lists a removed file:
+/// its bounds may be values that were erased.
 pub async fn rewrite_manifests(table: &Table, spec_id: i32) -> Result<Option<Rewrite>> {
     table.spec(spec_id)?;
     let mut manifests = table.current_manifests().await?;
-    manifests.retain(|it| {
-        it.partition_spec_id == spec_id && (it.has_added_files() || it.has_existing_files())
-    });
+    manifests.retain(|it| it.partition_spec_id == spec_id);
     let data = manifests.iter().filter(|it| it.content == ManifestContentType::Data).count();
-    Ok((data.max(manifests.len() - data) > 1).then(|| Rewrite::manifests(spec_id)))
+    let is_untidy =
+        data.max(manifests.len() - data) > 1 || manifests.iter().any(|it| it.has_deleted_files());
+    Ok(is_untidy.then(|| Rewrite::manifests(spec_id)))
 }

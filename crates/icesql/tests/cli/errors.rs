@@ -4,7 +4,7 @@ use crate::icesql;
 
 fn error_of(arguments: &[&str]) -> String {
     let directory = tempfile::tempdir().unwrap();
-    let create = ["-c", "CREATE TABLE orders (id INT, amount INT)"];
+    let create = ["-q", "-c", "CREATE TABLE orders (id INT, amount INT)"];
     let (status, _, errors) = icesql(directory.path(), &[&create, arguments].concat(), "");
     assert_eq!(status, 1, "{arguments:?}");
     errors
@@ -19,7 +19,7 @@ fn an_error_points_at_its_word_and_suggests_a_near_one() {
         ("DELETE FROM ordrs WHERE id = 1".to_owned(), "ordrs", "orders"),
         ("UPDATE orders SET amont = 1".to_owned(), "amont", "amount"),
         ("DELETE FROM orders\nWHERE amout = 1".to_owned(), "amout", "amount"),
-        ("-- First\nSELCT 1".to_owned(), "SELCT", "SELECT"),
+        ("/* First */\nSELCT 1".to_owned(), "SELCT", "SELECT"),
         (format!("{merge}WHEN MACHED THEN DELETE"), "MACHED", "MATCHED"),
         (format!("{merge}WHEN MATCHED THEN UPDATE SET amount = s.amunt"), "s.amunt", "s.amount"),
     ];

@@ -21,7 +21,7 @@ fn run(files: &[(&str, &[u8])], statement: &str) -> (String, String) {
     for (name, bytes) in files {
         std::fs::write(directory.path().join(name), bytes).unwrap();
     }
-    let (_, _, errors) = icesql(directory.path(), &["-c", TABLE, statement], "");
+    let (_, _, errors) = icesql(directory.path(), &["-q", "-c", TABLE, statement], "");
     (errors, icesql(directory.path(), &["-q", "-c", "SELECT * FROM t ORDER BY code"], "").1)
 }
 
@@ -69,7 +69,7 @@ fn every_form_of_a_file_gives_the_same_table() {
 fn a_file_that_could_be_misread_is_refused_by_name_and_cause() {
     let with = |row: &str| format!("{CSV}{row}").into_bytes();
     let packed = gzip(CSV);
-    let cases: [(&str, Vec<u8>, &str); 18] = [
+    let cases: [(&str, Vec<u8>, &str); 20] = [
         ("a.csv", Vec::new(), "it is empty"),
         ("a.csv", CSV.split_once('\n').unwrap().1.into(), "it needs a header"),
         ("a.csv", format!("Changes\n{CSV}").into(), "line 2 has 4 fields"),
@@ -82,6 +82,8 @@ fn a_file_that_could_be_misread_is_refused_by_name_and_cause() {
         ("a.csv", with("x,1.5,,1"), "line 4 has \"1.5\" in column n"),
         ("a.csv", with("x,3000000000,,1"), "line 4 has \"3000000000\" in column n"),
         ("a.csv", with("x,1,01/02/2024,1"), "line 4 has \"01/02/2024\" in column due"),
+        ("a.csv", with("x,1,2024-01-01 15:00:00,1"), "in column due: it takes a date"),
+        ("a.csv", with("\u{feff}CODE,N,due,price"), "line 4 repeats the header"),
         ("a.csv", with("x,1,,\"1,5\""), "line 4 has \"1,5\" in column price"),
         ("a.csv.gz", packed[..packed.len() - 12].into(), ""),
         ("a.json", "[]".into(), "it has no records"),
@@ -104,27 +106,6 @@ fn the_files_of_a_pattern_are_matched_by_their_headers() {
     assert_eq!(run(&[first, second], &upsert("*.csv")), (String::new(), AFTER.into()));
     let (errors, table) = run(&[first, ("2.csv", b"code,n\n007,5")], &upsert("*.csv"));
     assert!(errors.contains("2.csv of *.csv: it lacks the column due"), "{errors}");
-    assert_eq!(table, BEFORE);
-}
-
-#[test]
-fn a_key_stays_as_typed_under_any_name() {
-    let file = [("a.csv", "key\n007\n".as_bytes())];
-    for statement in [
-        "DELETE FROM t WHERE code IN (SELECT key FROM 'a.csv')",
-        "DELETE FROM t WHERE code IN (SELECT * FROM 'a.csv')",
-        "DELETE FROM t USING 'a.csv' s WHERE s.key = t.code",
-        "MERGE INTO t USING (SELECT key AS k FROM 'a.csv') s ON code = k WHEN MATCHED THEN DELETE",
-    ] {
-        assert_eq!(run(&file, statement).1, "code,n,due,price\n7,2,,2.00\n", "{statement}");
-    }
-}
-
-#[test]
-fn an_insert_does_not_swap_columns() {
-    let file = [("a.csv", "code,price,due,n\nx,1,,2\n".as_bytes())];
-    let (errors, table) = run(&file, "INSERT INTO t SELECT * FROM 'a.csv'");
-    assert!(errors.contains("would put the column price of a.csv into n"), "{errors}");
     assert_eq!(table, BEFORE);
 }
 

@@ -25,6 +25,13 @@ fn a_script_runs_however_it_is_saved() {
 }
 
 #[test]
+fn only_rows_go_to_standard_output() {
+    let directory = tempfile::tempdir().unwrap();
+    let (_, output, notes) = icesql(directory.path(), &[], "SELECT 1 a; -- c\rSELECT 2 b;\r");
+    assert!(output == "a\n1\nb\n2\n" && notes.contains("1 row(s)"), "{output}{notes}");
+}
+
+#[test]
 fn the_first_error_stops_a_script_or_a_pipe() {
     let directory = tempfile::tempdir().unwrap();
     let script = "SELECT 'a;b' AS one;\nSELECT * FROM absent;\nSELECT 3 AS three";

@@ -154,9 +154,7 @@ impl PhysicalExtensionCodec for Codec {
 
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
         let function: Function = wire::decode(bytes)?;
-        if let Function::InZone(zone) = &function {
-            self.zones.lock().insert(zone.clone());
-        }
+        self.zones.lock().extend(function.zone().cloned());
         function.build(name)
     }
 

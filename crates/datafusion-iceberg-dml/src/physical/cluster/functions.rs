@@ -16,6 +16,7 @@ use serde_bytes::ByteBuf;
 use super::wire;
 use crate::assign::Assign;
 use crate::error::unsupported;
+use crate::semantics::Labelled;
 use crate::upsert::{Differs, IsOnlyRow};
 
 static SCALARS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
@@ -28,6 +29,7 @@ static SCALARS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
 pub(super) enum Function {
     Plain,
     InZone(Option<String>),
+    Labelled(Box<Function>),
     Transform,
     /// A schema of the one column.
     Assign(ByteBuf),
@@ -43,6 +45,8 @@ impl Function {
             return wire::encode_schema(&Schema::new(vec![column.clone()])).map(Self::Assign);
         } else if let Some(IsOnlyRow { names, .. }) = function.inner().downcast_ref() {
             return Ok(Self::IsOnlyRow(names.clone()));
+        } else if let Some(Labelled(inner)) = function.inner().downcast_ref() {
+            return Ok(Self::Labelled(Self::of(inner, zones)?.into()));
         }
         let is_same = |form: &Self| form.build(function.name()).is_ok_and(|it| *it == *function);
         [Self::Plain, Self::Transform]
@@ -50,6 +54,14 @@ impl Function {
             .chain(zones.cloned().map(Self::InZone))
             .find(is_same)
             .map_or_else(|| missing(function.name()), Ok)
+    }
+
+    pub(super) fn zone(&self) -> Option<&Option<String>> {
+        match self {
+            Self::InZone(zone) => Some(zone),
+            Self::Labelled(inner) => inner.zone(),
+            _ => None,
+        }
     }
 
     pub(super) fn build(&self, name: &str) -> Result<Arc<ScalarUDF>> {
@@ -63,6 +75,7 @@ impl Function {
                     .and_then(|it| it.inner().with_updated_config(&options))
                     .map(Arc::new)
             }
+            Self::Labelled(inner) => Some(Arc::new(Labelled(inner.build(name)?).into())),
             Self::Transform => crate::functions::named(name),
             Self::Assign(schema) => wire::decode_schema(schema)?
                 .fields()

@@ -19,6 +19,7 @@
 mod codec;
 mod compaction;
 mod driver;
+mod fidelity;
 mod functions;
 mod leaves;
 mod listing;
@@ -77,6 +78,10 @@ impl Attached {
 pub fn attach(context: &SessionContext, cluster: Arc<dyn Cluster>) {
     let attached = Arc::new(Attached { cluster, stores: Mutex::default() });
     context.state_ref().write().config_mut().set_extension(attached);
+}
+
+pub(crate) fn is_attached(config: &SessionConfig) -> bool {
+    Attached::of(config).is_some()
 }
 
 pub(crate) fn note_store(config: &SessionConfig, url: &Url, bucket: &str, storage: Storage) {

@@ -20,10 +20,10 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use iceberg_txn::Table;
 
-use super::Attached;
 use super::codec::Codec;
 use super::query::ClusterExec;
 use super::stage::StageExec;
+use super::{Attached, fidelity};
 use crate::physical::IcebergScanExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -127,18 +127,7 @@ pub(super) fn scanned_bytes(plan: &Plan) -> u64 {
 
 /// And is worth it.
 pub(super) fn can_travel(plan: &Plan, context: &TaskContext) -> bool {
-    let survives = || {
-        let (codec, show) =
-            (Codec::of(context), |it: &Plan| displayable(it.as_ref()).indent(true).to_string());
-        let decoded = codec.decode_plan(&codec.encode_plan(plan).ok()?, context).ok()?;
-        let partitions = |it: &Plan| it.output_partitioning().partition_count();
-        Some(
-            show(&decoded) == show(plan)
-                && decoded.schema() == plan.schema()
-                && partitions(&decoded) == partitions(plan),
-        )
-    };
-    scanned_bytes(plan) > 0 && is_independent(plan, context) && survives() == Some(true)
+    scanned_bytes(plan) > 0 && is_independent(plan, context) && fidelity::survives(plan, context)
 }
 
 fn is_independent(plan: &Plan, context: &TaskContext) -> bool {

@@ -10,14 +10,15 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     BinaryExpr, EmptyRelation, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
-    Projection, Subquery, cast, lit,
+    Projection, cast, lit,
 };
 
 use super::scope::Target;
 use super::{analyze, analyzed_schema};
 use crate::error::unsupported;
-use crate::logical::{Clause, Command, JoinKey, Merge, Side, Write, WriteNode};
+use crate::logical::{Clause, Command, JoinKey, Merge, Side, Write, WriteNode, subquery_of};
 use crate::sql::context::simplifier;
+use crate::text;
 
 pub(super) struct Draft {
     pub(super) command: Command,
@@ -37,8 +38,10 @@ impl Draft {
         if let Some(condition) = self.on.iter().find(|condition| condition.is_volatile()) {
             return plan_err!("ON must give the same answer each time, and {condition} does not");
         }
-        let source =
-            self.source.take().map(|source| self.prepare_source(state, source)).transpose()?;
+        let (target, source) = (self.target.rows.clone(), self.source.take());
+        let exprs = Vec::from_iter(self.exprs_mut().map(|expr| &*expr));
+        text::check(&Vec::from_iter(source.iter().chain([&target])), &exprs)?;
+        let source = source.map(|source| self.prepare_source(state, source)).transpose()?;
         let source_schema = match &source {
             Some(source) => analyzed_schema(state, source)?,
             None => Arc::new(DFSchema::empty()),
@@ -178,16 +181,6 @@ fn plain_type(of: &DataType) -> DataType {
         DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
         DataType::Dictionary(_, values) => plain_type(values),
         other => other.clone(),
-    }
-}
-
-fn subquery_of(expr: &Expr) -> Option<&Subquery> {
-    match expr {
-        Expr::ScalarSubquery(subquery) => Some(subquery),
-        Expr::Exists(test) => Some(&test.subquery),
-        Expr::InSubquery(test) => Some(&test.subquery),
-        Expr::SetComparison(test) => Some(&test.subquery),
-        _ => None,
     }
 }
 

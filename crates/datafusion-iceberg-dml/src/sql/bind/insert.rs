@@ -17,6 +17,7 @@ use crate::assign::folded;
 use crate::error::{refuse, unsupported};
 use crate::logical::{Replaces, Write, WriteNode};
 use crate::provider::IcebergTable;
+use crate::text;
 
 /// `None` if the table is not Iceberg's.
 pub(super) fn bind(scope: &Scope, insert: &Insert) -> Result<Option<LogicalPlan>> {
@@ -47,8 +48,13 @@ pub(super) fn bind(scope: &Scope, insert: &Insert) -> Result<Option<LogicalPlan>
     let (columns, write) =
         ([fixed, given].concat(), Write { replaces, ..Write::insert(table.clone()) });
     let Some(values) = bare_values(query) else {
-        let query = scope.query(with_distinct_names(query))?;
-        return into_columns(write, &columns, constants, query).map(Some);
+        let rows = scope.query(with_distinct_names(query))?;
+        if has_wildcard(&query.body) {
+            let all = Vec::from_iter(table.fields().iter().map(|field| field.name.as_str()));
+            let targets = Vec::from_iter(columns[constants.len()..].iter().map(|at| all[*at]));
+            text::check_order(&rows, &targets, &all)?;
+        }
+        return into_columns(write, &columns, constants, rows).map(Some);
     };
     // Each value is converted on its own: a type common to its column's values could lose digits.
     let nothing = DFSchema::empty();
@@ -75,7 +81,20 @@ pub(super) fn bind(scope: &Scope, insert: &Insert) -> Result<Option<LogicalPlan>
             }
         }
     };
+    text::check(&[&rows], &[])?;
     WriteNode::plan(write, Some(rows)).map(Some)
+}
+
+fn has_wildcard(body: &SetExpr) -> bool {
+    let is_wildcard = |item: &SelectItem| {
+        matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..))
+    };
+    match body {
+        SetExpr::Select(select) => select.projection.iter().any(is_wildcard),
+        SetExpr::Query(query) => has_wildcard(&query.body),
+        SetExpr::SetOperation { left, right, .. } => has_wildcard(left) || has_wildcard(right),
+        _ => false,
+    }
 }
 
 /// INSERT goes by position, but DataFusion refuses a SELECT in which two items have one name.
@@ -142,6 +161,7 @@ fn into_columns(
     let selected = query.schema().columns().into_iter().map(Expr::Column);
     let row = new_row(&write.target, columns, constants.into_iter().chain(selected))?;
     let rows = LogicalPlanBuilder::from(query).project(named(&write.target, row))?.build()?;
+    text::check(&[&rows], &[])?;
     WriteNode::plan(write, Some(rows))
 }
 

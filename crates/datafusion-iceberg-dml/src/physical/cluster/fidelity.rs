@@ -1,0 +1,48 @@
+//! Whether a plan is the same after its way through `datafusion-proto`, which drops some details.
+
+use std::sync::Arc;
+
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, displayable};
+
+use super::codec::Codec;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// More operators than we and Ballista put on top. Protocol buffers nest only so deeply, and a
+/// scheduler drops an executor that cannot decode its task.
+const HEADROOM: usize = 8;
+
+pub(super) fn survives(plan: &Plan, context: &TaskContext) -> bool {
+    let top = |plan, _| Arc::new(CoalescePartitionsExec::new(plan)) as Plan;
+    let (plan, codec) = ((0..HEADROOM).fold(Arc::clone(plan), top), Codec::of(context));
+    let decoded = codec.encode_plan(&plan).and_then(|bytes| codec.decode_plan(&bytes, context));
+    decoded.is_ok_and(|decoded| decoded.schema() == plan.schema() && is_same(&decoded, &plan))
+}
+
+fn is_same(one: &Plan, other: &Plan) -> bool {
+    let (ones, others) = (one.children(), other.children());
+    describe(one) == describe(other)
+        && ones.len() == others.len()
+        && ones.into_iter().zip(others).all(|(one, other)| is_same(one, other))
+}
+
+fn describe(plan: &Plan) -> String {
+    // Their names still have the `FILTER` or `IGNORE NULLS` that they have lost.
+    let hidden = if let Some(windows) = plan.downcast_ref::<WindowAggExec>() {
+        format!("{:?}", windows.window_expr())
+    } else if let Some(windows) = plan.downcast_ref::<BoundedWindowAggExec>() {
+        format!("{:?}", windows.window_expr())
+    } else if let Some(groups) = plan.downcast_ref::<AggregateExec>() {
+        let functions = groups.aggr_expr().iter();
+        let flags = functions.map(|it| (it.is_reversed(), it.ignore_nulls(), it.is_distinct()));
+        format!("{:?}", Vec::from_iter(flags))
+    } else {
+        String::new()
+    };
+    let (shown, partitions) = (displayable(plan.as_ref()), plan.output_partitioning());
+    format!("{} {} {hidden}", shown.one_line(), partitions.partition_count())
+}

@@ -1,0 +1,163 @@
+//! A column of a text file keeps its meaning, by whatever way it reaches the table.
+
+use crate::icesql;
+
+const FILES: [(&str, &str); 9] = [
+    ("codes.csv", "code,v\n1.10,new\n2.50,new\n"),
+    ("words.csv", "k,v\nx,word\n"),
+    ("swapped.csv", "v,k\nword,y\n"),
+    ("bare.csv", "1.1x,old\nx,old\n"),
+    ("keys.csv", "ada\nbob\n"),
+    ("seven.csv", "id\n7\n"),
+    ("amounts.csv", "a,b,c\n5.5,1.005,1.23457E+15\n"),
+    ("nested.json", r#"{"after":{"code":1.10,"ts":"2024-01-01T12:00:00.000+02:00"}}"#),
+    ("quoted.json", r#"{"n":"9"} {"n":"10"}"#),
+];
+const TEXTS: &str = "CREATE TABLE t (k STRING, v STRING);
+    INSERT INTO t VALUES ('007', 'old'), ('1.1', 'old'), ('1.10', 'old'), ('7', 'old')";
+const NUMBERS: &str = "CREATE TABLE t (n BIGINT, p DECIMAL(9, 2)); INSERT INTO t VALUES (1, 1.01)";
+
+/// The table's rows afterwards, or the error if it is unchanged.
+fn run(table: &str, statement: &str) -> Result<String, String> {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, text) in FILES {
+        std::fs::write(directory.path().join(name), text).unwrap();
+    }
+    let shell = |sql: &str| icesql(directory.path(), &["-q", "-c", sql], "");
+    let rows = || Vec::from_iter(shell("SELECT * FROM t ORDER BY 1").1.lines().skip(1)).join(" ");
+    shell(table);
+    let before = rows();
+    match shell(statement) {
+        (0, ..) => Ok(rows()),
+        (.., error) => {
+            assert_eq!(rows(), before);
+            Err(error)
+        }
+    }
+}
+
+#[test]
+fn an_upsert_matches_and_stores_a_key_as_typed() {
+    for source in [
+        "(SELECT * FROM 'codes.csv') s (k, v)",
+        "(WITH c (k, v) AS (SELECT * FROM 'codes.csv') SELECT * FROM c) s",
+        "(SELECT CAST(code AS STRING) AS k, v FROM 'codes.csv') s",
+        "(SELECT coalesce(code, '') AS k, v FROM 'codes.csv') s",
+        "(SELECT '' || code AS k, v FROM 'codes.csv') s",
+        "(SELECT trim(code) AS k, v FROM 'codes.csv') s",
+        "(SELECT max(code) AS k, min(v) AS v FROM 'codes.csv' GROUP BY code) s",
+        "(SELECT CASE WHEN v = 'new' THEN code END AS k, v FROM 'codes.csv') s",
+        "(SELECT k, v FROM 'words.csv' WHERE false UNION ALL SELECT code, v FROM 'codes.csv') s",
+        "texts s",
+    ] {
+        let merge = format!(
+            "CREATE VIEW texts AS SELECT CAST(code AS STRING) AS k, v FROM 'codes.csv';
+            MERGE INTO t USING {source} ON t.k = s.k
+            WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+        );
+        assert_eq!(
+            run(TEXTS, &merge).unwrap(),
+            "007,old 1.1,old 1.10,new 2.50,new 7,old",
+            "{source}"
+        );
+    }
+}
+
+#[test]
+fn a_delete_takes_only_the_key_as_typed() {
+    let (no_code, no_seven) = ("007,old 1.1,old 7,old", "007,old 1.1,old 1.10,old");
+    for (rest, rows) in [
+        ("USING 'codes.csv' s WHERE upper(t.k) = s.code", no_code),
+        ("WHERE k IN (SELECT code FROM 'codes.csv' UNION SELECT code FROM 'codes.csv')", no_code),
+        ("WHERE k IN (SELECT * FROM (SELECT code FROM 'codes.csv'))", no_code),
+        ("WHERE EXISTS (SELECT 1 FROM 'nested.json' j WHERE j.after.code = t.k)", no_code),
+        ("WHERE trim(k) IN (SELECT id FROM 'seven.csv')", no_seven),
+        ("WHERE v = 'x' OR trim(k) = (SELECT max(id) FROM 'seven.csv')", no_seven),
+        ("USING 'seven.csv' s WHERE trim(t.k) = trim(s.id)", no_seven),
+    ] {
+        assert_eq!(run(TEXTS, &format!("DELETE FROM t {rest}")).unwrap(), rows, "{rest}");
+    }
+}
+
+#[test]
+fn an_insert_stores_text_as_typed() {
+    for (query, rows) in [
+        ("WITH c AS (SELECT * FROM 'codes.csv') SELECT * FROM c", "1.10,new 2.50,new"),
+        (
+            "SELECT j.after.code, j.after.ts FROM 'nested.json' j",
+            "1.10,2024-01-01T12:00:00.000+02:00",
+        ),
+    ] {
+        let table = "CREATE TABLE t (k STRING, v STRING)";
+        assert_eq!(run(table, &format!("INSERT INTO t {query}")).unwrap(), rows, "{query}");
+    }
+}
+
+#[test]
+fn numbers_are_ordered_and_compared_as_numbers() {
+    let latest = "MERGE INTO t USING (SELECT * FROM 'quoted.json' ORDER BY n DESC LIMIT 1) s
+        ON true WHEN MATCHED THEN UPDATE SET n = s.n";
+    assert_eq!(run(NUMBERS, latest).unwrap(), "10,1.01");
+    let delete = "DELETE FROM t WHERE p IN (SELECT b FROM 'amounts.csv')";
+    assert_eq!(run(NUMBERS, delete).unwrap(), "1,1.01");
+}
+
+#[test]
+fn what_could_change_a_value_or_lose_a_row_is_refused() {
+    let view = "CREATE VIEW w AS SELECT * FROM";
+    for (table, statement, cause) in [
+        (
+            TEXTS,
+            format!("{view} 'codes.csv'; INSERT INTO t SELECT code, v FROM w"),
+            "code of codes.csv is used as text",
+        ),
+        (
+            TEXTS,
+            format!("{view} 'seven.csv'; DELETE FROM t USING w WHERE k = id"),
+            "id of seven.csv is used as text",
+        ),
+        (
+            NUMBERS,
+            format!("{view} 'amounts.csv'; INSERT INTO t (n) SELECT a FROM w"),
+            "a of amounts.csv is used as Int64",
+        ),
+        (
+            NUMBERS,
+            "INSERT INTO t (n) SELECT coalesce(a, 0) FROM 'amounts.csv'".into(),
+            "\"5.5\" in column a",
+        ),
+        (
+            NUMBERS,
+            "INSERT INTO t (n) SELECT c FROM 'amounts.csv' WHERE c > 0".into(),
+            "E+15\" in column c",
+        ),
+        (
+            TEXTS,
+            "INSERT INTO t SELECT * FROM 'swapped.csv'".into(),
+            "column v of swapped.csv into k",
+        ),
+        (
+            TEXTS,
+            format!("{view} 'swapped.csv'; INSERT INTO t SELECT * FROM w"),
+            "column v of swapped.csv into k",
+        ),
+        (
+            TEXTS,
+            "SELECT * FROM 'words.csv' UNION SELECT * FROM 'swapped.csv'".into(),
+            "UNION goes by position",
+        ),
+        (
+            TEXTS,
+            "INSERT INTO t SELECT * FROM 'bare.csv'".into(),
+            "first line of bare.csv names no column",
+        ),
+        (
+            TEXTS,
+            "DELETE FROM t WHERE k IN (SELECT * FROM 'keys.csv')".into(),
+            "first line of keys.csv is ada",
+        ),
+    ] {
+        let error = run(table, &statement).unwrap_err();
+        assert!(error.contains(cause), "{statement}: {error}");
+    }
+}
