@@ -1,6 +1,7 @@
 """A statement on a cluster that breaks is done once or not at all, and shows no secret."""
 
 import base64
+import re
 import signal
 import subprocess
 import time
@@ -44,8 +45,8 @@ STAGES = {"spool": (ends, 0), "scan": (lists, 0), "join": (lists, 2), "write": (
 class Gate:
     """Holds the tasks of a stage. An executor has one slot, so with two held each has one."""
 
-    def __init__(self, stage):
-        self._matches, self._earlier = STAGES[stage]
+    def __init__(self, stage, free):
+        self._matches, self._earlier, self._free = *STAGES[stage], free
         self._seen, self._lock = 0, Lock()
         self.full, self.opened = Event(), Event()
 
@@ -57,15 +58,18 @@ class Gate:
                 nth = self._seen - self._earlier
             if nth == 2:
                 self.full.set()
-            if nth > 0:
+            if nth > self._free:
                 self.opened.wait()
         return reply
 
 
 @contextmanager
-def merging(table, servers, stage):
-    """Yields the client of a MERGE that is held in `stage`, and a function that lets it end."""
-    gate, pipe = Gate(stage), subprocess.PIPE
+def merging(table, servers, stage, free=0):
+    """Yields the client of a MERGE that is held in `stage`, and a function that lets it end.
+
+    The first `free` tasks of the stage are not held.
+    """
+    gate, pipe = Gate(stage, free), subprocess.PIPE
     arguments = table.arguments(servers, table.merge(table.source()))
     with proxy(table.properties["s3.endpoint"], gate) as store:
         command = table.shell({"s3.endpoint": store.url}).command(*arguments)
@@ -124,6 +128,25 @@ def test_the_other_executor_takes_over_from_a_killed_one(s3, tmp_path, stage, mo
     assert len(table.load().snapshots()) == 3
 
 
+def test_a_join_that_had_finished_and_runs_again_counts_once(s3, tmp_path):
+    table = Accounts(tmp_path, s3)
+    with (
+        cluster(scheduler_flags=IMPATIENT) as servers,
+        merging(table, servers, "join", free=1) as (client, finish),
+    ):
+
+        def has_joined(nth):
+            log = (servers.directory / f"executor{nth}.log").read_text()
+            return re.search(r"Finished task : \[TID \d+ \w+/3\.", log) is not None
+
+        eventually(lambda: has_joined(0) or has_joined(1))
+        servers.executors[1 if has_joined(0) else 0].kill()
+        printed, errors = finish()
+    assert client.returncode == 0, errors
+    assert parse_rows(printed) == [table.merge_model()]
+    table.check()
+
+
 @pytest.mark.parametrize(("lost", "cause"), [("executors", "no executor"), ("scheduler", "sched")])
 def test_losing_the_cluster_leaves_the_table_untouched(s3, tmp_path, lost, cause):
     table = Accounts(tmp_path, s3)
@@ -152,8 +175,9 @@ def test_ctrl_c_cancels_the_job_and_removes_its_files(servers, s3, tmp_path, sta
         eventually(lambda: all(job["status"] != "Running" for job in servers.json("jobs")))
 
     # Both slots are free again.
-    expected = table.merge_model()
-    assert table.write(servers, table.merge(table.source())) == expected
+    with merging(table, servers, stage) as (_, finish):
+        assert parse_rows(finish()[0]) == [table.merge_model()]
+    table.check()
 
 
 def test_a_task_that_the_store_fails_counts_once(servers, s3, tmp_path):

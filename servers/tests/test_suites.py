@@ -56,5 +56,6 @@ def test_hive_on_hdfs(hdfs):
 def test_a_cluster_on_s3(s3, tmp_path):
     with cluster() as servers:
         store = s3 | {"warehouse": f"{s3['warehouse']}-of-a-cluster"}
-        run_suites(store | sqlite(tmp_path), SLT_BALLISTA=servers.url)
+        # A write of one task is the local plan, so MERGE stands for all of those.
+        run_suites(store | sqlite(tmp_path), "spread", "merge::", SLT_BALLISTA=servers.url)
         assert servers.jobs()

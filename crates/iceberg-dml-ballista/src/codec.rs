@@ -10,6 +10,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_iceberg_dml::cluster::Codec;
 use datafusion_proto::physical_plan::PhysicalExtensionCodec;
 
+use crate::outputs::read_latest;
+
 #[derive(Debug)]
 pub(crate) struct Both {
     ours: Codec,
@@ -38,7 +40,7 @@ impl PhysicalExtensionCodec for Both {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         match Codec::has_made(bytes) {
             true => self.ours.try_decode(bytes, inputs, context),
-            false => self.ballistas.try_decode(bytes, inputs, context),
+            false => self.ballistas.try_decode(&read_latest(bytes)?, inputs, context),
         }
     }
 

@@ -22,6 +22,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use crate::errors::{for_user, may_pass};
+use crate::outputs::keep_latest;
 use crate::scheduler::Scheduler;
 
 const MAX_ATTEMPTS: usize = 3;
@@ -44,7 +45,7 @@ impl Cluster for Scheduler {
         config: &SessionConfig,
     ) -> Result<Vec<SendableRecordBatchStream>> {
         let mut attempts = 0;
-        let locations = loop {
+        let mut locations = loop {
             let id = self.submit(encoded.clone(), config).await?;
             let mut job = Job { scheduler: self.clone(), id, is_over: false };
             attempts += 1;
@@ -54,6 +55,7 @@ impl Cluster for Scheduler {
                 Err(failure) => return Err(for_user(&job.id, &failure)),
             }
         };
+        keep_latest(&mut locations);
         let mut partitions = vec![Vec::new(); plan.properties().partitioning.partition_count()];
         for location in locations {
             let nth = location.partition_id.as_ref().map(|id| id.partition_id as usize);

@@ -7,6 +7,7 @@
 mod codec;
 mod errors;
 mod job;
+mod outputs;
 mod scheduler;
 
 use std::sync::Arc;

@@ -86,8 +86,9 @@ async fn explain_analyze_shows_what_was_skipped_copied_and_tried() {
         let plan = lake.sql("EXPLAIN ANALYZE UPDATE t SET name = 'b' WHERE id = 11").await.concat();
         assert!(plan.contains("files_pruned=3 total → 1 matched"), "{plan}");
         assert_eq!(metric(&plan, "IcebergCommitExec", "commit_attempts"), 1);
-        assert_eq!(metric(&plan, "bytes_copied", "bytes_copied") > 0, mode == "copy-on-write");
-        assert!(metric(&plan, "bytes_encoded", "bytes_encoded") > 0);
+        let counts = |name: &str| plan.contains(name) && !plan.contains(&format!("{name}=0,"));
+        assert_eq!(counts("bytes_copied"), mode == "copy-on-write", "{plan}");
+        assert!(counts("bytes_encoded"), "{plan}");
         assert_eq!(metric(&plan, "bytes_encoded", "spill_count"), 0);
     }
 }
