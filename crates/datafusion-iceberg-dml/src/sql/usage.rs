@@ -18,8 +18,22 @@ use super::bind::is_star;
 use super::syntax::Flow;
 use crate::text::Usage;
 
-const OF_TEXT: [&str; 9] =
-    ["btrim", "length", "lower", "lpad", "ltrim", "replace", "rtrim", "to_date", "upper"];
+const OF_TEXT: [&str; 14] = [
+    "btrim",
+    "length",
+    "lower",
+    "lpad",
+    "ltrim",
+    "replace",
+    "rtrim",
+    "to_date",
+    "upper",
+    "md5",
+    "regexp_replace",
+    "rpad",
+    "split_part",
+    "starts_with",
+];
 
 pub(super) struct Usages<'a> {
     schema_of: &'a (dyn Fn(&ObjectName) -> Option<SchemaRef> + Sync),

@@ -10,6 +10,7 @@ mod convert;
 mod delimited;
 mod file;
 mod json;
+mod needs;
 mod retype;
 mod shape;
 mod survey;

@@ -2,53 +2,48 @@
 //!
 //! `1.10` that was read as a number must not be stored as `1.1`, nor `7` match the key `007`.
 
-use std::collections::HashSet;
-
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, DataFusionError, Result, plan_err};
+use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result, plan_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Subquery};
 
 use super::TextTable;
-use super::retype::{Origin, Retyped};
+use super::needs::{Needs, Value};
+use super::retype::Origin;
 use super::shape::is_same_name;
 use crate::assign::assigned_value;
 use crate::logical::subquery_of;
 
 /// Their result is one of their arguments, or of its values.
-const CHOOSING: [&str; 15] = [
+const CHOOSING: [&str; 12] = [
     "any_value",
     "array_agg",
     "array_element",
     "coalesce",
     "first_value",
-    "greatest",
     "lag",
     "last_value",
     "lead",
-    "least",
-    "max",
-    "min",
+    "make_array",
     "nth_value",
     "nullif",
     "nvl",
 ];
+/// So is theirs, by its order.
+const RANKING: [&str; 4] = ["greatest", "least", "max", "min"];
 /// They make text of a value on purpose.
 const FORMATTING: [&str; 3] = ["arrow_typeof", "format_string", "to_char"];
 
-/// Fails with [`Retyped`] if `exprs`, over the rows of `inputs`, or those plans misuse a column.
+/// Fails with [`Retyped`](super::Retyped) if `exprs`, over the rows of `inputs`, or those plans misuse a column.
 pub(crate) fn check(inputs: &[&LogicalPlan], exprs: &[&Expr]) -> Result<()> {
     if !inputs.iter().any(|plan| reads_text(plan)) && !exprs.iter().any(|it| asks_text(it)) {
         return Ok(());
     }
     let mut tracer = Tracer::default();
     tracer.node(inputs, exprs, &[])?;
-    match tracer.wanted.0.is_empty() {
-        true => Ok(()),
-        false => Err(DataFusionError::External(Box::new(tracer.wanted))),
-    }
+    tracer.needs.check()
 }
 
 /// For a `SELECT *` whose columns go by position to `targets`, among the table's `columns`.
@@ -96,42 +91,9 @@ fn asks_text(expr: &Expr) -> bool {
     expr.exists(asks).unwrap_or(true)
 }
 
-/// What an expression gives: for each column of a file that it may be, the type that it has.
-#[derive(Clone, Default)]
-struct Value {
-    origins: HashSet<(Origin, DataType)>,
-    is_text: bool,
-    is_literal: bool,
-}
-
-impl Value {
-    fn named(&self, name: &str) -> Option<&Origin> {
-        let mut origins = self.origins.iter().map(|(origin, _)| origin);
-        origins.find(|it| matches!(&it.path[..], [only] if is_same_name(only, name)))
-    }
-
-    fn member(&self, name: &str) -> Self {
-        let origins = self.origins.iter().filter_map(|(origin, of)| {
-            let DataType::Struct(members) = element(of) else { return None };
-            let member = members.iter().find(|it| is_same_name(it.name(), name))?;
-            let path = [&origin.path[..], std::slice::from_ref(member.name())].concat();
-            Some((Origin { path, ..origin.clone() }, member.data_type().clone()))
-        });
-        Self { origins: origins.collect(), ..Self::default() }
-    }
-}
-
-fn element(of: &DataType) -> &DataType {
-    if let DataType::List(item) = of { element(item.data_type()) } else { of }
-}
-
-fn is_whole(of: &DataType) -> bool {
-    of.is_integer() || matches!(of, DataType::Decimal128(_, 0))
-}
-
 #[derive(Default)]
 struct Tracer {
-    wanted: Retyped,
+    needs: Needs,
     /// The columns in sight, those of outer queries first.
     columns: Vec<(Column, Value)>,
 }
@@ -150,15 +112,37 @@ impl Tracer {
             }
             LogicalPlan::SubqueryAlias(alias) => self.plan(&alias.input)?,
             LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_) => self.union(plan)?,
+            // EXCEPT and INTERSECT.
+            LogicalPlan::Join(join)
+                if join.null_equality == NullEquality::NullEqualsNull
+                    && matches!(join.join_type, JoinType::LeftAnti | JoinType::LeftSemi) =>
+            {
+                self.union(plan)?
+            }
+            LogicalPlan::Unnest(unnest) => {
+                let inputs = self.plan(&unnest.input)?;
+                let outputs = unnest.dependency_indices.iter().zip(plan.schema().fields());
+                let value = |(at, field): (&usize, &FieldRef)| match field.name().rsplit_once('.') {
+                    Some((_, name)) if unnest.struct_type_columns.contains(at) => {
+                        inputs[*at].member(name)
+                    }
+                    _ => inputs[*at].clone(),
+                };
+                outputs.map(value).collect()
+            }
             _ => {
                 let pairs = if let LogicalPlan::Join(join) = plan { &join.on[..] } else { &[] };
                 let known =
                     self.node(&plan.inputs(), &Vec::from_iter(&plan.expressions()), pairs)?;
+                if let LogicalPlan::Sort(sort) = plan {
+                    let keys = known.iter().rev().take(sort.expr.len());
+                    self.needs.reckon(&Vec::from_iter(keys.map(|(_, key)| key.clone())));
+                }
                 plan.schema().columns().iter().map(|column| find(&known, column)).collect()
             }
         };
         for (value, field) in values.iter_mut().zip(plan.schema().fields()) {
-            (value.is_text, value.is_literal) = (field.data_type().is_string(), false);
+            (value.is_text, value.literal) = (field.data_type().is_string(), None);
         }
         Ok(values)
     }
@@ -182,7 +166,7 @@ impl Tracer {
         }
         for (left, right) in equal {
             let sides = [self.expr(left, &schema)?, self.expr(right, &schema)?];
-            self.meet(&sides);
+            self.needs.meet(&sides);
         }
         Ok([self.columns.split_off(outer), named].concat())
     }
@@ -197,18 +181,18 @@ impl Tracer {
                 if let Some(own) = value.named(name)
                     && let Some(first) = names.iter().position(|it| is_same_name(it, name))
                     && first != at
-                    && sides[0][first].named(name).is_some_and(|it| it.file != own.file)
+                    && sides[0][first].named(name).is_none_or(|it| it.file != own.file)
                 {
                     return plan_err!(
-                        "UNION goes by position, and {} has its column {name} elsewhere: use \
-                         UNION ALL BY NAME",
+                        "UNION, EXCEPT and INTERSECT go by position, and {} has its column {name} \
+                         elsewhere: select the columns by name",
                         own.file
                     );
                 }
             }
         }
         let column = |at: usize| Vec::from_iter(sides.iter().filter_map(|it| it.get(at).cloned()));
-        Ok((0..names.len()).map(|at| self.meet(&column(at))).collect())
+        Ok((0..names.len()).map(|at| self.needs.meet(&column(at))).collect())
     }
 
     fn expr(&mut self, expr: &Expr, schema: &DFSchema) -> Result<Value> {
@@ -228,78 +212,77 @@ impl Tracer {
             Expr::ScalarSubquery(query) => value = self.selected(query)?,
             _ if let Some(query) = subquery_of(expr) => {
                 let sides = [first, self.selected(query)?];
-                self.meet(&sides);
+                self.needs.meet(&sides);
             }
-            Expr::BinaryExpr(binary) if binary.op == Operator::StringConcat => self.spell(&parts),
-            Expr::BinaryExpr(binary) if binary.op.swap().is_some() => drop(self.meet(&parts)),
-            Expr::InList(_) | Expr::Between(_) => drop(self.meet(&parts)),
+            Expr::BinaryExpr(binary) => match binary.op {
+                Operator::StringConcat => self.needs.print(&parts),
+                Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq => {
+                    self.needs.rank(&parts)
+                }
+                other if other.is_numerical_operators() => self.needs.reckon(&parts),
+                other if other.swap().is_some() => drop(self.needs.meet(&parts)),
+                _ => {}
+            },
+            Expr::Between(_) => self.needs.rank(&parts),
+            Expr::InList(_) => drop(self.needs.meet(&parts)),
             Expr::Case(case) => {
                 let (tested, rest) = parts.split_at(case.expr.iter().len());
                 let results = rest.chunks(2).filter_map(<[_]>::last);
                 let cases =
                     rest.chunks_exact(2).map(|pair| &pair[0]).filter(|_| !tested.is_empty());
-                self.meet(&Vec::from_iter(tested.iter().chain(cases).cloned()));
-                value = self.meet(&Vec::from_iter(results.cloned()));
+                self.needs.meet(&Vec::from_iter(tested.iter().chain(cases).cloned()));
+                value = self.needs.meet(&Vec::from_iter(results.cloned()));
             }
-            Expr::Cast(_) | Expr::TryCast(_) if is_text => self.spell(&parts),
-            Expr::ScalarFunction(call) => match call.name() {
-                _ if assigned_value(expr).is_some() => {
-                    of.iter().for_each(|to| self.store(&first, to))
-                }
-                "get_field" => {
-                    let names = call.args[1..].iter().map(|it| it.as_literal()?.try_as_str()?);
-                    value = names.fold(first, |value, name| value.member(name.unwrap_or_default()));
-                }
-                name if CHOOSING.contains(&name) => value = self.meet(&parts),
-                name if is_text && !FORMATTING.contains(&name) => self.spell(&parts),
-                _ => {}
-            },
-            Expr::AggregateFunction(call) if CHOOSING.contains(&call.func.name()) => value = first,
-            Expr::WindowFunction(call) if CHOOSING.contains(&call.fun.name()) => value = first,
+            Expr::Cast(_) | Expr::TryCast(_) if is_text => self.needs.print(&parts),
+            Expr::Cast(_) | Expr::TryCast(_) if of == Some(DataType::Date32) => {
+                let mut numbers = first;
+                numbers.origins.retain(|(_, of)| of.is_numeric());
+                self.needs.store(&numbers, &DataType::Date32);
+            }
+            _ if assigned_value(expr).is_some() => {
+                of.iter().for_each(|to| self.needs.store(&first, to))
+            }
+            Expr::ScalarFunction(call) => value = self.call(call.name(), &parts, is_text),
+            Expr::AggregateFunction(call) => {
+                self.needs.reckon(&parts[parts.len() - call.params.order_by.len()..]);
+                value = self.call(call.func.name(), &[first], is_text);
+            }
+            Expr::WindowFunction(call) => {
+                let (arguments, keys) = parts.split_at(call.params.args.len());
+                self.needs.reckon(&keys[call.params.partition_by.len()..]);
+                value = self.call(call.fun.name(), &arguments[..arguments.len().min(1)], is_text);
+            }
             _ => {}
         }
-        Ok(Value { is_text, is_literal: expr.as_literal().is_some(), ..value })
+        Ok(Value { is_text, literal: expr.as_literal().cloned(), ..value })
+    }
+
+    fn call(&mut self, name: &str, arguments: &[Value], gives_text: bool) -> Value {
+        let name_in = |value: &Value| value.text().unwrap_or_default().to_owned();
+        match (name, arguments) {
+            ("get_field", [whole, names @ ..]) => {
+                return names
+                    .iter()
+                    .fold(whole.clone(), |value, name| value.member(&name_in(name)));
+            }
+            ("named_struct", _) => {
+                let members = arguments.chunks_exact(2).map(|it| (name_in(&it[0]), it[1].clone()));
+                return Value { members: members.collect(), ..Value::default() };
+            }
+            ("avg" | "round" | "sum", _) => self.needs.reckon(arguments),
+            _ if RANKING.contains(&name) => {
+                self.needs.reckon(arguments);
+                return self.needs.meet(arguments);
+            }
+            _ if CHOOSING.contains(&name) => return self.needs.meet(arguments),
+            _ if gives_text && !FORMATTING.contains(&name) => self.needs.print(arguments),
+            _ => {}
+        }
+        Value::default()
     }
 
     fn selected(&mut self, query: &Subquery) -> Result<Value> {
         Ok(self.plan(&query.subquery)?.into_iter().next().unwrap_or_default())
-    }
-
-    /// For values that get one type. Returns what any of them may be.
-    fn meet(&mut self, values: &[Value]) -> Value {
-        let origins = HashSet::from_iter(values.iter().flat_map(|it| it.origins.iter().cloned()));
-        for (origin, of) in &origins {
-            // A date or a boolean in quotes is no text.
-            let is_text = |other: &Value| other.is_text && (!other.is_literal || of.is_numeric());
-            if !of.is_string() && !of.is_nested() && !of.is_null() && values.iter().any(is_text) {
-                self.wanted.0.insert(origin.clone(), DataType::Utf8);
-            }
-        }
-        Value { origins, ..Value::default() }
-    }
-
-    fn spell(&mut self, values: &[Value]) {
-        values.iter().for_each(|value| self.store(value, &DataType::Utf8));
-    }
-
-    fn store(&mut self, value: &Value, to: &DataType) {
-        let to = element(to);
-        if let DataType::Struct(members) = to {
-            return members
-                .iter()
-                .for_each(|it| self.store(&value.member(it.name()), it.data_type()));
-        }
-        for (origin, of) in &value.origins {
-            let wanted = match element(of) {
-                of if of.is_string() || of.is_nested() || of.is_null() || is_whole(of) => continue,
-                DataType::Date32 => continue,
-                _ if to.is_string() => DataType::Utf8,
-                of if of.is_numeric() && to.is_integer() => DataType::Int64,
-                DataType::Timestamp(..) if *to == DataType::Date32 => DataType::Date32,
-                _ => continue,
-            };
-            self.wanted.0.insert(origin.clone(), wanted);
-        }
     }
 }
 

@@ -2,7 +2,9 @@
 
 use crate::icesql;
 
-const FILES: [(&str, &str); 9] = [
+const FILES: [(&str, &str); 11] = [
+    ("lists.json", r#"{"codes":[1.10,2.50],"items":[{"code":1.10},{"code":2.50}]}"#),
+    ("prices.csv", "n,p,day\n9,10.50,20240105\n10,9.25,20240105\n"),
     ("codes.csv", "code,v\n1.10,new\n2.50,new\n"),
     ("words.csv", "k,v\nx,word\n"),
     ("swapped.csv", "v,k\nword,y\n"),
@@ -45,7 +47,10 @@ fn an_upsert_matches_and_stores_a_key_as_typed() {
         "(SELECT coalesce(code, '') AS k, v FROM 'codes.csv') s",
         "(SELECT '' || code AS k, v FROM 'codes.csv') s",
         "(SELECT trim(code) AS k, v FROM 'codes.csv') s",
-        "(SELECT max(code) AS k, min(v) AS v FROM 'codes.csv' GROUP BY code) s",
+        "(SELECT string_agg(code, ',') AS k, min(v) AS v FROM 'codes.csv' GROUP BY code) s",
+        "(SELECT i.code AS k, 'new' AS v FROM (SELECT unnest(items) AS i FROM 'lists.json')) s",
+        "(SELECT unnest(codes) AS k, 'new' AS v FROM 'lists.json') s",
+        "(SELECT named_struct('c', code)['c'] AS k, v FROM 'codes.csv') s",
         "(SELECT CASE WHEN v = 'new' THEN code END AS k, v FROM 'codes.csv') s",
         "(SELECT k, v FROM 'words.csv' WHERE false UNION ALL SELECT code, v FROM 'codes.csv') s",
         "texts s",
@@ -72,7 +77,7 @@ fn a_delete_takes_only_the_key_as_typed() {
         ("WHERE k IN (SELECT * FROM (SELECT code FROM 'codes.csv'))", no_code),
         ("WHERE EXISTS (SELECT 1 FROM 'nested.json' j WHERE j.after.code = t.k)", no_code),
         ("WHERE trim(k) IN (SELECT id FROM 'seven.csv')", no_seven),
-        ("WHERE v = 'x' OR trim(k) = (SELECT max(id) FROM 'seven.csv')", no_seven),
+        ("WHERE v = 'x' OR trim(k) = (SELECT id FROM 'seven.csv')", no_seven),
         ("USING 'seven.csv' s WHERE trim(t.k) = trim(s.id)", no_seven),
     ] {
         assert_eq!(run(TEXTS, &format!("DELETE FROM t {rest}")).unwrap(), rows, "{rest}");
@@ -100,6 +105,20 @@ fn numbers_are_ordered_and_compared_as_numbers() {
     assert_eq!(run(NUMBERS, latest).unwrap(), "10,1.01");
     let delete = "DELETE FROM t WHERE p IN (SELECT b FROM 'amounts.csv')";
     assert_eq!(run(NUMBERS, delete).unwrap(), "1,1.01");
+}
+
+#[test]
+fn a_number_that_is_also_printed_stays_a_number() {
+    let table = "CREATE TABLE t (n BIGINT, p DECIMAL(9, 2), note STRING)";
+    let latest = "QUALIFY row_number() OVER (ORDER BY p DESC) = 1";
+    for (query, rows) in [
+        ("max(n), max(p), 'peak ' || max(p) FROM 'prices.csv'".into(), "10,10.50,peak 10.50"),
+        (format!("n, p, concat_ws('|', n, p) FROM 'prices.csv' {latest}"), "9,10.50,9|10.50"),
+        ("max(n), min(p), NULL FROM 'prices.csv' WHERE n <> '0' AND n >= '9'".into(), "10,9.25,"),
+        ("DISTINCT 1, 1, CAST(day AS DATE) FROM 'prices.csv'".into(), "1,1.00,2024-01-05"),
+    ] {
+        assert_eq!(run(table, &format!("INSERT INTO t SELECT {query}")).unwrap(), rows, "{query}");
+    }
 }
 
 #[test]
@@ -144,7 +163,7 @@ fn what_could_change_a_value_or_lose_a_row_is_refused() {
         (
             TEXTS,
             "SELECT * FROM 'words.csv' UNION SELECT * FROM 'swapped.csv'".into(),
-            "UNION goes by position",
+            "go by position",
         ),
         (
             TEXTS,
@@ -155,6 +174,18 @@ fn what_could_change_a_value_or_lose_a_row_is_refused() {
             TEXTS,
             "DELETE FROM t WHERE k IN (SELECT * FROM 'keys.csv')".into(),
             "first line of keys.csv is ada",
+        ),
+        (TEXTS, "SELECT * FROM t UNION ALL SELECT * FROM 'swapped.csv'".into(), "go by position"),
+        (TEXTS, "SELECT * FROM t EXCEPT SELECT * FROM 'swapped.csv'".into(), "go by position"),
+        (
+            TEXTS,
+            "SELECT 'a' || p FROM 'prices.csv' ORDER BY p".into(),
+            "p of prices.csv is used as text, and also",
+        ),
+        (
+            TEXTS,
+            "INSERT INTO t (k) SELECT max(p) FROM 'prices.csv'".into(),
+            "p of prices.csv is used as text, and also",
         ),
     ] {
         let error = run(table, &statement).unwrap_err();
