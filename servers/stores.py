@@ -1,5 +1,6 @@
 """Each store yields its storage properties, with a `warehouse` in it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -21,9 +22,26 @@ _AZURITE_KEY = (
 
 
 @contextmanager
+def _seaweed() -> Iterator[int]:
+    """Its parts join the master twice. If one joins again before it has left, a core spins."""
+    joins_twice = re.compile(r"\+ client (\S+)\n(?:(?!- client \1).)*\+ client \1\n", re.DOTALL)
+    logs: list[str] = []
+
+    def is_ready(port: int, log: str) -> bool:
+        logs.append(log)
+        return log.count("+ client .s3@") > 1 and listens(port, log)
+
+    for retries in reversed(range(8)):
+        with serving("s3", is_ready, offsets=_SEAWEED_OFFSETS) as port:
+            if not (retries and joins_twice.search(logs[-1])):
+                yield port
+                return
+
+
+@contextmanager
 def s3() -> Iterator[dict[str, str]]:
     """SeaweedFS, which checks signatures."""
-    with serving("s3", listens, offsets=_SEAWEED_OFFSETS) as port:
+    with _seaweed() as port:
         properties = {
             "warehouse": f"s3://{BUCKET}/warehouse",
             "s3.endpoint": f"http://{HOST}:{port}",
