@@ -9,7 +9,7 @@ from decimal import Decimal
 from itertools import groupby
 from pathlib import Path
 
-LABELS = frozenset({"spark", "copy-on-write", "merge-on-read", "tiny-pool"})
+LABELS = frozenset({"spark", "copy-on-write", "merge-on-read", "tiny-pool", "remote", "spread"})
 
 
 @dataclass(frozen=True)
