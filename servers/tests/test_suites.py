@@ -56,7 +56,8 @@ def test_hive_on_hdfs(hdfs):
 def test_a_cluster_on_s3(s3, tmp_path):
     with cluster() as servers:
         store = s3 | {"warehouse": f"{s3['warehouse']}-of-a-cluster"}
-        # A write of one task is the local plan, so MERGE stands for all of those.
-        for only in ("spread", "merge::copy-on-write::cluster", "merge::merge-on-read::cluster"):
-            run_suites(store | sqlite(tmp_path), only, SLT_BALLISTA=servers.url)
+        for suite in ("merge", "update", "delete", "insert", "overwrite", "select", "v3"):
+            # A write of one task is the local plan, so MERGE stands for all of those.
+            skipped = () if suite == "merge" else ("--skip", "::cluster")
+            run_suites(store | sqlite(tmp_path), f"{suite}::", *skipped, SLT_BALLISTA=servers.url)
         assert servers.jobs()
