@@ -187,12 +187,19 @@ pub(super) struct Stored {
     reservation: MemoryReservation,
 }
 
-type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
+pub(super) type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
 
 impl Stored {
     /// Takes `batches` in place of its own, under the same reservation.
     pub(super) fn replaced_by(self, batches: Vec<RecordBatch>) -> Self {
         Self { spilled: Vec::new(), resident: batches, ..self }
+    }
+
+    /// Both must be on disk alone.
+    pub(super) fn append(&mut self, other: Self) {
+        debug_assert!(self.resident.is_empty() && other.resident.is_empty());
+        self.spilled.extend(other.spilled);
+        self.bytes += other.bytes;
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -170,8 +170,18 @@ impl Target {
         &self,
         stripe: &Stripe,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        self.read_near(stripe, &Filter::ALL)
+    }
+
+    /// Reads only the pages that may have rows which match `filter`.
+    pub(super) fn read_near(
+        &self,
+        stripe: &Stripe,
+        filter: &Filter,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        let filter = Filter::all([filter.clone(), self.filter()]);
         let (Stripe { file, positions }, layout) = (stripe.clone(), Arc::clone(&self.layout));
-        let rows = self.scan.read(self.task(file)?, positions, &self.filter(), self.batch_size)?;
+        let rows = self.scan.read(self.task(file)?, positions, &filter, self.batch_size)?;
         Ok(rows.map(move |rows| {
             let (columns, positions) = rows?;
             let rows = positions.len();

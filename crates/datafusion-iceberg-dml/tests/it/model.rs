@@ -17,11 +17,10 @@ async fn merge(
     on: &str,
     (key_sql, key): (&str, fn(i64) -> Option<i64>),
 ) -> String {
-    let properties = "TBLPROPERTIES ('write.parquet.row-group-size-bytes' = '16000')";
-    lake.sql(&format!(
-        "CREATE TABLE t (k BIGINT, v BIGINT, kept STRING) {partitioning} {properties}"
-    ))
-    .await;
+    let groups = "TBLPROPERTIES ('write.parquet.row-group-size-bytes' = '16000')";
+    let groups = if partitioning.contains("TBLPROPERTIES") { "" } else { groups };
+    lake.sql(&format!("CREATE TABLE t (k BIGINT, v BIGINT, kept STRING) {partitioning} {groups}"))
+        .await;
     lake.sql(&format!("INSERT INTO t SELECT value, 0, 'row ' || value FROM range({rows})")).await;
     lake.sql("DELETE FROM t WHERE k % 11 = 0").await;
     let analyzed = lake
@@ -65,6 +64,9 @@ async fn merge(
     );
     analyzed.concat().lines().find(|line| line.contains("MergeJoinExec")).unwrap().to_owned()
 }
+
+const SMALL_PAGES: &str =
+    "PARTITIONED BY (bucket(4, k)) TBLPROPERTIES ('write.parquet.page-row-limit' = '20')";
 
 /// Scattered, and half of them absent from the target.
 const SPREAD: (&str, fn(i64) -> Option<i64>) =
@@ -150,7 +152,74 @@ async fn a_file_that_workers_read_in_stripes_is_changed_once() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_partition_that_far_outgrows_memory_is_split_again() {
+async fn a_partition_that_outgrows_memory_is_joined_by_ranges_of_an_ordered_key() {
+    let ascending: (&str, fn(i64) -> Option<i64>) = ("value - 999", |value| Some(value - 999));
+    let some_null: (&str, fn(i64) -> Option<i64>) =
+        ("CASE WHEN value % 70 > 0 THEN 7000 - value END", |value| {
+            (value % 70 > 0).then_some(7000 - value)
+        });
+    for (mode, keys) in [(MODES[0], SPREAD), (MODES[1], ascending), (MODES[0], some_null)] {
+        let lake = Lake::new(mode).await;
+        lake.sql("SET iceberg.buffer_size = 400000").await;
+        let join = merge(&lake, SMALL_PAGES, SIZE, "t.k = s.k", keys).await;
+        assert!(join.contains("parts_by_range") && !join.contains("parts_split_again"), "{join}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn keys_at_both_ends_of_their_type_lose_no_range() {
+    let keys: (&str, fn(i64) -> Option<i64>) = (
+        "CASE value WHEN 3001 THEN 9223372036854775807 WHEN 4001 THEN -9223372036854775807 - 1
+         ELSE value END",
+        |value| match value {
+            3001 => Some(i64::MAX),
+            4001 => Some(i64::MIN),
+            _ => Some(value),
+        },
+    );
+    let lake = Lake::new(MODES[1]).await;
+    lake.sql("SET iceberg.buffer_size = 400000").await;
+    merge(&lake, SMALL_PAGES, SIZE, "t.k = s.k", keys).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_row_of_the_target_is_in_one_range_whatever_its_key() {
+    let types = [
+        ("INT", "CAST(n AS INT)"),
+        ("DATE", "CAST(CAST(n AS INT) AS DATE)"),
+        ("TIMESTAMP", "to_timestamp_seconds(n)"),
+    ];
+    for (of, key) in types {
+        let lake = Lake::new(MODES[0]).await;
+        // Value 0 has the NULL key. The source lacks both ends and every third row of the target.
+        let rows = "(SELECT value, nullif(value, 0) - 2000 AS n FROM range(4000))";
+        lake.script(&format!(
+            "CREATE TABLE t (k {of}, v BIGINT, seen STRING) {SMALL_PAGES};
+             INSERT INTO t SELECT {key}, value, '' FROM {rows};
+             SET iceberg.buffer_size = 200000"
+        ))
+        .await;
+        let plan = lake
+            .sql(&format!(
+                "EXPLAIN ANALYZE MERGE INTO t USING (
+                   SELECT {key} AS k, repeat('s', 200) AS pad FROM {rows}
+                   WHERE value = 0 OR (value BETWEEN 500 AND 3500 AND value % 3 > 0)
+                 ) s ON t.k IS NOT DISTINCT FROM s.k
+                 WHEN MATCHED THEN UPDATE SET seen = left(s.pad, 1)
+                 WHEN NOT MATCHED THEN INSERT VALUES (s.k, -1, 'new')
+                 WHEN NOT MATCHED BY SOURCE THEN UPDATE SET seen = 't'"
+            ))
+            .await;
+        assert!(plan.concat().contains("parts_by_range=4"), "{of}: {plan:?}");
+        let is_matched = |v: i64| v == 0 || ((500..=3500).contains(&v) && v % 3 > 0);
+        let expected = (0..4000).map(|v| format!("{v} {}", if is_matched(v) { 's' } else { 't' }));
+        let found = lake.sql("SELECT v, seen FROM t ORDER BY v").await;
+        assert!(found == Vec::from_iter(expected), "{of}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn where_each_page_spans_many_ranges_it_is_split_again() {
     for mode in MODES {
         let lake = Lake::new(mode).await;
         lake.sql("SET iceberg.buffer_size = 40000").await;

@@ -50,6 +50,13 @@ pub struct Selection {
     pub pruned_groups: usize,
 }
 
+impl Selection {
+    /// How many rows it has, deleted or not.
+    pub fn rows(&self) -> usize {
+        self.ranges.iter().map(ExactSizeIterator::len).sum()
+    }
+}
+
 /// An open data file.
 ///
 /// The fields to read are the table's, or its [metadata columns](Table::metadata_column).

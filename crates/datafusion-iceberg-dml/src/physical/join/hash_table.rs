@@ -19,9 +19,11 @@ use crate::physical::memory::{SOURCE, Share, array_size_of, batch_size_of};
 const SEED: u64 = 1;
 const END: u32 = u32::MAX;
 /// The most that a row takes in `heads`, `links` and `seen`.
-const INDEX_BYTES: usize = 20;
+pub(super) const INDEX_BYTES: usize = 20;
 /// Arrow counts the bytes of a text column in 31 bits, and a last batch may overrun the limit.
 const MAX_BYTES: usize = 7 << 28;
+/// Random access to a larger table misses the processor's caches.
+pub(super) const CACHED_BYTES: usize = 48 << 20;
 const HASHED_AT_ONCE: usize = 8192;
 
 #[derive(Debug)]

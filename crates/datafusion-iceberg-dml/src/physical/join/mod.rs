@@ -10,6 +10,7 @@ mod keys;
 mod packed;
 mod parts;
 mod probe;
+mod ranges;
 mod split;
 mod spool;
 mod summary;

@@ -3,23 +3,27 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
+use iceberg_txn::Filter;
 use parking_lot::Mutex;
 
-use super::hash_table::HashTable;
+use super::hash_table::{CACHED_BYTES, HashTable};
 use super::probe::Prober;
+use super::ranges::{KeyRange, Ranges};
 use super::split::{PARTS, split_again, store};
+use crate::error::External;
 use crate::physical::positions::Positions;
 use crate::physical::rows::{files, positions};
-use crate::physical::store::{Store, Stored};
-use crate::physical::target::Stripe;
+use crate::physical::store::{Batches, Store, Stored};
+use crate::physical::target::{Stripe, Target};
 
 #[derive(Debug)]
 pub(super) struct Parts {
     source: Mutex<Store<usize>>,
+    /// If there are any, they have all of the source.
+    ranges: Option<Ranges>,
     target: TargetParts,
     count: usize,
     next: AtomicUsize,
@@ -34,13 +38,15 @@ pub(super) enum TargetParts {
 
 enum TargetPart<'a> {
     Files(&'a [u32]),
+    /// Those of their rows that have some keys.
+    Range(&'a [u32], &'a KeyRange),
     Rows(Stored),
 }
 
-type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
-
 /// A guess at a value that has no fixed size.
 const TEXT_BYTES: usize = 24;
+/// Joining by ranges may read a part's files this many times over.
+const MAX_READS: usize = 2;
 
 impl TargetPart<'_> {
     /// Into how many parts to split both sides, if that costs less than reading these files once
@@ -49,9 +55,7 @@ impl TargetPart<'_> {
         let (Self::Files(files), target) = (self, &prober.join.target) else { return None };
         let types = target.layout.schema.fields().iter().map(|field| field.data_type());
         let width: usize = types.map(|of| of.primitive_width().unwrap_or(TEXT_BYTES)).sum();
-        let tasks = files.iter().filter_map(|file| target.task(*file).ok());
-        let rows: usize = tasks.map(|task| task.data().record_count() as usize).sum();
-        let (scanned, passes) = (rows.saturating_mul(width), bytes / room.max(1) + 1);
+        let (scanned, passes) = (rows_in(target, files).saturating_mul(width), passes(bytes, room));
         let is_cheaper = (passes - 1).saturating_mul(scanned) > bytes.saturating_add(scanned);
         // With room to spare for each part's index.
         is_cheaper.then(|| (passes * 3).div_ceil(2).min(PARTS))
@@ -67,26 +71,67 @@ impl TargetPart<'_> {
     }
 
     fn read<'a>(&'a self, prober: &'a Prober) -> Batches<'a> {
-        match self {
-            Self::Rows(rows) => rows.read(),
-            Self::Files(files) => Box::new(files.iter().flat_map(|file| -> Batches {
-                match prober.join.target.read(&Stripe::whole(*file)) {
-                    Ok(batches) => Box::new(batches),
-                    Err(error) => Box::new([Err(error)].into_iter()),
-                }
-            })),
+        let (files, range) = match self {
+            Self::Rows(rows) => return rows.read(),
+            Self::Files(files) => (files, None),
+            Self::Range(files, range) => (files, Some(*range)),
+        };
+        let filter = range.map_or(Filter::ALL, KeyRange::filter);
+        let batches = files.iter().flat_map(move |file| -> Batches {
+            match prober.join.target.read_near(&Stripe::whole(*file), &filter) {
+                Ok(batches) => Box::new(batches),
+                Err(error) => Box::new([Err(error)].into_iter()),
+            }
+        });
+        match range {
+            Some(range) => Box::new(batches.map(|rows| range.select(&rows?))),
+            None => Box::new(batches),
         }
     }
+}
+
+fn passes(bytes: usize, room: usize) -> usize {
+    bytes / room.max(1) + 1
+}
+
+fn rows_in(target: &Target, files: &[u32]) -> usize {
+    let tasks = files.iter().filter_map(|file| target.task(*file).ok());
+    tasks.map(|task| task.data().record_count() as usize).sum()
+}
+
+/// Whether the keys of `files` are in such order that each of `ranges` has pages of its own.
+fn is_clustered(
+    target: &Target,
+    files: &[u32],
+    ranges: &[(KeyRange, Stored)],
+    room: usize,
+) -> Result<bool> {
+    let mut read = 0;
+    for file in files {
+        let reader = target.scan.open(target.task(*file)?)?;
+        for (range, source) in ranges {
+            read += reader.select(&range.filter()).external()?.rows() * passes(source.bytes, room);
+        }
+    }
+    Ok(read <= MAX_READS * rows_in(target, files))
 }
 
 impl Parts {
     pub(super) fn new(
         source: Store<usize>,
+        ranges: Option<Ranges>,
         target: TargetParts,
         count: usize,
         metrics: ExecutionPlanMetricsSet,
     ) -> Self {
-        Self { source: Mutex::new(source), target, count, next: AtomicUsize::new(0), metrics }
+        Self {
+            source: Mutex::new(source),
+            ranges,
+            target,
+            count,
+            next: AtomicUsize::new(0),
+            metrics,
+        }
     }
 
     /// Joins parts until other workers have taken the rest.
@@ -99,31 +144,55 @@ impl Parts {
         while let part = self.next.fetch_add(1, Ordering::Relaxed)
             && part < self.count
         {
-            let source = self.source.lock().take(&part);
             let target = match &self.target {
                 TargetParts::Files(parts) => TargetPart::Files(&parts[part]),
                 TargetParts::Rows(store) => TargetPart::Rows(store.lock().take(&part)),
             };
-            let (join, room) =
-                (prober.join, HashTable::share("MergeJoinExec part", context, workers).limit());
-            let Some(count) = target.worth_splitting(prober, source.bytes, room) else {
-                join_part(source, &target, prober, context, workers).await?;
+            let room = HashTable::share("MergeJoinExec part", context, workers).limit();
+            let ranges = self.ranges.as_ref().map(|it| it.take(part, room.min(CACHED_BYTES)));
+            let ranges = ranges.unwrap_or_default();
+            if let TargetPart::Files(files) = target
+                && ranges.len() > 1
+                && is_clustered(&prober.join.target, files, &ranges, room)?
+            {
+                MetricBuilder::new(&self.metrics).global_counter("parts_by_range").add(1);
+                for (range, source) in ranges {
+                    let target = TargetPart::Range(files, &range);
+                    join_part(source, &target, prober, context, workers).await?;
+                }
+                target.end(prober).await?;
                 continue;
-            };
-            MetricBuilder::new(&self.metrics).global_counter("parts_split_again").add(1);
-            let store = || store(context, workers, &self.metrics);
-            let (sources, targets) = (source.into_batches(), target.read(prober));
-            let mut sources =
-                split_again(sources, |rows| join.keys.of_source(rows), count, store()).await?;
-            let mut targets =
-                split_again(targets, |rows| join.keys.of_target(rows), count, store()).await?;
-            for part in 0..count {
-                let rows = TargetPart::Rows(targets.take(&part));
-                join_part(sources.take(&part), &rows, prober, context, workers).await?;
             }
-            target.end(prober).await?;
+            let mut source = self.source.lock().take(&part);
+            ranges.into_iter().for_each(|(_, rows)| source.append(rows));
+            match target.worth_splitting(prober, source.bytes, room) {
+                Some(count) => self.split(source, &target, count, prober, context, workers).await?,
+                None => join_part(source, &target, prober, context, workers).await?,
+            }
         }
         Ok(())
+    }
+
+    /// Joins one part as `count` smaller ones.
+    async fn split(
+        &self,
+        source: Stored,
+        target: &TargetPart<'_>,
+        count: usize,
+        prober: &Prober<'_>,
+        context: &TaskContext,
+        workers: usize,
+    ) -> Result<()> {
+        MetricBuilder::new(&self.metrics).global_counter("parts_split_again").add(1);
+        let (keys, store) = (&prober.join.keys, || store(context, workers, &self.metrics));
+        let (sources, targets) = (source.into_batches(), target.read(prober));
+        let mut sources = split_again(sources, |rows| keys.of_source(rows), count, store()).await?;
+        let mut targets = split_again(targets, |rows| keys.of_target(rows), count, store()).await?;
+        for part in 0..count {
+            let rows = TargetPart::Rows(targets.take(&part));
+            join_part(sources.take(&part), &rows, prober, context, workers).await?;
+        }
+        target.end(prober).await
     }
 }
 

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use super::Join;
 use super::keys::{Key, hashes};
 use super::parts::{Parts, TargetParts};
+use super::ranges::Ranges;
 use crate::error::External;
 use crate::physical::memory::{SOURCE, Share};
 use crate::physical::store::Store;
@@ -37,6 +38,8 @@ pub(super) struct Splitter {
     metrics: ExecutionPlanMetricsSet,
     by_partition: Option<ByPartition>,
     source: Mutex<Store<usize>>,
+    /// Takes the parts that leave memory, if they follow partitions.
+    ranges: Option<Ranges>,
 }
 
 struct ByPartition {
@@ -89,11 +92,13 @@ impl Splitter {
                 router.routes(join, batch)?;
             }
         }
+        let by_partition = by_partition.filter(|it| it.parts.lock().len() >= MIN_PARTITIONS);
         Ok(Self {
             join: Arc::clone(join),
             context: Arc::clone(context),
             metrics: metrics.clone(),
-            by_partition: by_partition.filter(|router| router.parts.lock().len() >= MIN_PARTITIONS),
+            ranges: by_partition.as_ref().and_then(|_| Ranges::new(join, context, metrics)),
+            by_partition,
             source: store(context, 1, metrics),
         })
     }
@@ -108,16 +113,32 @@ impl Splitter {
             Some(router) => router.routes(&self.join, batch)?,
             None => routes_by_hash(&self.join.keys.of_source(batch)?, batch.num_rows(), PARTS)?,
         };
-        scatter(batch, routes, &self.source)
+        let Some(ranges) = &self.ranges else { return scatter(batch, routes, &self.source) };
+        for piece in pieces(batch, routes) {
+            let (part, rows) = piece?;
+            let mut source = self.source.lock();
+            let evicted = source.in_the_way_of(&rows).map(|(part, _)| (part, source.take(&part)));
+            source.push(part, rows)?;
+            drop(source);
+            evicted.map_or(Ok(()), |(part, rows)| ranges.add(&self.join, part, rows))?;
+        }
+        Ok(())
     }
 
     /// The target's files must be planned.
     pub(super) async fn finish(self, workers: usize) -> Result<Parts> {
         let name = if self.follows_partitions() { "parts_by_partition" } else { "parts_by_hash" };
         let mut source = self.source.into_inner();
-        MetricBuilder::new(&self.metrics).global_counter(name).add(source.keys().len());
+        let count = self.by_partition.as_ref().map(|it| it.parts.lock().len().min(PARTS));
+        let count = count.unwrap_or_else(|| source.keys().len());
+        MetricBuilder::new(&self.metrics).global_counter(name).add(count);
         // Parts that are read back need the memory.
-        if source.has_spilled() || self.by_partition.is_none() {
+        let ranges = self.ranges.filter(Ranges::has_spilled);
+        if let Some(ranges) = &ranges {
+            for part in source.keys() {
+                ranges.add(&self.join, part, source.take(&part))?;
+            }
+        } else if source.has_spilled() || self.by_partition.is_none() {
             source.spill()?;
         }
         let target = match self.by_partition {
@@ -145,7 +166,7 @@ impl Splitter {
                 TargetParts::Rows(rows)
             }
         };
-        Ok(Parts::new(source, target, PARTS + workers, self.metrics))
+        Ok(Parts::new(source, ranges, target, PARTS + workers, self.metrics))
     }
 }
 
@@ -193,9 +214,18 @@ fn routes_by_hash(keys: &[ArrayRef], rows: usize, parts: usize) -> Result<Routes
     Ok(routes)
 }
 
+/// Each part that `batch` has rows of, with them.
+fn pieces(
+    batch: &RecordBatch,
+    routes: Routes,
+) -> impl Iterator<Item = Result<(usize, RecordBatch)>> {
+    let routes = routes.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty());
+    routes.map(|(part, rows)| Ok((part, take_record_batch(batch, &UInt32Array::from(rows))?)))
+}
+
 fn scatter(batch: &RecordBatch, routes: Routes, store: &Mutex<Store<usize>>) -> Result<()> {
-    for (part, rows) in routes.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
-        let rows = take_record_batch(batch, &UInt32Array::from(rows))?;
+    for piece in pieces(batch, routes) {
+        let (part, rows) = piece?;
         store.lock().push(part, rows)?;
     }
     Ok(())

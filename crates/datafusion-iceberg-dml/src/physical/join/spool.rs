@@ -14,16 +14,12 @@ use futures::future::try_join_all;
 use parking_lot::Mutex;
 
 use super::Join;
-use super::hash_table::HashTable;
+use super::hash_table::{CACHED_BYTES, HashTable};
 use super::parts::Parts;
 use super::split::Splitter;
 use super::summary::Summary;
 use crate::physical::memory::Share;
 use crate::physical::tasks::spawned;
-
-/// Random access to a larger source misses the processor's caches. It is split even if it fits in
-/// memory, unless the target would have to be split with it.
-const CACHED_BYTES: usize = 48 << 20;
 
 #[derive(Debug)]
 pub(super) enum Spooled {
@@ -122,6 +118,7 @@ impl Spool {
             return Ok(());
         }
         let splitter = Splitter::new(&self.join, &whole.batches, &self.context, &self.metrics)?;
+        // The caches are not worth splitting the target too.
         if fits && !splitter.follows_partitions() {
             return Ok(());
         }
