@@ -6,7 +6,8 @@ enum Within {
     Code,
     /// With the closing character, and whether a backslash escapes it.
     Quotes(char, bool),
-    DollarQuotes,
+    /// With where its `$tag$` starts and ends in the statement.
+    DollarQuotes(usize, usize),
     LineComment,
     /// With its depth.
     BlockComment(usize),
@@ -46,7 +47,15 @@ impl Splitter {
                 }
                 (Within::Code, '-', Some('-')) => (Within::LineComment, true),
                 (Within::Code, '/', Some('*')) => (Within::BlockComment(1), true),
-                (Within::Code, '$', Some('$')) => (Within::DollarQuotes, true),
+                (Within::Code, '$', _) if let Some(start) = self.open_tag() => {
+                    (Within::DollarQuotes(start, self.statement.text.len() + 1), false)
+                }
+                (Within::DollarQuotes(start, end), '$', _)
+                    if self.statement.text[end..]
+                        .ends_with(&self.statement.text[start..end - 1]) =>
+                {
+                    (Within::Code, false)
+                }
                 (Within::Code, '\'' | '"' | '`', _) => (
                     Within::Quotes(character, character == '\'' && self.after_escape_prefix()),
                     false,
@@ -59,8 +68,7 @@ impl Splitter {
                 }
                 (Within::Quotes(quote, _), ..) if quote == character => (Within::Code, false),
                 (Within::LineComment, '\n', _) => (Within::Code, false),
-                (Within::DollarQuotes, '$', Some('$'))
-                | (Within::BlockComment(1), '*', Some('/')) => (Within::Code, true),
+                (Within::BlockComment(1), '*', Some('/')) => (Within::Code, true),
                 (Within::BlockComment(depth), '*', Some('/')) => {
                     (Within::BlockComment(depth - 1), true)
                 }
@@ -99,11 +107,20 @@ impl Splitter {
 
     /// As in `E'it\'s'`.
     fn after_escape_prefix(&self) -> bool {
-        self.statement
-            .text
-            .strip_suffix(['e', 'E'])
-            .is_some_and(|before| !before.ends_with(|c: char| c.is_alphanumeric() || c == '_'))
+        let before = self.statement.text.strip_suffix(['e', 'E']);
+        before.is_some_and(|before| !before.ends_with(is_of_word))
     }
+
+    /// Where the `$` or `$tag` starts that the text ends with.
+    fn open_tag(&self) -> Option<usize> {
+        let before = self.statement.text.trim_end_matches(is_of_word).strip_suffix('$')?;
+        // A name may have dollar signs in it.
+        (!before.ends_with(|last| is_of_word(last) || last == '$')).then_some(before.len())
+    }
+}
+
+fn is_of_word(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
 }
 
 #[cfg(test)]
@@ -117,7 +134,10 @@ mod tests {
             "b -- ;'\n",
             "c /* ; /* ; */ ; */",
             r"d E'\';' date'\'",
-            "e $$;$$",
+            "e $$;$$ $$$$",
+            "f $é$;$$;$b$;$é$",
+            "g a$b$ a$$ $1",
+            "h",
         ];
         let mut splitter = Splitter::default();
         let script = statements.join(";") + ";; -- nothing more";
