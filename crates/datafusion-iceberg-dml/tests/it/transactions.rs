@@ -160,6 +160,21 @@ async fn an_overwrite_minds_the_commits_that_its_level_says() {
 }
 
 #[tokio::test]
+async fn an_overwrite_of_the_null_partition_minds_that_one_alone() {
+    for (rival, expected) in [("2", true), ("NULL", false)] {
+        let (ours, theirs) = pair(MODES[1]).await;
+        ours.script(
+            "ALTER TABLE t SET TBLPROPERTIES ('write.overwrite.isolation-level' = 'serializable');
+             SET iceberg.partition_overwrite_mode = dynamic;
+             BEGIN; INSERT OVERWRITE t VALUES (NULL, 9)",
+        )
+        .await;
+        theirs.sql(&format!("INSERT INTO t VALUES ({rival}, 5)")).await;
+        assert_eq!(commits(&ours).await, expected, "{rival}");
+    }
+}
+
+#[tokio::test]
 async fn a_savepoint_takes_a_transaction_back_out_of_a_conflict() {
     let (ours, theirs) = pair(MODES[0]).await;
     ours.script(

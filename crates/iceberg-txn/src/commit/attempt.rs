@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use iceberg::spec::{FormatVersion, MAIN_BRANCH, TableMetadata, UnboundPartitionSpec};
 use iceberg::{TableRequirement, TableUpdate};
 
-use super::{Append, Operation, batch, snapshot};
+use super::{Append, Operation, batch, check_schemas, snapshot};
 use crate::alter::{Alteration, RefChange};
 use crate::catalog::TableChange;
 use crate::error::{Error, Result};
@@ -57,7 +57,21 @@ impl Attempt {
         })
     }
 
-    pub(super) async fn alter(&mut self, alteration: &Alteration) -> Result<()> {
+    pub(super) async fn altered(
+        table: Table,
+        time: Option<i64>,
+        alterations: &[Alteration],
+    ) -> Result<Self> {
+        // The `iceberg` crate would panic on these as it copies the metadata.
+        check_schemas(&table)?;
+        let mut attempt = Self::on(table, time)?;
+        for alteration in alterations {
+            attempt.alter(alteration).await?;
+        }
+        Ok(attempt)
+    }
+
+    async fn alter(&mut self, alteration: &Alteration) -> Result<()> {
         if let Alteration::Ref(change @ RefChange::Set(name, _, retention, if_exists)) = alteration
             && change.needs_empty_snapshot(&self.table)
         {

@@ -9,6 +9,7 @@ use iceberg::spec::{DataContentType, FormatVersion};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::filter::Filter;
 use crate::manifest::{Entry, is_vector, referenced_file};
+use crate::partition::Partition;
 use crate::plan::FileTask;
 use crate::storage::Place;
 use crate::table::Table;
@@ -88,6 +89,17 @@ impl Operation {
             summary: HashMap::new(),
             batch: None,
         }
+    }
+
+    /// Those of the added files. `None` for all, which is what a file of no partition replaces.
+    pub(super) fn written_partitions(&self, table: &Table) -> Result<Option<HashSet<Partition>>> {
+        let written: HashSet<_> = self.added.iter().map(NewFile::partition).collect();
+        for partition in &written {
+            if table.spec(partition.spec_id)?.spec.is_unpartitioned() {
+                return Ok(None);
+            }
+        }
+        Ok(Some(written))
     }
 
     /// Says which rows the operation depends on, and how strictly.

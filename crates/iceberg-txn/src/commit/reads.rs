@@ -17,7 +17,6 @@ use crate::partition::Partition;
 use crate::plan::{DeleteIndex, FileTask};
 use crate::read::FileReader;
 use crate::table::Table;
-use crate::write::NewFile;
 
 pub(super) struct Reads {
     filter: Filter,
@@ -32,18 +31,14 @@ impl Reads {
     }
 
     /// The rows that a guarded overwrite replaces.
-    pub(super) fn replaced_by(operation: &Operation) -> Option<Self> {
+    pub(super) fn replaced_by(operation: &Operation, table: &Table) -> Option<Self> {
         let minds_new_rows = operation.guard? == Isolation::Serializable;
         Some(match operation.replaces.as_ref()? {
             Replaced::Matching(filter) => Self { minds_new_rows, ..Self::of(filter) },
             Replaced::Partitions => {
-                let written: HashSet<_> = operation.added.iter().map(NewFile::partition).collect();
-                let is_all = written.iter().any(|it| it.values.iter().all(|value| value.is_none()));
-                Self {
-                    filter: Filter::ALL,
-                    partitions: (!is_all).then_some(written),
-                    minds_new_rows,
-                }
+                // A spec that `table` lacks is the transaction's own, and may cover any row.
+                let partitions = operation.written_partitions(table).ok().flatten();
+                Self { filter: Filter::ALL, partitions, minds_new_rows }
             }
         })
     }

@@ -12,7 +12,6 @@ use crate::filter::Filter;
 use crate::manifest::{Entry, referenced_file};
 use crate::plan::{DeleteIndex, FileTask};
 use crate::table::Table;
-use crate::write::NewFile;
 
 /// The entries, as `manifests` have them, of the data and delete files that the operation removes.
 ///
@@ -100,13 +99,9 @@ async fn replaced(table: &Table, operation: &Operation) -> Result<Vec<FileTask>>
         None => Ok(Vec::new()),
         Some(Replaced::Matching(filter)) => table.plan_whole_files(filter).await,
         Some(Replaced::Partitions) => {
-            let written: HashSet<_> = operation.added.iter().map(NewFile::partition).collect();
+            let written = operation.written_partitions(table)?;
             let mut tasks = table.plan(&Filter::ALL).await?;
-            let mut replaces_all = false;
-            for partition in &written {
-                replaces_all |= table.spec(partition.spec_id)?.spec.is_unpartitioned();
-            }
-            tasks.retain(|task| replaces_all || written.contains(task.partition()));
+            tasks.retain(|task| written.as_ref().is_none_or(|it| it.contains(task.partition())));
             Ok(tasks)
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::attempt::Attempt;
 use super::reads::Reads;
-use super::transaction::{Step, check_schemas, check_writable};
+use super::transaction::{Step, check_writable};
 use super::{Transaction, batch, validate};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::refs::Version;
@@ -44,7 +44,6 @@ impl Transaction {
         }
         let branch = Version::Branch(base.branch().unwrap_or_default().to_owned());
         let mut head = head.at(&branch).map_err(|error| error.with_kind(ErrorKind::Conflict))?;
-        check_schemas(&head)?;
         // Entries are read in the types of the current schema.
         if head.schema().schema_id() == base.schema().schema_id() {
             head.manifests = Arc::clone(&base.manifests);
@@ -95,10 +94,8 @@ impl Transaction {
 
     /// Makes the alterations and `steps` anew on `table`.
     pub(super) async fn replayed(&self, table: &Table, steps: &[Step]) -> Result<Attempt> {
-        let mut attempt = Attempt::on(table.clone(), self.attempt.time)?;
-        for alteration in &self.alterations {
-            attempt.alter(alteration).await?;
-        }
+        let mut attempt =
+            Attempt::altered(table.clone(), self.attempt.time, &self.alterations).await?;
         apply(&mut attempt, steps).await.map(|()| attempt)
     }
 }

@@ -64,12 +64,8 @@ impl Transaction {
         alterations: Vec<Alteration>,
         time: Option<i64>,
     ) -> Result<Self> {
-        // The `iceberg` crate would panic on these as it copies the metadata.
-        check_schemas(&table).within(table.ident())?;
-        let mut attempt = Attempt::on(table.clone(), time).within(table.ident())?;
-        for alteration in &alterations {
-            attempt.alter(alteration).await.within(table.ident())?;
-        }
+        let attempt =
+            Attempt::altered(table.clone(), time, &alterations).await.within(table.ident())?;
         Self::start(catalog, attempt, alterations)
     }
 

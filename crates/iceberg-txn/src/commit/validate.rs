@@ -35,7 +35,7 @@ pub(super) async fn against_commits(
         commits_since(base, head)?;
     }
     let reads = operation.serial_reads.as_ref().map(Reads::of);
-    for reads in reads.into_iter().chain(Reads::replaced_by(operation)) {
+    for reads in reads.into_iter().chain(Reads::replaced_by(operation, base)) {
         reads.check(base, head).await?;
     }
     Ok(())
