@@ -23,6 +23,7 @@ use iceberg::spec::NestedField;
 use iceberg_txn::internal::write_default;
 
 use crate::error::External;
+use crate::letter_case::is_same_name;
 use crate::semantics::nanos_per_tick;
 
 const STRICT: CastOptions = CastOptions {
@@ -195,10 +196,9 @@ fn entry_fields(entry: &FieldRef) -> &[FieldRef] {
 fn members(from: &Fields, to: &Fields, path: &str) -> Result<Vec<usize>> {
     let find = |wanted: &FieldRef| {
         let exact = from.iter().position(|found| found.name() == wanted.name());
-        match exact.or_else(|| {
-            from.iter()
-                .position(|found| found.name().to_lowercase() == wanted.name().to_lowercase())
-        }) {
+        match exact
+            .or_else(|| from.iter().position(|found| is_same_name(found.name(), wanted.name())))
+        {
             Some(index) => Ok(index),
             None => plan_err!(
                 "cannot assign to column {path}: the value has no field {}",

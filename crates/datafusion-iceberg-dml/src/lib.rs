@@ -34,6 +34,7 @@ mod batch;
 mod config;
 mod error;
 mod functions;
+mod letter_case;
 mod logical;
 mod physical;
 mod planner;

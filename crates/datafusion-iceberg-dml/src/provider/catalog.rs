@@ -9,14 +9,14 @@ use datafusion::common::{ResolvedTableReference, Result, exec_err};
 use datafusion::prelude::SessionContext;
 use iceberg::{NamespaceIdent, TableIdent};
 use iceberg_txn::internal::Alteration;
-use iceberg_txn::{Catalog, ErrorKind, Table, Transaction, Version};
+use iceberg_txn::{Catalog, ErrorKind, Table, Transaction};
 use parking_lot::Mutex;
 
 use super::IcebergTable;
 use crate::batch::LastBatches;
 use crate::config::{IcebergOptions, commit_time};
 use crate::error::{External, unsupported};
-use crate::session::{Activity, OpenTransaction};
+use crate::session::{Activity, OpenTransaction, load_branch};
 
 /// A session's Iceberg catalogs. Its catalog list may wrap them, so they are also kept here.
 #[derive(Clone, Default)]
@@ -164,10 +164,7 @@ impl IcebergCatalog {
         }
         let table = Arc::new(match open {
             Some(open) => open.view(&self.inner, ident, branch).await?,
-            None => {
-                let table = self.inner.load_table(ident).await.external()?;
-                table.at(&Version::Branch(branch.to_owned())).external()?
-            }
+            None => load_branch(&self.inner, ident, branch).await?,
         });
         pinned.insert(key, Arc::downgrade(&table));
         Ok(table)

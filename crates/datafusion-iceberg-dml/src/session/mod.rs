@@ -5,4 +5,4 @@ mod transaction;
 
 pub(crate) use activity::Activity;
 pub use activity::SessionStatus;
-pub(crate) use transaction::{Level, Modes, OpenTransaction};
+pub(crate) use transaction::{Level, Modes, OpenTransaction, load_branch};

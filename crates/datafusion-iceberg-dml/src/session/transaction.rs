@@ -102,6 +102,16 @@ impl State {
     }
 }
 
+/// The branch as the catalog has it now.
+pub(crate) async fn load_branch(
+    catalog: &Arc<dyn Catalog>,
+    ident: &TableIdent,
+    branch: &str,
+) -> Result<Table> {
+    let table = catalog.load_table(ident).await.external()?;
+    table.at(&Version::Branch(branch.to_owned())).external()
+}
+
 impl OpenTransaction {
     pub(crate) fn of(config: &SessionConfig) -> Option<Arc<Self>> {
         config.get_extension::<Current>()?.0.clone()
@@ -143,10 +153,7 @@ impl OpenTransaction {
         if level == Level::Serializable && state.tables.iter().any(is_other) {
             return unsupported("a serializable transaction over several catalogs");
         }
-        let load = async || {
-            let table = catalog.load_table(ident).await.external()?;
-            table.at(&Version::Branch(branch.to_owned())).external()
-        };
+        let load = || load_branch(catalog, ident, branch);
         match state.tables.iter_mut().find(|it| it.is(catalog, ident, Some(branch))) {
             Some(Seen { pending: Some(pending), .. }) => {
                 if level == Level::ReadCommitted {

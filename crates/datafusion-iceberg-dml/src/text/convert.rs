@@ -13,8 +13,9 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::{Result, ScalarValue, exec_err};
 
 use super::json;
-use super::shape::{Number, is_same_name};
+use super::shape::Number;
 use crate::assign::converted;
+use crate::letter_case::is_same_name;
 
 /// Values of nested types are JSON.
 pub(super) fn convert(

@@ -6,8 +6,8 @@ use std::io::{self, Cursor, Read};
 use csv::{ByteRecord, Reader, ReaderBuilder, StringRecord};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
-use super::shape::is_same_name;
 use super::{Form, Sink};
+use crate::letter_case::is_same_name;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const BOM: char = '\u{feff}';

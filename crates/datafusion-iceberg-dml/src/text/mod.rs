@@ -4,7 +4,8 @@
 //! so that no type is guessed from a sample. The scan then converts the text to the type that the
 //! shape and the statement's [use](Usage) of the column call for. Errors name the file and line.
 //!
-//! That use is judged from names, before planning. The plan is then [traced](trace) for what was missed.
+//! That use is judged from names, since a statement cannot be planned without types. The plan is
+//! then [traced](trace) for what was missed.
 
 mod convert;
 mod delimited;

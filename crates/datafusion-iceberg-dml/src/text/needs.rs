@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, Result, ScalarValue, plan_err};
 
 use super::retype::{Origin, Retyped};
-use super::shape::is_same_name;
+use crate::letter_case::is_same_name;
 
 /// What an expression gives.
 #[derive(Clone, Default)]

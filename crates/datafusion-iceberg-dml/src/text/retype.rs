@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::DataFusionError;
 
-use super::shape::is_same_name;
+use crate::letter_case::is_same_name;
 
 /// A column of a file, or a member of one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::{
 };
 
 use super::{Form, json};
+use crate::letter_case::is_same_name;
 
 /// Beyond these, an object is kept as its JSON.
 const MAX_DEPTH: usize = 32;
@@ -199,11 +200,6 @@ impl Shape {
             Self::Empty | Self::Number(_) | Self::Struct(_) | Self::Text => DataType::Utf8,
         }
     }
-}
-
-pub(super) fn is_same_name(one: &str, other: &str) -> bool {
-    let lower = |name| str::chars(name).flat_map(char::to_lowercase);
-    one == other || lower(one).eq(lower(other))
 }
 
 pub(super) fn merge_by_name(all: &mut Vec<(String, Shape)>, more: Vec<(String, Shape)>) {

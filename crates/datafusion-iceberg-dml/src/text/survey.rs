@@ -7,8 +7,9 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::shape::{Shape, is_same_name, merge_by_name};
+use super::shape::{Shape, merge_by_name};
 use super::{Form, Format, Sink, TextFile, delimited};
+use crate::letter_case::is_same_name;
 
 pub(super) type Columns = Vec<(String, Shape)>;
 

@@ -18,9 +18,9 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use tokio::sync::mpsc::Sender;
 
 use super::convert::convert;
-use super::shape::is_same_name;
 use super::survey::survey;
 use super::{Form, Retyped, Sink, TextFile, Usage};
+use crate::letter_case::is_same_name;
 
 const MAX_BATCH_BYTES: usize = 4 << 20;
 const SHOWN_CHARACTERS: usize = 60;

@@ -12,8 +12,8 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Subqu
 use super::TextTable;
 use super::needs::{Needs, Value};
 use super::retype::Origin;
-use super::shape::is_same_name;
 use crate::assign::assigned_value;
+use crate::letter_case::is_same_name;
 use crate::logical::subquery_of;
 
 /// Their result is one of their arguments, or of its values.
@@ -36,7 +36,8 @@ const RANKING: [&str; 4] = ["greatest", "least", "max", "min"];
 /// They make text of a value on purpose.
 const FORMATTING: [&str; 3] = ["arrow_typeof", "format_string", "to_char"];
 
-/// Fails with [`Retyped`](super::Retyped) if `exprs`, over the rows of `inputs`, or those plans misuse a column.
+/// Fails with [`Retyped`](super::Retyped) if the plans `inputs`, or `exprs` over their rows, misuse
+/// a column.
 pub(crate) fn check(inputs: &[&LogicalPlan], exprs: &[&Expr]) -> Result<()> {
     if !inputs.iter().any(|plan| reads_text(plan)) && !exprs.iter().any(|it| asks_text(it)) {
         return Ok(());

@@ -92,7 +92,7 @@ pub(crate) fn note_store(config: &SessionConfig, url: &Url, bucket: &str, storag
 
 /// Turns off what needs operators to share memory.
 pub(crate) fn restricted(mut state: SessionState) -> SessionState {
-    if Attached::of(state.config()).is_some() {
+    if is_attached(state.config()) {
         let optimizer = &mut state.config_mut().options_mut().optimizer;
         optimizer.enable_round_robin_repartition = false;
         optimizer.enable_dynamic_filter_pushdown = false;

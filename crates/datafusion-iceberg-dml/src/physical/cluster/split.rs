@@ -69,7 +69,7 @@ pub(crate) fn without_broadcasts(
     state: &SessionState,
 ) -> Result<Option<SessionState>> {
     let is_bad = |plan: &Plan| Ok(plan.downcast_ref().is_some_and(needs_all_probes));
-    if Attached::of(state.config()).is_none() || !plan.exists(is_bad)? {
+    if !super::is_attached(state.config()) || !plan.exists(is_bad)? {
         return Ok(None);
     }
     let mut state = state.clone();

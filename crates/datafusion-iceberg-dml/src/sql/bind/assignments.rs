@@ -10,6 +10,7 @@ use iceberg_txn::internal::arrow_field;
 use super::scope::{Scope, Target};
 use crate::assign::{assign, default_value};
 use crate::error::{External, unsupported};
+use crate::letter_case::is_same_name;
 use crate::provider::IcebergTable;
 use crate::sql::{hints, names};
 
@@ -106,7 +107,7 @@ impl Scope<'_> {
                 }
             };
             let exact = members.iter().position(|found| found.name == *member);
-            let loose = || members.iter().position(|found| found.name.eq_ignore_ascii_case(member));
+            let loose = || members.iter().position(|found| is_same_name(&found.name, member));
             let index = exact.or_else(loose).ok_or_else(missing)?;
             path.push(index);
             field = &members[index];
@@ -188,7 +189,7 @@ pub(super) fn row_by_name(table: &IcebergTable, source: &DFSchema) -> Result<Vec
 /// In any letter case, unless one is spelled just so.
 pub(super) fn source_column(source: &DFSchema, name: &str) -> Result<Option<Expr>> {
     let mut found = source.columns();
-    found.retain(|column| column.name.to_lowercase() == name.to_lowercase());
+    found.retain(|column| is_same_name(&column.name, name));
     if found.iter().any(|column| column.name == name) {
         found.retain(|column| column.name == name);
     }

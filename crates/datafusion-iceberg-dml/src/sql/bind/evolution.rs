@@ -15,6 +15,7 @@ use super::assignments::{source_column, stored};
 use super::merge::is_star;
 use super::scope::{Scope, Target};
 use crate::assign::default_value;
+use crate::letter_case::is_same_name;
 use crate::provider::{IcebergTable, METADATA_COLUMNS};
 use crate::sql::new_columns::builder_for;
 use crate::sql::types::SchemaBuilder;
@@ -40,7 +41,7 @@ pub(super) fn evolve(
         schema.fields().iter().enumerate().filter(|(at, _)| is_small_literal(source, *at));
     let literals = Vec::from_iter(literals.map(|(_, field)| field.name()));
     evolution.changes.retain(|change| {
-        !matches!(change, ColumnChange::Widen(name, _) if literals.iter().any(|it| same_name(it, name)))
+        !matches!(change, ColumnChange::Widen(name, _) if literals.iter().any(|it| is_same_name(it, name)))
     });
     if evolution.changes.is_empty() {
         return Ok(target);
@@ -85,7 +86,7 @@ fn copied(clauses: &[MergeClause], alias: &str) -> Vec<Vec<String>> {
             MergeAction::Delete { .. } => {}
         }
     }
-    let qualified = paths.iter().filter(|path| path.len() > 1 && same_name(&path[0], alias));
+    let qualified = paths.iter().filter(|path| path.len() > 1 && is_same_name(&path[0], alias));
     [Vec::from_iter(qualified.map(|path| path[1..].to_vec())), paths].concat()
 }
 
@@ -120,9 +121,9 @@ struct Evolution {
 impl Evolution {
     fn members(&mut self, parent: &[String], old: &[NestedFieldRef], new: &Fields) -> Result<()> {
         for (index, field) in new.iter().enumerate() {
-            let found = old.iter().find(|old| same_name(&old.name, field.name()));
+            let found = old.iter().find(|old| is_same_name(&old.name, field.name()));
             let path = [parent, &[found.map_or(field.name(), |old| &old.name).clone()]].concat();
-            let is_first = !new[..index].iter().any(|it| same_name(it.name(), field.name()));
+            let is_first = !new[..index].iter().any(|it| is_same_name(it.name(), field.name()));
             match found {
                 Some(old) => self.field(&path, old, field.data_type())?,
                 None if is_first && self.is_copied(&path) => {
@@ -171,10 +172,6 @@ impl Evolution {
     }
 }
 
-fn same_name(a: &str, b: &str) -> bool {
-    a.to_lowercase() == b.to_lowercase()
-}
-
 /// What `*` means here. What the source lacks stays as it is in `old`, or else takes its default.
 pub(super) fn row_by_name(
     table: &IcebergTable,
@@ -200,7 +197,7 @@ fn completed(field: &NestedField, new: Expr, of: &DataType, old: Option<Expr>) -
     let mut members = Vec::new();
     for member in wanted.fields() {
         let old = old.clone().map(|old| get_field(old, member.name.as_str()));
-        let value = match given.iter().find(|it| same_name(it.name(), &member.name)) {
+        let value = match given.iter().find(|it| is_same_name(it.name(), &member.name)) {
             Some(it) => {
                 completed(member, get_field(new.clone(), it.name().as_str()), it.data_type(), old)?
             }
@@ -209,7 +206,7 @@ fn completed(field: &NestedField, new: Expr, of: &DataType, old: Option<Expr>) -
         members.extend([lit(member.name.as_str()), value]);
     }
     let lacks =
-        |member: &NestedFieldRef| !given.iter().any(|it| same_name(it.name(), &member.name));
+        |member: &NestedFieldRef| !given.iter().any(|it| is_same_name(it.name(), &member.name));
     let kept = old.filter(|_| wanted.fields().iter().any(lacks)).map(Expr::is_not_null);
     when(kept.into_iter().fold(new.is_not_null(), Expr::or), named_struct(members)).end()
 }
