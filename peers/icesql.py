@@ -32,6 +32,28 @@ def binary() -> Path:
     return Path(found).absolute()
 
 
+def refusal(command: list[str], patience: float) -> str:
+    """Runs a `command` that must be refused within `patience` seconds, and returns its output."""
+    done = _run(command, patience)
+    if done.returncode != 1:
+        raise RuntimeError(f"icesql ended with {done.returncode}, not 1: {done.stderr}")
+    return done.stdout + done.stderr
+
+
+def _run(
+    command: list[str], timeout: float, cwd: Path | None = None
+) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=timeout,
+        check=False,
+    )
+
+
 def parse_rows(nd_json: str) -> list[Row]:
     """Parses `--format nd-json`, in which a NULL is an absent key."""
     return [json.loads(line) for line in nd_json.split("\n") if line]
@@ -59,15 +81,7 @@ class Icesql:
 
     def run(self, *arguments: str, cwd: Path | None = None) -> str:
         """Runs the shell with `arguments` and returns its stdout."""
-        done = subprocess.run(
-            self.command(*arguments),
-            cwd=cwd,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=_TIMEOUT_SECONDS,
-            check=False,
-        )
+        done = _run(self.command(*arguments), _TIMEOUT_SECONDS, cwd)
         if done.returncode == 1:
             raise IcesqlError(done.stderr)
         if done.returncode != 0:

@@ -8,6 +8,7 @@ import pytest
 
 from servers import catalogs, stores
 from servers.lake import Lake
+from servers.mocks.proxy import proxy
 from servers.process import HOST, closed_port
 
 Properties = dict[str, str]
@@ -76,6 +77,13 @@ def hive() -> Iterator[Properties]:
 def hive4() -> Iterator[Properties]:
     with catalogs.hive4() as properties:
         yield properties
+
+
+@pytest.fixture
+def front(rest: Properties):
+    """A proxy before `rest`."""
+    with proxy(rest["uri"]) as mock:
+        yield mock
 
 
 @pytest.fixture

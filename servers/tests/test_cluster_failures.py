@@ -10,7 +10,7 @@ from threading import Event, Lock
 
 import pytest
 
-from peers.icesql import Icesql, IcesqlError, parse_rows
+from peers.icesql import Icesql, IcesqlError, parse_rows, refusal
 from servers.cluster import cluster
 from servers.mocks.documents import xml_error
 from servers.mocks.faults import Fault, afterwards
@@ -216,22 +216,9 @@ def test_no_secret_is_shown(servers, s3, tmp_path):
     assert [form for form in forms if form in text] == []
 
 
-def refusal(command):
-    done = subprocess.run(
-        command,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        timeout=PATIENCE_SECONDS,
-        check=False,
-    )
-    assert done.returncode == 1, done.stderr
-    return done.stderr
-
-
 def refusal_of(url, directory):
     create = "CREATE TABLE t AS SELECT 1 AS id"
-    return refusal(Icesql(directory).command("--ballista", url, "-c", create))
+    return refusal(Icesql(directory).command("--ballista", url, "-c", create), PATIENCE_SECONDS)
 
 
 def test_a_scheduler_without_executors(files, tmp_path):
@@ -239,7 +226,7 @@ def test_a_scheduler_without_executors(files, tmp_path):
     before = table.stored()
     with cluster(0) as servers:
         arguments = table.arguments(servers, table.merge(table.source()))
-        assert "no executor" in refusal(table.shell().command(*arguments))
+        assert "no executor" in refusal(table.shell().command(*arguments), PATIENCE_SECONDS)
     assert table.stored() == before
 
 

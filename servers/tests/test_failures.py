@@ -1,13 +1,12 @@
 """A wrong setting fails soon, names the catalog and the cause, and shows no secret."""
 
 import re
-import subprocess
 import uuid
 from urllib.parse import urlsplit
 
 import pytest
 
-from peers.icesql import Icesql
+from peers.icesql import Icesql, refusal
 from servers.mocks.documents import xml_error
 from servers.mocks.faults import instead
 from servers.mocks.gcs import Bucket
@@ -38,18 +37,11 @@ def fails(tmp_path):
 
     def check(properties, cause, statement=READ):
         properties = {"warehouse": f"file://{tmp_path}", **properties}
-        done = subprocess.run(
-            Icesql(tmp_path, catalog=CATALOG, properties=properties).command("-c", statement),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=PATIENCE_SECONDS,
-            check=False,
-        )
-        assert done.returncode == 1, done.stderr
-        assert SECRET not in done.stdout + done.stderr
-        assert re.search(cause, done.stderr, re.IGNORECASE), done.stderr
-        assert f"catalog {CATALOG}" in done.stderr
+        shell = Icesql(tmp_path, catalog=CATALOG, properties=properties)
+        message = refusal(shell.command("-c", statement), PATIENCE_SECONDS)
+        assert SECRET not in message
+        assert re.search(cause, message, re.IGNORECASE), message
+        assert f"catalog {CATALOG}" in message
 
     return check
 

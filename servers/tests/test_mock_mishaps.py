@@ -5,7 +5,6 @@ import pytest
 from peers.icesql import IcesqlError
 from servers.mocks.faults import Fault, afterwards, instead
 from servers.mocks.messages import json_reply
-from servers.mocks.proxy import proxy
 from servers.mocks.rest import configure, error, is_commit, is_load
 from servers.mocks.table import AFTER, BEFORE, Counters
 
@@ -15,12 +14,6 @@ CONFLICT = error(409, "Requirement failed", "CommitFailedException")
 @pytest.fixture
 def table(tmp_path, s3, rest):
     return Counters(tmp_path, s3 | rest)
-
-
-@pytest.fixture
-def front(rest):
-    with proxy(rest["uri"]) as mock:
-        yield mock
 
 
 @pytest.fixture

@@ -17,12 +17,6 @@ def table(tmp_path, s3, rest):
     return Counters(tmp_path, s3 | rest)
 
 
-@pytest.fixture
-def front(rest):
-    with proxy(rest["uri"]) as mock:
-        yield mock
-
-
 def values(rows):
     return [value for row in rows for value in row.values()]
 
