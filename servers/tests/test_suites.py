@@ -16,6 +16,7 @@ from servers.mocks.table import sqlite
 ROOT = Path(__file__).parents[2]
 # The tests run with an empty home, and cargo needs the real one.
 HOME = str(Path.home())
+OTHER_MODE = {"copy-on-write": "merge-on-read", "merge-on-read": "copy-on-write"}
 
 
 def run_suites(properties, *arguments, **variables):
@@ -29,7 +30,7 @@ def run_suites(properties, *arguments, **variables):
         encoding="utf-8",
         check=False,
     )
-    if done.returncode != 0:
+    if done.returncode != 0 or "ok. 0 passed" in done.stdout:
         pytest.fail(done.stdout[-20_000:], pytrace=False)
 
 
@@ -37,27 +38,49 @@ def apart(store):
     return store | {"warehouse": f"{store['warehouse']}-of-suites"}
 
 
-def test_rest_on_s3(s3):
+def modes(usual):
+    """A mode is no matter to a catalog or a store, so CI gives each of them one."""
+    other = pytest.param(OTHER_MODE[usual], marks=pytest.mark.exhaustive)
+    return pytest.mark.parametrize("mode", [usual, other])
+
+
+@modes("merge-on-read")
+def test_rest_on_s3(s3, mode):
     with catalogs.rest(apart(s3)) as rest:
         # The server dates its commits.
-        run_suites(apart(s3) | rest, "--skip", "commit_time")
+        run_suites(apart(s3) | rest, mode, "--skip", "commit_time")
 
 
-def test_postgres_on_azure(postgres, azurite):
-    run_suites(apart(azurite) | catalogs.new_database(postgres))
+@modes("copy-on-write")
+def test_postgres_on_azure(postgres, azurite, mode):
+    run_suites(apart(azurite) | catalogs.new_database(postgres), mode)
 
 
-def test_hive_on_hdfs(hdfs):
+@modes("copy-on-write")
+def test_hive_on_hdfs(hdfs, mode):
     with catalogs.hive() as hive:
         # That suite changes two tables at once.
-        run_suites(apart(hdfs) | hive, "--skip", "transactions")
+        run_suites(apart(hdfs) | hive, mode, "--skip", "transactions")
 
 
-def test_a_cluster_on_s3(s3, tmp_path):
+@pytest.mark.parametrize(
+    "selection",
+    [
+        # A write of one task is the local plan, so MERGE stands for all of those.
+        "merge::copy-on-write::cluster",
+        "merge::copy-on-write::spread",
+        "merge::merge-on-read::spread",
+        "update::copy-on-write::spread",
+        "delete::merge-on-read::spread",
+        "insert::copy-on-write::spread",
+        "overwrite::copy-on-write::spread",
+        "select::merge-on-read::spread",
+        "v3::merge-on-read::spread",
+        pytest.param("::spread", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_a_cluster_on_s3(s3, tmp_path, selection):
     with cluster() as servers:
         store = s3 | {"warehouse": f"{s3['warehouse']}-of-a-cluster"}
-        for suite in ("merge", "update", "delete", "insert", "overwrite", "select", "v3"):
-            # A write of one task is the local plan, so MERGE stands for all of those.
-            skipped = () if suite == "merge" else ("--skip", "::cluster")
-            run_suites(store | sqlite(tmp_path), f"{suite}::", *skipped, SLT_BALLISTA=servers.url)
+        run_suites(store | sqlite(tmp_path), selection, SLT_BALLISTA=servers.url)
         assert servers.jobs()
