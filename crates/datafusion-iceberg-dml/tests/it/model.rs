@@ -219,6 +219,33 @@ async fn each_row_of_the_target_is_in_one_range_whatever_its_key() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn texts_within_nested_values_go_to_disk_once() {
+    let text = "CAST(repeat('v', 200) || value AS STRING)";
+    let columns = [
+        ("ARRAY<STRING>", format!("[{text}]"), "v[1]"),
+        ("STRUCT<a: STRING>", format!("named_struct('a', {text})"), "v.a"),
+        ("MAP<STRING, STRING>", format!("map([left('a' || value, 1)], [{text}])"), "v['a']"),
+    ];
+    for (of, value, member) in columns {
+        let lake = Lake::new(MODES[0]).await;
+        // The source is 0.7 MB, and the new values spill too.
+        lake.script(&format!(
+            "CREATE TABLE t (k BIGINT, v {of}) {SMALL_PAGES};
+             INSERT INTO t SELECT value, NULL FROM range(3001);
+             SET iceberg.buffer_size = 200000;
+             SET datafusion.runtime.max_temp_directory_size = '6M';
+             MERGE INTO t USING (SELECT value * 7919 % 3001 AS k, {value} AS v FROM range(3001)) s
+             ON t.k = s.k WHEN MATCHED THEN UPDATE SET v = s.v"
+        ))
+        .await;
+        let right = format!(
+            "SELECT count(*) FROM t WHERE CAST(substr({member}, 201) AS INT) * 7919 % 3001 = k"
+        );
+        assert_eq!(lake.sql(&right).await, ["3001"], "{of}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn where_each_page_spans_many_ranges_it_is_split_again() {
     for mode in MODES {
         let lake = Lake::new(mode).await;

@@ -99,21 +99,29 @@ fn rows_in(target: &Target, files: &[u32]) -> usize {
     tasks.map(|task| task.data().record_count() as usize).sum()
 }
 
-/// Whether the keys of `files` are in such order that each of `ranges` has pages of its own.
-fn is_clustered(
+/// Those of `files` that each range reaches, if their keys are in such order that each has pages
+/// of its own.
+async fn files_by_range(
     target: &Target,
     files: &[u32],
     ranges: &[(KeyRange, Stored)],
     room: usize,
-) -> Result<bool> {
-    let mut read = 0;
+) -> Result<Option<Vec<Vec<u32>>>> {
+    let (mut reached, mut allowed) =
+        (vec![Vec::new(); ranges.len()], MAX_READS * rows_in(target, files));
     for file in files {
+        tokio::task::consume_budget().await;
         let reader = target.scan.open(target.task(*file)?)?;
-        for (range, source) in ranges {
-            read += reader.select(&range.filter()).external()?.rows() * passes(source.bytes, room);
+        for ((range, source), reached) in ranges.iter().zip(&mut reached) {
+            let rows = reader.select(&range.filter()).external()?.rows();
+            reached.extend((rows > 0).then_some(file));
+            let Some(left) = allowed.checked_sub(rows * passes(source.bytes, room)) else {
+                return Ok(None);
+            };
+            allowed = left;
         }
     }
-    Ok(read <= MAX_READS * rows_in(target, files))
+    Ok(Some(reached))
 }
 
 impl Parts {
@@ -153,11 +161,12 @@ impl Parts {
             let ranges = ranges.unwrap_or_default();
             if let TargetPart::Files(files) = target
                 && ranges.len() > 1
-                && is_clustered(&prober.join.target, files, &ranges, room)?
+                && let Some(reached) =
+                    files_by_range(&prober.join.target, files, &ranges, room).await?
             {
                 MetricBuilder::new(&self.metrics).global_counter("parts_by_range").add(1);
-                for (range, source) in ranges {
-                    let target = TargetPart::Range(files, &range);
+                for ((range, source), files) in ranges.into_iter().zip(reached) {
+                    let target = TargetPart::Range(&files, &range);
                     join_part(source, &target, prober, context, workers).await?;
                 }
                 target.end(prober).await?;

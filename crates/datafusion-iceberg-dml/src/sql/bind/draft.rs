@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result, internal_err, plan_err};
 use datafusion::execution::SessionState;
@@ -176,10 +176,18 @@ pub(super) fn typed(
 
 /// Views and dictionaries share buffers between rows, which a spool could not count or split.
 fn plain_type(of: &DataType) -> DataType {
+    let plain = |field: &FieldRef| {
+        Arc::new(field.as_ref().clone().with_data_type(plain_type(field.data_type())))
+    };
     match of {
         DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
         DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
         DataType::Dictionary(_, values) => plain_type(values),
+        DataType::List(element) => DataType::List(plain(element)),
+        DataType::LargeList(element) => DataType::LargeList(plain(element)),
+        DataType::FixedSizeList(element, size) => DataType::FixedSizeList(plain(element), *size),
+        DataType::Map(entries, is_sorted) => DataType::Map(plain(entries), *is_sorted),
+        DataType::Struct(members) => DataType::Struct(members.iter().map(plain).collect()),
         other => other.clone(),
     }
 }
