@@ -115,7 +115,8 @@ impl Splitter {
     fn open_tag(&self) -> Option<usize> {
         let before = self.statement.text.trim_end_matches(is_of_word).strip_suffix('$')?;
         // A name may have dollar signs in it.
-        (!before.ends_with(|last| is_of_word(last) || last == '$')).then_some(before.len())
+        (!before.ends_with(|last| is_of_word(last) || matches!(last, '$' | '@' | '#')))
+            .then_some(before.len())
     }
 }
 
@@ -136,7 +137,7 @@ mod tests {
             r"d E'\';' date'\'",
             "e $$;$$ $$$$",
             "f $é$;$$;$b$;$é$",
-            "g a$b$ a$$ $1",
+            "g a$b$ a@$c$ a$$ $1",
             "h",
         ];
         let mut splitter = Splitter::default();

@@ -1,8 +1,10 @@
 //! A write, bound and typed.
 
+mod counters;
 mod merge;
 mod node;
 
+pub(crate) use counters::{Counter, Counters, result_schema};
 use datafusion::logical_expr::{Expr, Subquery};
 pub(crate) use merge::{Action, Clause, Command, JoinKey, Merge, Side};
 pub(crate) use node::{Replaces, Write, WriteNode};

@@ -10,9 +10,8 @@ use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use iceberg_txn::Filter;
 
-use super::{Command, Merge};
+use super::{Command, Merge, result_schema};
 use crate::config::IcebergOptions;
-use crate::physical::result_schema;
 use crate::provider::IcebergTable;
 
 #[derive(Debug)]

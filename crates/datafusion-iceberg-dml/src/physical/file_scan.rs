@@ -78,11 +78,12 @@ impl FileScan {
     }
 
     pub(super) fn open(&self, task: &FileTask) -> Result<FileReader> {
-        let reserve = |bytes| {
-            let reserved = self.deleted_keys.try_resize(bytes);
-            reserved.map_err(|error| iceberg_txn::Error::caused_by(ErrorKind::Storage, error))
-        };
-        FileReader::open_within(&self.table, task, &reserve).external()
+        FileReader::open_within(&self.table, task, &|bytes| self.reserve(bytes)).external()
+    }
+
+    fn reserve(&self, bytes: usize) -> iceberg_txn::Result<()> {
+        let reserved = self.deleted_keys.try_resize(bytes);
+        reserved.map_err(|error| iceberg_txn::Error::caused_by(ErrorKind::Storage, error))
     }
 
     /// With `is_rewritten`, the other columns may be read too.
@@ -92,10 +93,7 @@ impl FileScan {
 
     /// The positions that the task's delete files remove.
     pub(super) fn deleted(&self, task: &FileTask) -> Result<RoaringBitmap> {
-        match has_equality_deletes(task) {
-            true => self.open(task)?.deleted().cloned().external(),
-            false => FileReader::deleted_positions(&self.table, task).external(),
-        }
+        FileReader::deleted_positions(&self.table, task, &|bytes| self.reserve(bytes)).external()
     }
 
     /// Yields the columns and the positions of live rows, and never an empty batch.

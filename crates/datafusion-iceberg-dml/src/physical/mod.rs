@@ -15,7 +15,6 @@
 pub(crate) mod cluster;
 mod commit;
 mod compact;
-mod counters;
 mod file_scan;
 mod join;
 mod lower;
@@ -35,7 +34,6 @@ use std::sync::Arc;
 
 pub(crate) use commit::{IcebergCommitExec, Replan};
 pub(crate) use compact::{Compactor, Strategy};
-pub(crate) use counters::result_schema;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};

@@ -31,11 +31,11 @@ use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast::{self, ObjectName};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
+use super::casts::SparkTypes;
 use super::names::{self, Spellings};
 use super::refusals::Refusals;
 use super::selectors::{self, Rename};
 use super::tables::Tables;
-use super::types::SparkTypes;
 use super::wildcards::HideMetadataColumns;
 use super::{files, hints, limits, respell, syntax, tokens};
 use crate::error::refuse;

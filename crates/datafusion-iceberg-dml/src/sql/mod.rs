@@ -2,6 +2,7 @@
 
 mod alter;
 mod bind;
+mod casts;
 mod constant;
 mod context;
 mod create_table;

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::syntax::{Flow, flow};
 use crate::error::refuse;
+use crate::letter_case::is_same_name;
 
 pub(super) struct Refusals;
 
@@ -106,7 +107,7 @@ fn uses_shared_key(select: &Select, from: &TableWithJoins) -> bool {
                 JoinConstraint::Natural => names(&|_| true),
                 JoinConstraint::Using(keys) => {
                     let keys = keys.iter().filter_map(|key| key.0.last()?.as_ident());
-                    names(&|name| keys.clone().any(|key| key.value.eq_ignore_ascii_case(name)))
+                    names(&|name| keys.clone().any(|key| is_same_name(&key.value, name)))
                 }
                 _ => false,
             },

@@ -2,77 +2,19 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
 use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::planner::TypePlanner;
-use datafusion::sql::sqlparser::ast::{DataType as SqlType, TimezoneInfo};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use iceberg::spec::{
     ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, StructType, Type,
 };
-use iceberg_txn::internal::arrow_type;
 
-use crate::error::{External, unsupported};
+use crate::error::unsupported;
 
 const MAX_DEPTH: usize = 32;
-
-/// Makes the types of casts and literals agree with those of columns.
-#[derive(Debug)]
-pub(super) struct SparkTypes {
-    /// The session's own, which comes first.
-    pub(super) session: Option<Arc<dyn TypePlanner>>,
-    /// In which text without an offset is read.
-    pub(super) zone: Option<String>,
-}
-
-impl TypePlanner for SparkTypes {
-    fn plan_type_field(&self, sql_type: &SqlType) -> Result<Option<FieldRef>> {
-        if let Some(field) = self
-            .session
-            .as_ref()
-            .map(|session| session.plan_type_field(sql_type))
-            .transpose()?
-            .flatten()
-        {
-            return Ok(Some(field));
-        }
-        let of = match sql_type {
-            SqlType::Timestamp(digits @ (None | Some(6 | 9)), zone) => timestamp(
-                *digits == Some(9),
-                matches!(zone, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone),
-            ),
-            SqlType::TimestampNtz(digits @ (None | Some(6 | 9))) => {
-                timestamp(*digits == Some(9), false)
-            }
-            SqlType::Binary(None) => PrimitiveType::Binary,
-            SqlType::Uuid => PrimitiveType::Uuid,
-            SqlType::Custom(name, sizes) => match name.to_string().to_uppercase().as_str() {
-                "FIXED"
-                    if let [size] = &sizes[..]
-                        && let Ok(size @ 1..) = size.parse::<u16>() =>
-                {
-                    PrimitiveType::Fixed(size.into())
-                }
-                "LONG" => PrimitiveType::Long,
-                "TIMESTAMP_NS" => PrimitiveType::TimestampNs,
-                "TIMESTAMPTZ_NS" => PrimitiveType::TimestamptzNs,
-                _ => return Ok(None),
-            },
-            _ => return Ok(None),
-        };
-        let of = match (arrow_type(&of.into()).external()?, &self.zone) {
-            (DataType::Timestamp(unit, Some(_)), Some(zone)) => {
-                DataType::Timestamp(unit, Some(zone.as_str().into()))
-            }
-            (of, _) => of,
-        };
-        Ok(Some(Arc::new(Field::new("", of, true))))
-    }
-}
 
 /// Numbers fields as they are made. Creating the table numbers them again, as Java does.
 #[derive(Default)]
@@ -247,7 +189,7 @@ fn distinct(fields: Vec<NestedFieldRef>) -> Result<Vec<NestedFieldRef>> {
     }
 }
 
-fn timestamp(in_nanos: bool, has_zone: bool) -> PrimitiveType {
+pub(super) fn timestamp(in_nanos: bool, has_zone: bool) -> PrimitiveType {
     match (in_nanos, has_zone) {
         (false, false) => PrimitiveType::Timestamp,
         (false, true) => PrimitiveType::Timestamptz,

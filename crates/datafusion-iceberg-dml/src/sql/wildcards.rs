@@ -9,6 +9,8 @@ use datafusion::sql::sqlparser::ast::{
     WildcardAdditionalOptions,
 };
 
+use crate::letter_case::is_same_name;
+
 pub(super) struct HideMetadataColumns<F> {
     /// The metadata columns that a table was given.
     pub(super) columns_of: F,
@@ -40,7 +42,7 @@ impl<F: Fn(&ObjectName) -> Vec<String>> HideMetadataColumns<F> {
                         .ctes
                         .iter()
                         .flat_map(|ctes| ctes.names.iter().take(ctes.defined))
-                        .any(|cte| cte.eq_ignore_ascii_case(&name.to_string()));
+                        .any(|cte| is_same_name(cte, &name.to_string()));
                     let qualifier = alias.as_ref().map(|alias| &alias.name).or(last_part(name));
                     found.push((
                         qualifier.cloned(),
@@ -90,7 +92,7 @@ impl<F: Fn(&ObjectName) -> Vec<String>> VisitorMut for HideMetadataColumns<F> {
             };
             let is_meant = |name: &Option<Ident>| {
                 of.is_none_or(|of| {
-                    name.as_ref().is_some_and(|name| name.value.eq_ignore_ascii_case(&of.value))
+                    name.as_ref().is_some_and(|name| is_same_name(&name.value, &of.value))
                 })
             };
             let hidden =

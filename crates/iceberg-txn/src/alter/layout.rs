@@ -100,7 +100,9 @@ impl<'a> NewSpec<'a> {
         let term = match wanted {
             PartitionField::Named(name) => {
                 let mut fields = self.fields.iter();
-                if let Some(field) = fields.find(|field| field.name.eq_ignore_ascii_case(name)) {
+                if let Some(field) =
+                    fields.find(|field| field.name.to_lowercase() == name.to_lowercase())
+                {
                     return Ok(field.field_id);
                 }
                 Term(Transform::Identity, name.clone())

@@ -7,6 +7,7 @@ mod parquet_file;
 mod prefetch;
 mod prune;
 mod shape;
+mod statistics;
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -21,6 +22,7 @@ use iceberg::spec::NestedFieldRef;
 pub(crate) use parquet_file::{ParquetFile, damaged, guarded};
 use roaring::RoaringBitmap;
 use shape::Shape;
+pub(crate) use statistics::{chunk_bounds, page_bounds};
 
 use crate::error::{Context, Error, Result};
 use crate::filter::{Filter, RowEvidence};
@@ -103,9 +105,13 @@ impl FileReader {
 
     /// The positions that the task's delete files remove. Only equality deletes open the data file.
     #[doc(hidden)]
-    pub fn deleted_positions(table: &Table, task: &FileTask) -> Result<RoaringBitmap> {
+    pub fn deleted_positions(
+        table: &Table,
+        task: &FileTask,
+        reserve: &dyn Fn(usize) -> Result<()>,
+    ) -> Result<RoaringBitmap> {
         match task.deletes.iter().any(|entry| entry.is_equality()) {
-            true => Self::open(table, task)?.deleted().cloned(),
+            true => Self::open_within(table, task, reserve)?.deleted().cloned(),
             false => deleted_by_position(table, task),
         }
     }

@@ -9,14 +9,13 @@ use parquet::basic::{
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::schema::types::ColumnDescriptor;
 
-use super::ParquetFile;
 use super::imported::id_of;
+use super::{ParquetFile, chunk_bounds, page_bounds};
 use crate::error::Result;
 use crate::filter::{Bounds, Buckets, Evidence, FileEvidence, Filter};
 use crate::manifest::Entry;
 use crate::table::Table;
 use crate::types::ticks_per_day;
-use crate::write::{chunk_bounds, page_bounds};
 
 /// The positions at which `filter` may match.
 pub(super) fn ranges(

@@ -10,7 +10,7 @@ use iceberg::spec::{DataFile, Datum, NestedField, Type};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 
-use super::chunk_bounds;
+use crate::read::chunk_bounds;
 use crate::value::Value;
 
 /// By field id.

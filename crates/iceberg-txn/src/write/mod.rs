@@ -13,7 +13,6 @@ mod patch;
 mod position_deletes;
 
 pub use data::DataWriter;
-pub(crate) use metrics::{chunk_bounds, page_bounds};
 pub use new_file::NewFile;
 pub(crate) use options::Options;
 pub use patch::{NewValues, Patch};

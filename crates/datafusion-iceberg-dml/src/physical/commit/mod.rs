@@ -21,8 +21,8 @@ use datafusion::physical_plan::{
 use futures::stream;
 pub(super) use operation::Commit;
 
-use super::counters::{Counters, result_schema};
 use crate::error::within;
+use crate::logical::{Counters, result_schema};
 use crate::rerun::Reruns;
 
 /// Plans the same write on the table as it is now.

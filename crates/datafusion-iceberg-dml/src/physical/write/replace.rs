@@ -16,7 +16,7 @@ use super::changes::Fate;
 use super::worker::Worker;
 use super::{Absorb, WriteJob};
 use crate::error::External;
-use crate::physical::counters::Counter;
+use crate::logical::Counter;
 use crate::physical::file_scan::has_equality_deletes;
 
 /// A host is at most the target file size over this, if it is rewritten anyway.

@@ -20,7 +20,7 @@ use super::unsplit::Unsplit;
 use super::writers::Writers;
 use super::{Mode, WriteJob, Written};
 use crate::error::External;
-use crate::physical::counters::Counter;
+use crate::logical::Counter;
 use crate::physical::memory::{PATCHES, SOURCE, Share, WRITERS};
 use crate::physical::rows::{HEADER, Kind, file_runs, files, positions};
 

@@ -9,7 +9,7 @@ use datafusion::common::{Result, internal_err};
 use iceberg_txn::{NewFile, Table};
 
 use crate::error::External;
-use crate::physical::counters::Counters;
+use crate::logical::Counters;
 
 #[derive(Debug, Default)]
 pub(in crate::physical) struct Written {

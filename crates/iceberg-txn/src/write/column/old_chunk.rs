@@ -21,9 +21,8 @@ use super::page_header::{PREFIX_BYTES, PlainPage, plain_page};
 use super::pieces::Piece;
 use super::writer::ColumnFormat;
 use crate::error::{Error, Result};
-use crate::read::{damaged, guarded};
+use crate::read::{chunk_bounds, damaged, guarded, page_bounds};
 use crate::storage::OpenFile;
-use crate::write::{chunk_bounds, page_bounds};
 
 /// A chunk whose encodings a patch can read.
 pub(in crate::write) struct OldChunk {

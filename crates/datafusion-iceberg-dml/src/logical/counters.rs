@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Counter {
+pub(crate) enum Counter {
     Copied,
     Inserted,
     MatchedUpdated,
@@ -18,19 +18,19 @@ pub(super) enum Counter {
 
 /// Indexed by [`Counter`].
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Counters(pub(super) [u64; 6]);
+pub(crate) struct Counters(pub(crate) [u64; 6]);
 
 impl Counters {
-    pub(super) fn add(&mut self, counter: Counter, rows: u64) {
+    pub(crate) fn add(&mut self, counter: Counter, rows: u64) {
         self.0[counter as usize] += rows;
     }
 
     /// The rows inserted, updated or deleted.
-    pub(super) fn changed(&self) -> u64 {
+    pub(crate) fn changed(&self) -> u64 {
         self.0.iter().sum::<u64>() - self.0[Counter::Copied as usize]
     }
 
-    pub(super) fn named(&self) -> [(String, u64); 8] {
+    pub(crate) fn named(&self) -> [(String, u64); 8] {
         let [copied, inserted, matched_updated, matched_deleted, target_updated, target_deleted] =
             self.0;
         [
@@ -46,7 +46,7 @@ impl Counters {
         .map(|(name, rows)| (format!("num_target_rows_{name}"), rows))
     }
 
-    pub(super) fn to_batch(self, schema: SchemaRef) -> Result<RecordBatch> {
+    pub(crate) fn to_batch(self, schema: SchemaRef) -> Result<RecordBatch> {
         let values = [self.changed()].into_iter().chain(self.named().map(|(_, rows)| rows));
         let columns = values
             .take(schema.fields().len())
