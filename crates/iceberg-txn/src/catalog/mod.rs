@@ -80,7 +80,8 @@ pub enum Outcome {
 pub trait Committer: Send + Sync {
     /// Applies all of `changes` or none.
     ///
-    /// A catalog that cannot do so for several tables rejects them as [`ErrorKind::Unsupported`].
+    /// A catalog that cannot do so for several tables rejects them as
+    /// [`Unsupported`](crate::ErrorKind::Unsupported).
     async fn commit(&self, changes: &[TableChange]) -> Outcome;
 }
 
