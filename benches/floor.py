@@ -18,7 +18,7 @@ from benches.job import Job, Receipt
 from benches.workloads import Kind
 
 _ZSTD_MAGIC = bytes.fromhex("28b52ffd")
-# The faster of the two settings that icesql chooses between.
+# Like icesql's search in numbers and identifiers, whose longer steps save up to a fifth more.
 _FASTEST = zstandard.ZstdCompressionParameters.from_level(1, hash_log=7)
 _PAGES_PER_TASK = 64
 _T = TypeVar("_T")

@@ -9,7 +9,7 @@ use std::io::{self, BufWriter, Write};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
@@ -30,6 +30,8 @@ pub struct Staging {
     pub(crate) options: Arc<Options>,
     /// For those with them.
     pub(crate) with_lineage: Arc<Options>,
+    /// For position delete files, once there is one.
+    pub(crate) of_positions: Arc<OnceLock<Arc<Options>>>,
     /// The first half of its files' names, by which another process can find them.
     pub(crate) mark: Option<u64>,
 }
@@ -37,7 +39,8 @@ pub struct Staging {
 impl Staging {
     pub(crate) fn new(table: Table, options: Options, files: &Owned) -> Self {
         let with_lineage = Arc::new(options.with_lineage(&table));
-        Self { table, files: Arc::clone(files), options: options.into(), with_lineage, mark: None }
+        let (files, options) = (Arc::clone(files), options.into());
+        Self { table, files, options, with_lineage, of_positions: Arc::default(), mark: None }
     }
 
     pub(crate) fn new_name(&self) -> Uuid {

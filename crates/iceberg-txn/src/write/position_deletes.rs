@@ -20,7 +20,8 @@ use crate::puffin;
 use crate::read::{check_positions, deleted_by_position};
 use crate::staging::Staging;
 
-const BATCH_SIZE: usize = 4096;
+/// Each row of a batch has a copy of the path.
+const BATCH_SIZE: usize = 512;
 
 /// Writes a delete file for `positions` and for those already deleted from the task's file.
 /// In format version 3 it is a deletion vector.
@@ -72,8 +73,10 @@ fn write_parquet(
     task: &FileTask,
     positions: &RoaringBitmap,
 ) -> Result<DataFileBuilder> {
-    let options = Arc::new(Options::for_position_deletes(&staging.table)?);
-    let mut writer = FileWriter::create(staging, task.partition(), &options)?;
+    let options = Options::for_position_deletes(&staging.table)?;
+    // The first file's, so that the rest need not find out again how to compress.
+    let options = staging.of_positions.get_or_init(|| Arc::new(options));
+    let mut writer = FileWriter::create(staging, task.partition(), options)?;
     let path = task.data().file_path();
     let paths =
         StringArray::from_iter_values(repeat_n(path, BATCH_SIZE.min(positions.len() as usize)));

@@ -129,8 +129,14 @@ fn put<const N: usize>(data: &ArrayData, starts: &[i64], bytes: &mut [u8]) {
 fn copy_text(from: &[u8], length: usize, to: &mut [u8]) {
     match (from.first_chunk::<SHORT_TEXT>(), to.first_chunk_mut()) {
         (Some(from), Some(to)) if length <= SHORT_TEXT => *to = *from,
-        _ => to[..length].copy_from_slice(&from[..length]),
+        _ => copy_exactly(&from[..length], to),
     }
+}
+
+/// Inlined, it would be merged with the short copy into one call.
+#[inline(never)]
+fn copy_exactly(from: &[u8], to: &mut [u8]) {
+    to[..from.len()].copy_from_slice(from);
 }
 
 /// The packed rows of some batches.

@@ -15,6 +15,7 @@ mod page;
 mod page_header;
 mod patcher;
 mod pieces;
+mod tuning;
 mod writer;
 
 pub(super) use chunk::BuiltChunk;

@@ -28,7 +28,8 @@ impl Page {
         content: &[u8],
         codec: &Codec,
     ) -> Result<Self> {
-        let compressed = codec.compress(content)?;
+        let is_plain_data = of == PageType::DATA_PAGE && encoding == Encoding::PLAIN;
+        let compressed = codec.compress(content, is_plain_data)?;
         let bytes = with_header(of, encoding, rows, content.len(), &compressed)?;
         Ok(Self {
             bytes: Piece::New(bytes.into()),

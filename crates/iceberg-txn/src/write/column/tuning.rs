@@ -1,0 +1,152 @@
+//! Finds how far zstd's level 1 should look for matches in a column.
+//!
+//! In numbers and identifiers, old or short matches are chance, and cost both time and bytes.
+
+use std::cell::RefCell;
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use zstd::zstd_safe::{CParameter, ParamSwitch};
+
+/// Of a column's large pages, one in this many is a trial.
+const TRIAL_EVERY: usize = 64;
+/// So are these, or one page would decide for all of a small write.
+const EARLY_TRIALS: [usize; 2] = [3, 15];
+const LARGE_PAGE_BYTES: usize = 32 << 10;
+/// Enough to compare searches that remember only the last few matches.
+const SAMPLE_BYTES: usize = 16 << 10;
+
+/// The level's own first. A faster one may give a few more bytes, and still be chosen.
+///
+/// Each still finds a value that repeats nearby, which limits what an outdated choice can cost.
+const SEARCHES: [Search; 5] = [
+    Search::of_level(1),
+    Search::forgetful(1, 99),
+    Search::forgetful(2, 98),
+    Search::forgetful(3, 97),
+    Search::forgetful(4, 96),
+];
+
+thread_local! {
+    /// A context is larger than most pages, so a thread's columns share one.
+    static ZSTD: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Search {
+    level: i32,
+    /// If there is one, zstd has a very small hash table, and moves on by this many bytes.
+    step: Option<u32>,
+    /// What each of its bytes counts for in a trial.
+    price: usize,
+}
+
+impl Search {
+    pub(super) const fn of_level(level: i32) -> Self {
+        Self { level, step: None, price: 100 }
+    }
+
+    const fn forgetful(step: u32, price: usize) -> Self {
+        Self { level: 1, step: Some(step), price }
+    }
+
+    fn cost(self, compressed: &[u8]) -> usize {
+        compressed.len() * self.price
+    }
+
+    pub(super) fn compress(self, bytes: &[u8]) -> io::Result<Vec<u8>> {
+        // Zero is the level's own value. With a step, zstd would leave literals as they are.
+        let (hash_log, min_match, step, literals) = match self.step {
+            None => (0, 0, 0, ParamSwitch::Auto),
+            Some(step) => (7, 7, step, ParamSwitch::Enable),
+        };
+        ZSTD.with_borrow_mut(|zstd| {
+            zstd.set_compression_level(self.level)?;
+            zstd.set_parameter(CParameter::HashLog(hash_log))?;
+            zstd.set_parameter(CParameter::MinMatch(min_match))?;
+            zstd.set_parameter(CParameter::TargetLength(step))?;
+            zstd.set_parameter(CParameter::LiteralCompressionMode(literals))?;
+            zstd.compress(bytes)
+        })
+    }
+}
+
+/// What is known of a column's pages of plain values.
+#[derive(Debug, Default)]
+pub(super) struct Tuning {
+    pages: AtomicUsize,
+    /// An index into [`SEARCHES`].
+    chosen: AtomicUsize,
+    /// This ends the trials: a page that needs the whole search may come again at any time.
+    repeats_far: AtomicBool,
+}
+
+impl Tuning {
+    pub(super) fn compress(&self, page: &[u8]) -> io::Result<Vec<u8>> {
+        if page.len() < LARGE_PAGE_BYTES || self.repeats_far.load(Relaxed) {
+            return SEARCHES[0].compress(page);
+        }
+        let nth = self.pages.fetch_add(1, Relaxed);
+        if !nth.is_multiple_of(TRIAL_EVERY) && !EARLY_TRIALS.contains(&nth) {
+            return SEARCHES[self.chosen.load(Relaxed)].compress(page);
+        }
+        // The end, since a page starts with its nulls.
+        let rival = cheapest_forgetful(&page[page.len() - SAMPLE_BYTES..])?;
+        let (usual, forgetful) = (SEARCHES[0].compress(page)?, SEARCHES[rival].compress(page)?);
+        let forgets = SEARCHES[rival].cost(&forgetful) < SEARCHES[0].cost(&usual);
+        self.chosen.store(if forgets { rival } else { 0 }, Relaxed);
+        self.repeats_far.fetch_or(forgetful.len() > usual.len() + usual.len() / 8, Relaxed);
+        Ok(if forgets { forgetful } else { usual })
+    }
+}
+
+fn cheapest_forgetful(sample: &[u8]) -> io::Result<usize> {
+    let mut best = (usize::MAX, 0);
+    for (nth, search) in SEARCHES.iter().enumerate().skip(1) {
+        best = best.min((search.cost(&search.compress(sample)?), nth));
+    }
+    Ok(best.1)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::seq::IndexedRandom;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    fn texts(text: impl FnMut() -> String) -> Vec<u8> {
+        let plain = |text: String| [&(text.len() as u32).to_le_bytes(), text.as_bytes()].concat();
+        std::iter::repeat_with(text).take(20_000).flat_map(plain).collect()
+    }
+
+    /// The size of each page, in percent of level 1's.
+    fn percents(pages: &[&Vec<u8>]) -> Vec<usize> {
+        let tuning = Tuning::default();
+        let percent = |page: &&Vec<u8>| {
+            let tuned = tuning.compress(page).unwrap();
+            assert_eq!(zstd::decode_all(&tuned[..]).unwrap(), **page);
+            tuned.len() * 100 / zstd::bulk::compress(page, 1).unwrap().len()
+        };
+        pages.iter().map(percent).collect()
+    }
+
+    #[test]
+    fn a_column_is_searched_only_as_far_as_pays() {
+        let random = &mut StdRng::seed_from_u64(1);
+        let emails = texts(|| format!("user{:09}@example.com", random.random::<u32>() / 5));
+        assert!(percents(&[&emails; 2]).iter().all(|percent| *percent < 90));
+
+        let words = Vec::from_iter((0..2000).map(|_| format!("{:032x}", random.random::<u128>())));
+        let far = texts(|| words.choose(random).unwrap().clone());
+        assert_eq!(percents(&[&far, &emails, &emails, &emails, &far]), [100; 5]);
+        assert_eq!(percents(&[&emails, &far, &far, &far, &far])[3..], [100; 2]);
+
+        let digests = texts(|| format!("{:032x}", random.random::<u128>()));
+        let mut near = words.iter().cycle().flat_map(|word| [word; 10]).take(20_000);
+        let near = texts(|| near.next().unwrap().clone());
+        let found = percents(&[&digests, &digests, &near]);
+        assert!(found[1] <= 104 && found[2] <= 125, "{found:?}");
+    }
+}
