@@ -5,6 +5,7 @@ mod errors;
 mod file_types;
 mod files;
 mod scripts;
+mod spills;
 
 use std::io::Write;
 use std::path::Path;
