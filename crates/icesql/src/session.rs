@@ -2,7 +2,7 @@
 
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use sysinfo::System;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::args::Args;
 use crate::{Result, catalogs};
@@ -50,11 +50,19 @@ pub(crate) async fn open(args: &Args) -> Result<SessionContext> {
 
 /// Half, since the pool does not count all that the process holds.
 fn default_memory_limit() -> Option<usize> {
-    let mut system = System::new();
+    let mut system = System::new().ok()?;
     system.refresh_memory();
     let machine = Some(system.total_memory()).filter(|bytes| *bytes > 0)?;
-    let container = system.cgroup_limits().map_or(machine, |limits| limits.total_memory);
-    usize::try_from(machine.min(container) / 2).ok()
+    usize::try_from(machine.min(cgroup_memory(&mut system).unwrap_or(machine)) / 2).ok()
+}
+
+/// The process's own cgroup, since that of a systemd unit or a batch job is not the root.
+fn cgroup_memory(system: &mut System) -> Option<u64> {
+    let pid = sysinfo::get_current_pid().ok()?;
+    let nothing = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, nothing);
+    let own = system.process(pid).and_then(|process| process.cgroup_limits());
+    Some(own.or_else(|| system.cgroup_limits())?.total_memory)
 }
 
 #[cfg(feature = "ballista")]
