@@ -46,11 +46,20 @@ fn run(args: Args) -> Result<()> {
         Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     // Of its own, so that it hears a signal however busy the workers are.
     let front = Builder::new_current_thread().enable_all().build()?;
+    let mut disk = None;
     let result = front.block_on(async {
-        Shell::open(&args, workers.handle().clone()).await?.run(&args.scripts).await
+        let mut shell = Shell::open(&args, workers.handle().clone()).await?;
+        let result = shell.run(&args.scripts).await;
+        disk = Some(shell.disk_manager());
+        result
     });
     // Planning, or a read of standard input, may still be going on, and cannot be cancelled.
     workers.shutdown_timeout(std::time::Duration::from_millis(200));
     front.shutdown_background();
+    // So may a cancelled task, which will never drop its spill files. These are not the user's
+    // directories, but those that DataFusion made within them.
+    for directory in disk.iter().flat_map(|disk| disk.temp_dir_paths()) {
+        let _ = std::fs::remove_dir_all(directory);
+    }
     result
 }

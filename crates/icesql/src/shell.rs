@@ -2,8 +2,10 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use datafusion::execution::DiskManager;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionContext;
 use datafusion_iceberg_dml::{IcebergSession, SessionStatus};
@@ -67,6 +69,10 @@ impl Shell {
             }
             other => other,
         }
+    }
+
+    pub(crate) fn disk_manager(&self) -> Arc<DiskManager> {
+        Arc::clone(&self.context.runtime_env().disk_manager)
     }
 
     async fn run_all(&mut self, scripts: &[Script]) -> Result<()> {

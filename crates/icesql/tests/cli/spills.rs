@@ -93,6 +93,8 @@ fn after_the_disk_refuses_a_write() {
 #[test]
 fn after_ctrl_c() {
     let place = Place::new();
+    let theirs = place.0.path().join("spill/theirs");
+    std::fs::create_dir(&theirs).unwrap();
     let mut child = place.command("", &merge("value", 10_000_000)).spawn().unwrap();
     while place.spill_files() == 0 {
         assert_eq!(child.try_wait().unwrap(), None, "it ended without spilling");
@@ -101,4 +103,5 @@ fn after_ctrl_c() {
     let kill = format!("kill -INT {}", child.id());
     assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     place.assert_failed(&child.wait_with_output().unwrap(), "interrupted");
+    assert!(theirs.exists());
 }
