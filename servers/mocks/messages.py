@@ -39,6 +39,8 @@ class Reply:
 
 # Not a reply: the connection closes without one.
 DROPPED = Reply(0)
+# The same, with a TCP reset, which clients take for another kind of error.
+RESET = Reply(-1)
 
 Handler = Callable[[Request], Reply]
 # Answers a request itself, or with the help of the handler behind it.

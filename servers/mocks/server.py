@@ -1,6 +1,7 @@
 """An HTTP/1.1 server on loopback that records what it is asked."""
 
 import socket
+import struct
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +10,7 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
-from servers.mocks.messages import DROPPED, Handler, Layer, Reply, Request
+from servers.mocks.messages import DROPPED, RESET, Handler, Layer, Reply, Request
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,9 @@ class _Connection(BaseHTTPRequestHandler):
         if reply is DROPPED:
             self._hang_up()
             return
+        if reply is RESET:
+            self._reset()
+            return
         self.send_response_only(reply.status)
         sent = {"content-length": str(len(reply.body))} | reply.headers
         for name, value in sent.items():
@@ -128,6 +132,13 @@ class _Connection(BaseHTTPRequestHandler):
         if len(content) < size:
             raise ConnectionAbortedError
         return content
+
+    def _reset(self) -> None:
+        self.close_connection = True
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        # Now, or the server would first shut it down in good order.
+        self.rfile.close()
+        self.connection.close()
 
     def _hang_up(self) -> None:
         self.close_connection = True

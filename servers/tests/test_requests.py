@@ -14,7 +14,7 @@ from benches.latency import DELAY_SECONDS, FILES, MODES, WideMerge
 from peers.icesql import IcesqlError
 from servers.mocks.documents import xml_error
 from servers.mocks.faults import Fault, afterwards, cut_short, delay, instead
-from servers.mocks.messages import DROPPED
+from servers.mocks.messages import DROPPED, RESET
 from servers.mocks.proxy import proxy
 from servers.mocks.server import most_in_flight
 from servers.mocks.table import AFTER, BEFORE, Counters, Namespace, sqlite
@@ -147,6 +147,7 @@ def first_attempts(methods):
         pytest.param(["GET", "PUT"], instead(xml_error(503, "SlowDown")), id="503"),
         pytest.param(["GET", "PUT"], instead(DROPPED), id="dropped"),
         pytest.param(["GET", "PUT"], afterwards(DROPPED), id="reply-lost"),
+        pytest.param(["GET", "PUT"], instead(RESET), id="reset"),
         pytest.param(["GET"], cut_short, id="cut-short"),
     ],
 )
@@ -156,6 +157,18 @@ def test_a_failed_request_is_sent_again(tmp_path, s3, store, methods, layer):
     table.shell({"s3.endpoint": store.url}).sql(table.merge)
     # Table metadata, Avro and Parquet.
     assert fault.hits == 3 * len(methods)
+    assert table.rows() == AFTER
+
+
+@pytest.mark.parametrize("layer", [instead(RESET), afterwards(RESET)], ids=["unheard", "done"])
+def test_a_deletion_is_sent_again_after_a_reset(tmp_path, s3, store, layer):
+    table = Counters(tmp_path, s3 | sqlite(tmp_path))
+    table.shell().sql(table.merge)
+    objects = table.objects()
+    store.layers.append(fault := Fault(first_attempts(["POST", "DELETE"]), layer))
+    table.shell({"s3.endpoint": store.url}).sql(f"VACUUM {table.name} RETAIN 0 HOURS")
+    assert fault.hits
+    assert any(key.endswith(".parquet") for key in objects - table.objects())
     assert table.rows() == AFTER
 
 

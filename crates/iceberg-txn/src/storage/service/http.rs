@@ -36,7 +36,7 @@ impl HttpConnector for Shared {
             inner: connector.connect(options)?,
             answered: Mutex::default(),
         });
-        let client = HttpClient::new(Discreet(client));
+        let client = HttpClient::new(Discreet(HttpClient::new(Persistent(client))));
         clients.insert(key, client.clone());
         Ok(client)
     }
@@ -68,6 +68,22 @@ impl HttpService for Wary {
         };
         self.answered.lock().extend(response.is_ok().then_some(server));
         response
+    }
+}
+
+/// Has a request sent again after a reset, as happens when a server closes an idle connection.
+///
+/// The client would not repeat a deletion, but all that we ask of a store can be done twice.
+#[derive(Debug)]
+struct Persistent(HttpClient);
+
+#[async_trait]
+impl HttpService for Persistent {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        self.0.execute(request).await.map_err(|error| match error.kind() {
+            HttpErrorKind::Interrupted => HttpError::new(HttpErrorKind::Request, error),
+            _ => error,
+        })
     }
 }
 
