@@ -68,15 +68,21 @@ fn write_vector(
     Ok(file)
 }
 
+/// The first file's, so that the rest need not find out again how to compress.
+fn shared_options(staging: &Staging) -> Result<&Arc<Options>> {
+    if let Some(options) = staging.of_positions.get() {
+        return Ok(options);
+    }
+    let options = Options::for_position_deletes(&staging.table)?;
+    Ok(staging.of_positions.get_or_init(|| Arc::new(options)))
+}
+
 fn write_parquet(
     staging: &Staging,
     task: &FileTask,
     positions: &RoaringBitmap,
 ) -> Result<DataFileBuilder> {
-    let options = Options::for_position_deletes(&staging.table)?;
-    // The first file's, so that the rest need not find out again how to compress.
-    let options = staging.of_positions.get_or_init(|| Arc::new(options));
-    let mut writer = FileWriter::create(staging, task.partition(), options)?;
+    let mut writer = FileWriter::create(staging, task.partition(), shared_options(staging)?)?;
     let path = task.data().file_path();
     let paths =
         StringArray::from_iter_values(repeat_n(path, BATCH_SIZE.min(positions.len() as usize)));
