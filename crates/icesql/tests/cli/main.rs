@@ -30,6 +30,14 @@ fn icesql(directory: &Path, arguments: &[&str], input: &str) -> (i32, String, St
     )
 }
 
+/// Sends Ctrl-C, and waits for the end.
+#[cfg(unix)]
+fn interrupt(child: std::process::Child) -> std::process::Output {
+    let kill = format!("kill -INT {}", child.id());
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    child.wait_with_output().unwrap()
+}
+
 #[test]
 fn the_example_prints_its_counters_and_its_table_every_time() {
     let directory = tempfile::tempdir().unwrap();
@@ -115,8 +123,7 @@ fn ctrl_c_cancels_a_write_or_a_transaction_and_removes_its_files() {
         while !data.exists() && child.try_wait().unwrap().is_none() {
             std::thread::sleep(std::time::Duration::from_millis(10));
         }
-        Command::new("kill").args(["-INT", &child.id().to_string()]).status().unwrap();
-        let output = child.wait_with_output().unwrap();
+        let output = interrupt(child);
         assert!(
             output.status.code() == Some(1) && output.stderr.starts_with(b"error: interrupted")
         );

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::icesql;
+use crate::{icesql, interrupt};
 
 /// A warehouse with one row, and a directory to spill to.
 struct Place(TempDir);
@@ -100,8 +100,6 @@ fn after_ctrl_c() {
         assert_eq!(child.try_wait().unwrap(), None, "it ended without spilling");
         std::thread::sleep(Duration::from_millis(5));
     }
-    let kill = format!("kill -INT {}", child.id());
-    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-    place.assert_failed(&child.wait_with_output().unwrap(), "interrupted");
+    place.assert_failed(&interrupt(child), "interrupted");
     assert!(theirs.exists());
 }
