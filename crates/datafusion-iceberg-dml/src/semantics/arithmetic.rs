@@ -7,13 +7,10 @@ use datafusion::arrow::compute::cast as cast_array;
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use datafusion::arrow::error::ArrowError;
-
-use datafusion::common::{Column, DFSchema, Result, internal_err};
-use datafusion::logical_expr::expr::WindowFunctionDefinition;
+use datafusion::common::{DFSchema, Result, internal_err};
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection,
-    ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
-    lit,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, lit,
 };
 use datafusion::physical_expr_common::datum::apply;
 
@@ -123,45 +120,4 @@ impl ScalarUDFImpl for Checked {
             if (0..result.len()).any(by_zero) { Err(ArrowError::DivideByZero) } else { Ok(result) }
         })
     }
-}
-
-/// Sums bigints as decimals, and narrows the results with a cast, which fails on overflow.
-pub(super) fn check_sums(plan: LogicalPlan) -> Result<LogicalPlan> {
-    if !matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_)) {
-        return Ok(plan);
-    }
-    let before = Arc::clone(plan.schema());
-    let plan = super::map_exprs(plan, |mut expr, schema| {
-        let summed = match &mut expr {
-            Expr::AggregateFunction(call) if call.func.name() == "sum" => {
-                call.params.args.first_mut()
-            }
-            Expr::WindowFunction(call) if matches!(&call.fun, WindowFunctionDefinition::AggregateUDF(function) if function.name() == "sum") => {
-                call.params.args.first_mut()
-            }
-            _ => None,
-        };
-        if let Some(value) = summed
-            && value.get_type(schema)? == DataType::Int64
-        {
-            let is_narrow = matches!(value, Expr::Cast(widened) if widened.expr.get_type(schema)?.primitive_width().is_some_and(|bytes| bytes <= 4));
-            if !is_narrow {
-                *value = cast(std::mem::take(value), DataType::Decimal128(28, 0));
-            }
-        }
-        Ok(expr)
-    })?;
-    let columns = before.iter().zip(plan.schema().fields()).map(|((qualifier, wanted), found)| {
-        let column = Expr::Column(Column::from((qualifier, wanted)));
-        match wanted.data_type() == found.data_type() {
-            true => column,
-            false => cast(column, wanted.data_type().clone())
-                .alias_qualified(qualifier.cloned(), wanted.name()),
-        }
-    });
-    let columns: Vec<Expr> = columns.collect();
-    if columns.iter().all(|column| matches!(column, Expr::Column(_))) {
-        return Ok(plan);
-    }
-    Ok(LogicalPlan::Projection(Projection::try_new(columns, Arc::new(plan))?))
 }

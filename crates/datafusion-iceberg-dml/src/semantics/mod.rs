@@ -11,6 +11,7 @@ mod nested_loop;
 mod shield;
 mod structs;
 mod subqueries;
+mod sums;
 mod timestamps;
 mod uuids;
 mod zones;
@@ -53,6 +54,7 @@ pub(crate) fn functions() -> Vec<datafusion::logical_expr::ScalarUDF> {
         shield::function(),
         structs::function(),
         subqueries::function(),
+        sums::function(),
         timestamps::function(),
     ];
     arithmetic::functions().into_iter().chain(others).collect()
@@ -101,7 +103,7 @@ impl AnalyzerRule for Rule {
                         let expr = floats::in_expr(structs::mask(expr, schema)?, schema)?;
                         shield::shield(arithmetic::check(expr, schema)?, schema)
                     })?;
-                    arithmetic::check_sums(floats::in_plan(plan)?)?
+                    sums::check(floats::in_plan(plan)?)?
                 }
             };
             Ok(Transformed::yes(plan))
