@@ -9,6 +9,8 @@ use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, Ex
 use datafusion::common::{Result, config_datafusion_err, config_err};
 use iceberg_txn::Operation;
 
+use crate::error::near;
+
 const SNAPSHOT_PROPERTY: &str = "snapshot-property.";
 
 #[derive(Clone, Debug)]
@@ -117,7 +119,11 @@ impl ExtensionOptions for IcebergOptions {
             }
             (_, Some(name)) if given.is_none() => drop(self.snapshot_properties.remove(name)),
             (_, Some(name)) => drop(self.snapshot_properties.insert(name.into(), value.into())),
-            _ => return config_err!("there is no setting iceberg.{key}"),
+            _ => {
+                let entries = self.entries();
+                let known = entries.iter().filter_map(|it| it.key.strip_prefix("iceberg."));
+                return config_err!("there is no setting iceberg.{key}{}", near(key, known));
+            }
         }
         Ok(())
     }

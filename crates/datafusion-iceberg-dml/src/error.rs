@@ -1,4 +1,4 @@
-//! Carries errors into DataFusion's type.
+//! Makes errors, in DataFusion's type.
 
 use std::fmt::Display;
 
@@ -43,5 +43,17 @@ pub(crate) fn refuse(statement: &str, clauses: &[(bool, &str)]) -> Result<()> {
     match clauses.iter().find(|(present, _)| *present) {
         Some((_, clause)) => unsupported(format!("{statement} with {clause}")),
         None => Ok(()),
+    }
+}
+
+/// The end of a message that suggests what is spelled nearly as `name`, or nothing.
+pub(crate) fn near(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let distance = |known: &str| strsim::osa_distance(&name.to_lowercase(), &known.to_lowercase());
+    let scored = known.into_iter().map(|it| (distance(it.as_ref()), it.as_ref().to_owned()));
+    match scored.min().filter(|(distance, _)| *distance <= name.chars().count() / 3) {
+        // It differs in case, which only quotes keep.
+        Some((0, known)) => format!(". Did you mean \"{known}\"?"),
+        Some((_, known)) => format!(". Did you mean {known}?"),
+        None => String::new(),
     }
 }

@@ -4,19 +4,8 @@ use datafusion::common::{DataFusionError, Diagnostic, ResolvedTableReference, Sp
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{ObjectName, Spanned};
 
+use crate::error::near;
 use crate::provider::IcebergCatalog;
-
-/// The end of a message, or nothing.
-pub(super) fn near(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let distance = |known: &str| strsim::osa_distance(&name.to_lowercase(), &known.to_lowercase());
-    let scored = known.into_iter().map(|it| (distance(it.as_ref()), it.as_ref().to_owned()));
-    match scored.min().filter(|(distance, _)| *distance <= name.chars().count() / 3) {
-        // It differs in case, which only quotes keep.
-        Some((0, known)) => format!(". Did you mean \"{known}\"?"),
-        Some((_, known)) => format!(". Did you mean {known}?"),
-        None => String::new(),
-    }
-}
 
 pub(super) async fn near_table(state: &SessionState, name: &ResolvedTableReference) -> String {
     let catalog = state.catalog_list().catalog(&name.catalog);

@@ -39,6 +39,20 @@ fn an_error_points_at_its_word_and_suggests_a_near_one() {
 }
 
 #[test]
+fn a_misspelled_setting_or_procedure_gets_the_near_name() {
+    let cases = [
+        (["-c", "SET iceberg.max_rerun = 1"], "max_reruns"),
+        (["--conf", "iceberg.bufer_size=1"], "buffer_size"),
+        (["-c", "CALL system.expire_snapshot('orders')"], "expire_snapshots"),
+    ];
+    for (arguments, right) in cases {
+        let errors = error_of(&arguments);
+        assert!(errors.contains(&format!("Did you mean {right}?")), "{errors}");
+    }
+    assert!(!error_of(&["-c", "CALL system.migrate('orders')"]).contains("Did you mean"));
+}
+
+#[test]
 fn no_error_shows_a_secret() {
     let errors = error_of(&["--conf", "catalog.prod.credential=hunter2"]);
     assert!(errors.contains("catalog prod: it needs a uri") && !errors.contains("hunter2"));

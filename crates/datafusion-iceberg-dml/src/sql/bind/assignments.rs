@@ -9,7 +9,7 @@ use iceberg_txn::internal::arrow_field;
 
 use super::scope::{Scope, Target};
 use crate::assign::{assign, default_value};
-use crate::error::{External, unsupported};
+use crate::error::{External, near, unsupported};
 use crate::letter_case::is_same_name;
 use crate::provider::IcebergTable;
 use crate::sql::{hints, names};
@@ -87,7 +87,7 @@ impl Scope<'_> {
         });
         let missing = || {
             let known = table.fields().iter().map(|field| &field.name);
-            let hint = hints::near(parts.last().map_or("", String::as_str), known);
+            let hint = near(parts.last().map_or("", String::as_str), known);
             let table = table.table.ident();
             hints::at(name, plan_datafusion_err!("column {name} not found in table {table}{hint}"))
         };

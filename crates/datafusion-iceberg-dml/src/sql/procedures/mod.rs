@@ -8,17 +8,33 @@ mod snapshots;
 use std::sync::Arc;
 
 use arguments::Arguments;
-use datafusion::common::Result;
+use datafusion::common::{Result, not_impl_err};
 use datafusion::execution::SessionState;
 use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::ast::ObjectName;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+use futures::future::BoxFuture;
 use iceberg_txn::Table;
 
 use super::words::{duration, eat, end, expression};
 use super::{ddl, tokens};
-use crate::error::unsupported;
+use crate::error::near;
 use crate::provider::IcebergCatalog;
+
+type Procedure = for<'a> fn(Arguments<'a>) -> BoxFuture<'a, Result<DataFrame>>;
+
+const PROCEDURES: [(&str, Procedure); 10] = [
+    ("rollback_to_snapshot", |call| Box::pin(snapshots::rollback_to_snapshot(call))),
+    ("rollback_to_timestamp", |call| Box::pin(snapshots::rollback_to_timestamp(call))),
+    ("set_current_snapshot", |call| Box::pin(snapshots::set_current_snapshot(call))),
+    ("fast_forward", |call| Box::pin(snapshots::fast_forward(call))),
+    ("register_table", |call| Box::pin(snapshots::register_table(call))),
+    ("rewrite_data_files", |call| Box::pin(rewrites::data_files(call))),
+    ("rewrite_position_delete_files", |call| Box::pin(rewrites::position_delete_files(call))),
+    ("rewrite_manifests", |call| Box::pin(rewrites::manifests(call))),
+    ("expire_snapshots", |call| Box::pin(cleanup::expire_snapshots(call))),
+    ("remove_orphan_files", |call| Box::pin(cleanup::remove_orphan_files(call))),
+];
 
 /// The table that a procedure works on.
 struct Subject<'a> {
@@ -56,17 +72,11 @@ pub(super) async fn run(state: &SessionState, tokens: &[TokenWithSpan]) -> Resul
             .await;
     }
     let call = Arguments::parse(state, rest).await?;
-    match call.procedure.as_str() {
-        "rollback_to_snapshot" => snapshots::rollback_to_snapshot(call).await,
-        "rollback_to_timestamp" => snapshots::rollback_to_timestamp(call).await,
-        "set_current_snapshot" => snapshots::set_current_snapshot(call).await,
-        "fast_forward" => snapshots::fast_forward(call).await,
-        "register_table" => snapshots::register_table(call).await,
-        "rewrite_data_files" => rewrites::data_files(call).await,
-        "rewrite_position_delete_files" => rewrites::position_delete_files(call).await,
-        "rewrite_manifests" => rewrites::manifests(call).await,
-        "expire_snapshots" => cleanup::expire_snapshots(call).await,
-        "remove_orphan_files" => cleanup::remove_orphan_files(call).await,
-        other => unsupported(format!("the procedure {other}")),
+    match PROCEDURES.iter().find(|(name, _)| *name == call.procedure) {
+        Some((_, procedure)) => procedure(call).await,
+        None => {
+            let hint = near(&call.procedure, PROCEDURES.map(|(name, _)| name));
+            not_impl_err!("the procedure {} is not supported{hint}", call.procedure)
+        }
     }
 }
