@@ -30,8 +30,9 @@ pub(super) fn read(mut text: impl Read, usual: u8, sink: &mut impl Sink) -> Resu
         }
         _ => delimiter_of(&head, usual)?,
     };
+    let line_end = line_end_of(&head);
     let raw = Raw { text: Cursor::new(head).chain(text), bytes: Vec::new(), taken: 0 };
-    let mut rows = Rows { reader: reader(delimiter, raw), delimiter, line: 1 };
+    let mut rows = Rows { reader: reader(delimiter, raw), delimiter, line_end, line: 1 };
 
     let Some((first, mut header)) = rows.next(StringRecord::new())? else {
         return exec_err!("it is empty, and needs at least a header");
@@ -121,6 +122,13 @@ fn delimiter_of(head: &[u8], usual: u8) -> Result<u8> {
     }
 }
 
+/// What to count lines by. Excel for Mac ends them with a carriage return alone.
+fn line_end_of(head: &[u8]) -> u8 {
+    let is_break = |byte: &&u8| matches!(byte, b'\r' | b'\n');
+    let mut first = head.iter().skip_while(|byte| !is_break(byte)).take_while(is_break).peekable();
+    if first.peek().is_some() && first.all(|byte| *byte == b'\r') { b'\r' } else { b'\n' }
+}
+
 /// Spreadsheets save an empty row as its delimiters.
 fn is_blank(row: &ByteRecord) -> bool {
     row.as_slice().trim_ascii().is_empty()
@@ -148,6 +156,7 @@ impl<R: Read> Read for Raw<R> {
 struct Rows<R> {
     reader: Reader<Raw<R>>,
     delimiter: u8,
+    line_end: u8,
     /// Where the reader stands.
     line: u64,
 }
@@ -155,7 +164,8 @@ struct Rows<R> {
 impl<R: Read> Rows<R> {
     /// The next row that is not blank, and its line.
     fn next(&mut self, spare: StringRecord) -> Result<Option<(u64, StringRecord)>> {
-        let newlines = |bytes: &[u8]| bytes.iter().filter(|byte| **byte == b'\n').count() as u64;
+        let line_end = self.line_end;
+        let newlines = |bytes: &[u8]| bytes.iter().filter(|byte| **byte == line_end).count() as u64;
         let mut row = spare.into_byte_record();
         loop {
             let start = self.reader.position().byte();

@@ -41,10 +41,11 @@ fn gzip(text: &str) -> Vec<u8> {
 #[test]
 fn every_form_of_a_file_gives_the_same_table() {
     let windows = |text: &str| format!("\u{feff}\n{text}\n").replace('\n', "\r\n\r\n");
-    let forms: [(&str, Vec<u8>); 17] = [
+    let forms: [(&str, Vec<u8>); 18] = [
         ("a.csv", CSV.into()),
         ("A.CSV", CSV.replace("code,n,due", "Code,N,DUE").into()),
         ("a.csv", windows(CSV).into()),
+        ("a.csv", CSV.replace('\n', "\r").into()),
         ("a.csv", CSV.replace(',', ";").into()),
         ("a.csv", format!("sep=;\n{CSV};;;\n").replace(',', ";").into()),
         ("a.csv", CSV.replace(',', ", ").into()),
@@ -69,13 +70,15 @@ fn every_form_of_a_file_gives_the_same_table() {
 fn a_file_that_could_be_misread_is_refused_by_name_and_cause() {
     let with = |row: &str| format!("{CSV}{row}").into_bytes();
     let packed = gzip(CSV);
-    let cases: [(&str, Vec<u8>, &str); 20] = [
+    let cases: [(&str, Vec<u8>, &str); 22] = [
         ("a.csv", Vec::new(), "it is empty"),
         ("a.csv", CSV.split_once('\n').unwrap().1.into(), "it needs a header"),
         ("a.csv", format!("Changes\n{CSV}").into(), "line 2 has 4 fields"),
         ("a.csv", CSV.replace("due", "N").into(), "the column N twice"),
         ("a.csv", "code,n;due\na,1;2\n".into(), "its delimiter may be"),
         ("a.csv", with("x,1,\n"), "line 4 has 3 fields"),
+        ("a.csv", format!("{CSV}\nx,1,\n").replace('\n', "\r").into(), "line 5 has 3 fields"),
+        ("a.csv", format!("{CSV}\nx,1,\n").replace('\n', "\r\n").into(), "line 5 has 3 fields"),
         ("a.csv", with(CSV), "line 4 repeats the header"),
         ("a.csv", with("x,1,,\"1\ny,2,,2\n"), "line 4 has a quote that is not closed"),
         ("a.csv", [with("caf"), b"\xe9,1,,1".into()].concat(), "line 4 is not UTF-8"),
