@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
@@ -63,7 +64,7 @@ pub(crate) enum Script {
 
 impl Args {
     pub(crate) fn from_command_line() -> Self {
-        let matches = Self::command().get_matches();
+        let matches = Self::command().get_matches_from(with_comments_as_text(std::env::args_os()));
         let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let places = |id: &str| matches.indices_of(id).into_iter().flatten();
         let texts = places("command").zip(args.command.drain(..).map(Script::Text));
@@ -73,6 +74,24 @@ impl Args {
         args.scripts = scripts.into_iter().map(|(_, script)| script).collect();
         args
     }
+}
+
+/// SQL that starts with a comment would pass for a flag, but no flag has a space in its name.
+fn with_comments_as_text(
+    arguments: impl Iterator<Item = OsString>,
+) -> impl Iterator<Item = OsString> {
+    let mut takes_sql = false;
+    arguments.map(move |argument| {
+        let Some(text) = argument.to_str().filter(|it| it.starts_with('-')) else {
+            return argument;
+        };
+        let (name, is_long) = (text.split('=').next().unwrap_or(text), text.starts_with("--"));
+        if takes_sql && is_long && name.contains(char::is_whitespace) {
+            return format!(" {text}").into();
+        }
+        takes_sql = if is_long { text == "--command" } else { text.ends_with('c') };
+        argument
+    })
 }
 
 fn parse_rows(text: &str) -> Result<usize, String> {

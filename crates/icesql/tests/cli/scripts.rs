@@ -25,6 +25,15 @@ fn a_script_runs_however_it_is_saved() {
 }
 
 #[test]
+fn a_command_may_start_with_a_comment() {
+    let directory = tempfile::tempdir().unwrap();
+    let arguments = ["-c", "-- a = 1\nSELECT 1 a", "--Next\nSELECT 2 b", "--format=csv", "-q"];
+    assert_eq!(icesql(directory.path(), &arguments, ""), (0, "a\n1\nb\n2\n".into(), String::new()));
+    let (status, _, errors) = icesql(directory.path(), &["-c", "SELECT 1", "--quite"], "");
+    assert!(status == 2 && errors.contains("--quiet"), "{errors}");
+}
+
+#[test]
 fn only_rows_go_to_standard_output() {
     let directory = tempfile::tempdir().unwrap();
     let (_, output, notes) = icesql(directory.path(), &[], "SELECT 1 a; -- c\rSELECT 2 b;\r");
