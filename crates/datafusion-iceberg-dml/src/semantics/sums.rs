@@ -11,6 +11,8 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility, cast,
 };
 
+use super::shield::opaque;
+
 /// Their sum has ten digits more, the most that there can be.
 const DIGITS: u8 = 28;
 const WIDE: DataType = DataType::Decimal128(DIGITS, 0);
@@ -45,7 +47,8 @@ pub(super) fn check(plan: LogicalPlan) -> Result<LogicalPlan> {
         let column = Expr::Column(Column::from((qualifier, wanted)));
         match wanted.data_type() == found.data_type() {
             true => column,
-            false => cast(column, wanted.data_type().clone())
+            // A comparison with a literal would shed a bare cast.
+            false => opaque(cast(column, wanted.data_type().clone()))
                 .alias_qualified(qualifier.cloned(), wanted.name()),
         }
     });
