@@ -86,6 +86,12 @@ fn tidy<'a>(text: &'a str, to: &DataType) -> Result<Option<Cow<'a, str>>> {
         _ if text.is_empty() => return Ok(None),
         // As pandas writes integers in a column that has a NULL.
         Some((whole, zeros)) if to.is_integer() && zeros.bytes().all(|it| it == b'0') => {
+            // Much of the world writes a thousand as `1.000`.
+            let is_grouped = zeros.len() == 3
+                && matches!(whole.trim_start_matches(['-', '+']).as_bytes(), [b'1'..=b'9', more @ ..] if more.len() < 3);
+            if is_grouped {
+                return exec_err!("its point may separate thousands, so write it without one");
+            }
             whole.into()
         }
         _ if loses_meaning(text, to) => return misspelled(to),

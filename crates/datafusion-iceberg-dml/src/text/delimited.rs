@@ -30,9 +30,8 @@ pub(super) fn read(mut text: impl Read, usual: u8, sink: &mut impl Sink) -> Resu
         }
         _ => delimiter_of(&head, usual)?,
     };
-    let line_end = line_end_of(&head);
     let raw = Raw { text: Cursor::new(head).chain(text), bytes: Vec::new(), taken: 0 };
-    let mut rows = Rows { reader: reader(delimiter, raw), delimiter, line_end, line: 1 };
+    let mut rows = Rows { reader: reader(delimiter, raw), delimiter, line: 1, is_after_cr: false };
 
     let Some((first, mut header)) = rows.next(StringRecord::new())? else {
         return exec_err!("it is empty, and needs at least a header");
@@ -40,7 +39,7 @@ pub(super) fn read(mut text: impl Read, usual: u8, sink: &mut impl Sink) -> Resu
     let is_spaced = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(' '));
     header.trim();
     declare(&header, is_spaced, sink)?;
-    let mut spare = StringRecord::new();
+    let (mut spare, mut is_first) = (StringRecord::new(), true);
     while let Some((line, row)) = rows.next(spare)? {
         if row.len() != header.len() {
             let (found, wanted) = (row.len(), header.len());
@@ -49,6 +48,10 @@ pub(super) fn read(mut text: impl Read, usual: u8, sink: &mut impl Sink) -> Resu
             );
         } else if repeats(&row, &header) {
             return exec_err!("line {line} repeats the header");
+        } else if std::mem::take(&mut is_first) && is_title(&header, &row) {
+            return exec_err!(
+                "line {first} names at most half of the columns: if it is a title, remove it"
+            );
         }
         for (column, field) in row.iter().enumerate() {
             let value = if is_spaced { field.trim() } else { field };
@@ -70,6 +73,14 @@ fn repeats(row: &StringRecord, header: &StringRecord) -> bool {
         is_same_name(field.trim_start_matches(BOM).trim().trim_matches('"'), name)
     };
     (row.len() > 1 || row.as_slice().starts_with(BOM)) && row.iter().zip(header).all(is_name)
+}
+
+/// Spreadsheets pad one with delimiters. The index of pandas has no name either, but is first.
+fn is_title(header: &StringRecord, below: &StringRecord) -> bool {
+    let named = header.iter().filter(|name| !name.is_empty()).count();
+    let columns = header.iter().zip(below).skip_while(|(name, _)| name.is_empty());
+    columns.filter(|(name, field)| name.is_empty() && !field.trim().is_empty()).count()
+        >= named.max(1)
 }
 
 fn declare(header: &StringRecord, is_spaced: bool, sink: &mut impl Sink) -> Result<()> {
@@ -122,11 +133,11 @@ fn delimiter_of(head: &[u8], usual: u8) -> Result<u8> {
     }
 }
 
-/// What to count lines by. Excel for Mac ends them with a carriage return alone.
-fn line_end_of(head: &[u8]) -> u8 {
-    let is_break = |byte: &&u8| matches!(byte, b'\r' | b'\n');
-    let mut first = head.iter().skip_while(|byte| !is_break(byte)).take_while(is_break).peekable();
-    if first.peek().is_some() && first.all(|byte| *byte == b'\r') { b'\r' } else { b'\n' }
+/// CRLF is one, and so is either alone.
+fn line_ends(bytes: &[u8]) -> u64 {
+    let breaks = bytes.iter().filter(|byte| matches!(byte, b'\r' | b'\n')).count();
+    let pairs = if breaks > 1 { bytes.windows(2).filter(|it| it == b"\r\n").count() } else { 0 };
+    (breaks - pairs) as u64
 }
 
 /// Spreadsheets save an empty row as its delimiters.
@@ -156,16 +167,15 @@ impl<R: Read> Read for Raw<R> {
 struct Rows<R> {
     reader: Reader<Raw<R>>,
     delimiter: u8,
-    line_end: u8,
     /// Where the reader stands.
     line: u64,
+    /// The reader stops in the middle of a CRLF.
+    is_after_cr: bool,
 }
 
 impl<R: Read> Rows<R> {
     /// The next row that is not blank, and its line.
     fn next(&mut self, spare: StringRecord) -> Result<Option<(u64, StringRecord)>> {
-        let line_end = self.line_end;
-        let newlines = |bytes: &[u8]| bytes.iter().filter(|byte| **byte == line_end).count() as u64;
         let mut row = spare.into_byte_record();
         loop {
             let start = self.reader.position().byte();
@@ -177,9 +187,11 @@ impl<R: Read> Rows<R> {
             let Raw { bytes, taken, .. } = self.reader.get_mut();
             let raw = &bytes[*taken..*taken + length];
             *taken += length;
+            let raw = raw.strip_prefix(b"\n").filter(|_| self.is_after_cr).unwrap_or(raw);
+            self.is_after_cr = raw.ends_with(b"\r");
             let skipped = raw.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
-            let line = self.line + newlines(&raw[..skipped]);
-            self.line += newlines(raw);
+            let line = self.line + line_ends(&raw[..skipped]);
+            self.line += line_ends(raw);
             if raw.contains(&b'"') && !is_well_quoted(&raw[skipped..], &row, self.delimiter) {
                 return exec_err!(
                     "line {line} has a quote that is not closed, or not doubled inside quotes"

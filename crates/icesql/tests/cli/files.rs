@@ -70,19 +70,23 @@ fn every_form_of_a_file_gives_the_same_table() {
 fn a_file_that_could_be_misread_is_refused_by_name_and_cause() {
     let with = |row: &str| format!("{CSV}{row}").into_bytes();
     let packed = gzip(CSV);
-    let cases: [(&str, Vec<u8>, &str); 22] = [
+    let cases: [(&str, Vec<u8>, &str); 26] = [
         ("a.csv", Vec::new(), "it is empty"),
         ("a.csv", CSV.split_once('\n').unwrap().1.into(), "it needs a header"),
         ("a.csv", format!("Changes\n{CSV}").into(), "line 2 has 4 fields"),
+        ("a.csv", format!("Changes,,,\n{CSV}").into(), "if it is a title"),
+        ("a.csv", format!("Item,,Order,\n{CSV}").into(), "if it is a title"),
         ("a.csv", CSV.replace("due", "N").into(), "the column N twice"),
         ("a.csv", "code,n;due\na,1;2\n".into(), "its delimiter may be"),
         ("a.csv", with("x,1,\n"), "line 4 has 3 fields"),
         ("a.csv", format!("{CSV}\nx,1,\n").replace('\n', "\r").into(), "line 5 has 3 fields"),
         ("a.csv", format!("{CSV}\nx,1,\n").replace('\n', "\r\n").into(), "line 5 has 3 fields"),
+        ("a.csv", format!("{CSV}\nx,1,\n").replacen('\n', "\r", 1).into(), "line 5 has 3 fields"),
         ("a.csv", with(CSV), "line 4 repeats the header"),
         ("a.csv", with("x,1,,\"1\ny,2,,2\n"), "line 4 has a quote that is not closed"),
         ("a.csv", [with("caf"), b"\xe9,1,,1".into()].concat(), "line 4 is not UTF-8"),
         ("a.csv", with("x,1.5,,1"), "line 4 has \"1.5\" in column n"),
+        ("a.csv", with("x,-12.000,,1"), "column n: its point may separate thousands"),
         ("a.csv", with("x,3000000000,,1"), "line 4 has \"3000000000\" in column n"),
         ("a.csv", with("x,1,01/02/2024,1"), "line 4 has \"01/02/2024\" in column due"),
         ("a.csv", with("x,1,2024-01-01 15:00:00,1"), "in column due: it takes a date"),
@@ -119,6 +123,14 @@ fn the_last_row_has_a_say_in_a_columns_type() {
     std::fs::write(directory.path().join("a.csv"), text).unwrap();
     let query = "SELECT max(a) AS a, min(b) AS b, max(c) AS c FROM 'a.csv'";
     assert_eq!(icesql(directory.path(), &["-q", "-c", query], "").1, "a,b,c\n1.5,007,x\n");
+}
+
+#[test]
+fn an_index_or_a_stray_column_needs_no_name() {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("a.csv"), ",,a,b,\n0,1,x,y,z\n").unwrap();
+    let (_, output, _) = icesql(directory.path(), &["-q", "-c", "SELECT * FROM 'a.csv'"], "");
+    assert_eq!(output, "column_1,column_2,a,b,column_5\n0,1,x,y,z\n");
 }
 
 #[test]
