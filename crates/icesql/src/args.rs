@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 
 use crate::print::Format;
 
@@ -64,7 +64,8 @@ pub(crate) enum Script {
 
 impl Args {
     pub(crate) fn from_command_line() -> Self {
-        let matches = Self::command().get_matches_from(with_comments_as_text(std::env::args_os()));
+        let matches =
+            Self::command().get_matches_from(std::env::args_os().map(with_comment_as_text));
         let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let places = |id: &str| matches.indices_of(id).into_iter().flatten();
         let texts = places("command").zip(args.command.drain(..).map(Script::Text));
@@ -76,22 +77,17 @@ impl Args {
     }
 }
 
-/// SQL that starts with a comment would pass for a flag, but no flag has a space in its name.
-fn with_comments_as_text(
-    arguments: impl Iterator<Item = OsString>,
-) -> impl Iterator<Item = OsString> {
-    let mut takes_sql = false;
-    arguments.map(move |argument| {
-        let Some(text) = argument.to_str().filter(|it| it.starts_with('-')) else {
-            return argument;
-        };
-        let (name, is_long) = (text.split('=').next().unwrap_or(text), text.starts_with("--"));
-        if takes_sql && is_long && name.contains(char::is_whitespace) {
-            return format!(" {text}").into();
-        }
-        takes_sql = if is_long { text == "--command" } else { text.ends_with('c') };
-        argument
-    })
+/// SQL that starts with a comment would pass for a flag. A flag must never pass for a comment.
+fn with_comment_as_text(argument: OsString) -> OsString {
+    let Some(text) = argument.to_str().and_then(|it| it.strip_prefix("--")) else {
+        return argument;
+    };
+    let name = text.split(|it: char| it == '=' || it.is_whitespace()).next();
+    let is_flag =
+        || Args::command().get_arguments().filter_map(Arg::get_long).any(|it| Some(it) == name);
+    let mut later = text.split(['\r', '\n']).skip(1).map(str::trim);
+    let has_code = later.any(|line| !line.is_empty() && !line.starts_with("--"));
+    if has_code && !is_flag() { format!(" --{text}").into() } else { argument }
 }
 
 fn parse_rows(text: &str) -> Result<usize, String> {
