@@ -42,7 +42,7 @@ impl Lines {
         if read.map_err(|error| format!("cannot read standard input: {error}"))? == 0 {
             return Ok(None);
         }
-        // A comment would otherwise run to the end of a script whose lines end in CR.
+        // A script whose lines end in CR comes as one line.
         if self.has_crlf.is_none() && !line.ends_with('\n') {
             return Ok(Some(line.replace('\r', "\n")));
         }

@@ -38,7 +38,13 @@ impl Splitter {
     pub(crate) fn push(&mut self, text: &str) -> Vec<Statement> {
         let mut complete = Vec::new();
         let mut characters = text.chars().peekable();
-        while let Some(character) = characters.next() {
+        while let Some(mut character) = characters.next() {
+            // It ends a comment for editors and for Spark, but not for the parser.
+            if (self.within, character) == (Within::LineComment, '\r')
+                && characters.peek() != Some(&'\n')
+            {
+                character = '\n';
+            }
             let (within, takes_next) = match (self.within, character, characters.peek()) {
                 (Within::Code, ';', _) => {
                     self.place.1 += 1;

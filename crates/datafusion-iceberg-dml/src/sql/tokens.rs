@@ -5,7 +5,7 @@ use datafusion::execution::SessionState;
 use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::limits;
 use crate::error::unsupported;
@@ -24,6 +24,7 @@ pub(super) fn tokenize(state: &SessionState, sql: &str) -> Result<Vec<TokenWithS
     let mut tokens = Tokenizer::new(dialect.as_ref(), sql)
         .tokenize_with_location()
         .map_err(ParserError::from)?;
+    tokens.iter().try_for_each(check_comment)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     if starts_with(&tokens, &["REPLACE", "INTO"]) {
         return unsupported("REPLACE INTO");
@@ -57,6 +58,19 @@ pub(super) fn tokenize(state: &SessionState, sql: &str) -> Result<Vec<TokenWithS
         respelled.extend(replacement.into_iter().map(|new| TokenWithSpan::new(new, token.span)));
     }
     Ok(respelled)
+}
+
+/// The tokenizer reads on past a carriage return, so it could drop a WHERE on the next line.
+fn check_comment(token: &TokenWithSpan) -> Result<()> {
+    match &token.token {
+        Token::Whitespace(Whitespace::SingleLineComment { comment, .. })
+            if comment.trim_end().contains('\r') =>
+        {
+            let line = token.span.start.line;
+            plan_err!("a comment in line {line} ends with a carriage return alone: add a line feed")
+        }
+        _ => Ok(()),
+    }
 }
 
 fn nanosecond_literal(tokens: &[TokenWithSpan]) -> Option<&'static str> {

@@ -102,6 +102,15 @@ async fn past_the_limits_a_statement_is_refused() {
 
 /// Words of valid statements are dropped, repeated, swapped for others, or cut off.
 #[tokio::test]
+async fn a_comment_cannot_swallow_the_line_after_a_carriage_return() {
+    let lake = Lake::new(MODES[0]).await;
+    lake.sql("CREATE TABLE t AS SELECT value AS id FROM range(3)").await;
+    let error = lake.try_sql("DELETE FROM t -- one\rWHERE id = 1").await.unwrap_err();
+    assert!(error.to_string().contains("carriage return"), "{error}");
+    assert_eq!(lake.sql("DELETE FROM t -- one\r\nWHERE id = 1 -- end\r").await, ["1"]);
+}
+
+#[tokio::test]
 async fn mangled_statements_cause_no_panic() {
     let statements = [
         "MERGE WITH SCHEMA EVOLUTION INTO t USING ( SELECT 1 AS id , 'a' AS v ) s ON t . id = s . id WHEN MATCHED AND s . v <> '' THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT * WHEN NOT MATCHED BY SOURCE THEN DELETE",

@@ -27,10 +27,23 @@ fn a_script_runs_however_it_is_saved() {
 #[test]
 fn a_command_may_start_with_a_comment() {
     let directory = tempfile::tempdir().unwrap();
-    let arguments = ["-c", "-- a = 1\nSELECT 1 a", "--Next\nSELECT 2 b", "--format=csv", "-q"];
+    let arguments = ["-c", "-- a = 1\nSELECT 1 a", "--====\nSELECT 2 b", "--format=csv", "-q"];
     assert_eq!(icesql(directory.path(), &arguments, ""), (0, "a\n1\nb\n2\n".into(), String::new()));
-    let (status, _, errors) = icesql(directory.path(), &["-c", "SELECT 1", "--quite"], "");
-    assert!(status == 2 && errors.contains("--quiet"), "{errors}");
+    for flag in ["--quite", "--catalog prod", "--catalog prod\n-q", "--catalg prod\n--quiet"] {
+        let (status, output, errors) = icesql(directory.path(), &["-c", "SELECT 1", flag], "");
+        assert!(status == 2 && output.is_empty(), "{flag}: {errors}");
+    }
+}
+
+#[test]
+fn a_carriage_return_ends_a_comment() {
+    let directory = tempfile::tempdir().unwrap();
+    let script = "CREATE TABLE t AS SELECT 1 a UNION ALL SELECT 2;
+        DELETE FROM t -- it's one; only\rWHERE a = 1 -- and\r; SELECT * FROM t\n";
+    let expected = "count\n2\ncount\n1\na\n2\n";
+    assert_eq!(icesql(directory.path(), &["-q", "-c", script], "").1, expected);
+    assert_eq!(icesql(directory.path(), &["-q", "-c", "DROP TABLE t"], "").0, 0);
+    assert_eq!(icesql(directory.path(), &["-q"], script).1, expected);
 }
 
 #[test]
