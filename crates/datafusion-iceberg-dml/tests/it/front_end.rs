@@ -100,7 +100,6 @@ async fn past_the_limits_a_statement_is_refused() {
     }
 }
 
-/// Words of valid statements are dropped, repeated, swapped for others, or cut off.
 #[tokio::test]
 async fn a_comment_cannot_swallow_the_line_after_a_carriage_return() {
     let lake = Lake::new(MODES[0]).await;
@@ -110,6 +109,7 @@ async fn a_comment_cannot_swallow_the_line_after_a_carriage_return() {
     assert_eq!(lake.sql("DELETE FROM t -- one\r\nWHERE id = 1 -- end\r").await, ["1"]);
 }
 
+/// Words of valid statements are dropped, repeated, swapped for others, or cut off.
 #[tokio::test]
 async fn mangled_statements_cause_no_panic() {
     let statements = [
