@@ -21,7 +21,10 @@ from peers.shell import KilledError, Shell
 
 Writer = Callable[[Sequence[str]], Outcome]
 
-_CONFLICTS = re.compile("conflict with snapshot|commit.retry.num-retries")
+_CONFLICTS = re.compile(
+    # The last is from an expiry that meets the metadata file of a writer killed in its commit.
+    "conflict with snapshot|commit.retry.num-retries|is a later version of the table"
+)
 _TABLES = ("state", "receipts")
 _REWRITES = ("rewrite_position_delete_files", "rewrite_manifests")
 _KEPT_SECONDS = 3

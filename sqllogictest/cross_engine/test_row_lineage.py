@@ -100,7 +100,8 @@ def test_a_small_file_that_takes_inserts_keeps_its_lineage(lake):
         lake.icesql.sql(UPSERT.format("(5, 0, 'a'), (6, 0, 'a')"))
     with lineage.commit(inserted=[7], updated=[1, 6]):
         lake.icesql.sql(UPSERT.format("(7, 0, 'a'), (1, 1, 'a'), (6, 1, 'a')"))
-    assert len(data_files(lake.table("t"))) == 3
+    # The second changes two files, and folds the other two into one of them.
+    assert len(data_files(lake.table("t"))) == 2
     with lineage.commit(inserted=[8], updated=[2]):
         lake.icesql.sql(UPSERT.format("(8, 0, 'b'), (2, 1, 'b')"))
     with lineage.commit(inserted=[9], updated=[3, 8]):

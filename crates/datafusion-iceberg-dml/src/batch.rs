@@ -1,24 +1,39 @@
 //! The batch that a session gives its writes.
 //!
-//! The setting outlasts the statement that it was meant for. So that the next one is not silently
-//! skipped as a replay, the session remembers which statement had each table's last batch.
+//! A batch may take several commits in one table: statements, or transactions. They are told apart
+//! by their order, so a script that is run again after a crash skips just those that committed. A
+//! statement that the session repeats word for word is the same step, and is skipped too.
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::prelude::SessionConfig;
 use iceberg_txn::Table;
-use parking_lot::Mutex;
+use iceberg_txn::internal::BatchId;
+use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use crate::config::IcebergOptions;
+use crate::error::External;
 use crate::session::OpenTransaction;
 
-/// For each table, an application, its number, and the statement.
+/// How many batches of tables a session remembers the steps of.
+const MAX_REMEMBERED: usize = 1024;
+
+/// The steps that the session has taken in its latest batches.
 #[derive(Debug, Default)]
-pub(crate) struct LastBatches(Mutex<HashMap<Uuid, (String, u64, Statement)>>);
+pub(crate) struct BatchSteps(Mutex<VecDeque<TableBatch>>);
+
+#[derive(Debug)]
+struct TableBatch {
+    /// The table, the application and the number.
+    key: (Uuid, String, u64),
+    steps: Vec<Statement>,
+    /// Alive while the last of them runs.
+    running: Weak<()>,
+}
 
 /// A hash of the text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,10 +48,16 @@ impl Statement {
 
 #[derive(Debug)]
 pub(crate) struct Batch {
-    pub(crate) application: String,
-    pub(crate) number: u64,
+    application: String,
+    number: u64,
     statement: Statement,
-    last: Arc<LastBatches>,
+    taken: Arc<BatchSteps>,
+}
+
+/// Hold it until the statement has ended.
+pub(crate) struct Step {
+    pub(crate) id: BatchId,
+    _running: Arc<()>,
 }
 
 impl Batch {
@@ -51,35 +72,46 @@ impl Batch {
                 "iceberg.batch_id is for iceberg_sql: reset it, or use Upsert::with_batch"
             );
         };
-        let last = config.get_extension().unwrap_or_default();
+        let taken = config.get_extension().unwrap_or_default();
         let open = OpenTransaction::of(config);
         let statement =
             open.map_or(*statement, |open| *open.first_write.get_or_init(|| *statement));
-        Ok(Some(Self { application, number, statement, last }))
+        Ok(Some(Self { application, number, statement, taken }))
     }
 
-    /// Call this if `table` has the batch. Fails if another statement of the session had it.
-    pub(crate) fn skipped(&self, table: &Table) -> Result<()> {
-        let Self { application, number, statement, last } = self;
-        let (mut last, uuid) = (last.0.lock(), table.metadata().uuid());
-        if last
-            .get(&uuid)
-            .is_some_and(|it| (&it.0, &it.1) == (application, number) && it.2 != *statement)
-        {
-            return exec_err!(
-                "batch {number} of {application} was another statement's in {}: set iceberg.batch_id anew, or reset it",
-                table.ident()
-            );
+    /// Which step of the batch the statement is in `table`, which has no pending writes.
+    pub(crate) async fn step(&self, table: &Table) -> Result<Step> {
+        let Self { application, number, statement, taken } = self;
+        let (mut taken, key) =
+            (taken.0.lock().await, (table.metadata().uuid(), application.clone(), *number));
+        let at = match taken.iter().rposition(|batch| batch.key == key) {
+            Some(at) => at,
+            None => {
+                if taken.len() == MAX_REMEMBERED {
+                    taken.pop_front();
+                }
+                taken.push_back(TableBatch { key, steps: Vec::new(), running: Weak::new() });
+                taken.len() - 1
+            }
+        };
+        let TableBatch { steps, running, .. } = &mut taken[at];
+        let id = |step| BatchId { application: application.clone(), number: *number, step };
+        if !steps.contains(statement) {
+            if running.strong_count() > 0 {
+                return exec_err!(
+                    "another statement of batch {number} of {application} is running on {}: the statements of a batch run in order",
+                    table.ident()
+                );
+            }
+            // This one takes the place of those that failed or were rolled back.
+            while !steps.is_empty() && !id(steps.len() - 1).is_committed(table).await.external()? {
+                steps.pop();
+            }
+            steps.push(*statement);
         }
-        last.insert(uuid, self.entry());
-        Ok(())
-    }
-
-    pub(crate) fn committed(&self, table: &Table) {
-        self.last.0.lock().insert(table.metadata().uuid(), self.entry());
-    }
-
-    fn entry(&self) -> (String, u64, Statement) {
-        (self.application.clone(), self.number, self.statement)
+        let token = running.upgrade().unwrap_or_default();
+        *running = Arc::downgrade(&token);
+        let step = steps.iter().take_while(|earlier| *earlier != statement).count();
+        Ok(Step { id: id(step), _running: token })
     }
 }

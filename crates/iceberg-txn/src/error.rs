@@ -35,13 +35,15 @@ pub struct Error {
     rival: Option<i64>,
     /// Whether a failure of storage is one that asking again would meet too.
     lasts: bool,
+    is_missing_object: bool,
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     /// Makes an error, for implementations of this crate's traits.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), rival: None, lasts: false, source: None }
+        let message = message.into();
+        Self { kind, message, rival: None, lasts: false, is_missing_object: false, source: None }
     }
 
     /// Makes an error that keeps `source` and shows its message.
@@ -99,19 +101,29 @@ impl Error {
 
     /// For each of several who wait for one result.
     pub(crate) fn copy(&self) -> Self {
-        Self::new(self.kind, self.message.clone()).lasting(self.lasts)
+        Self { message: self.message.clone(), rival: None, source: None, ..*self }
     }
 
     pub(crate) fn lasting(self, lasts: bool) -> Self {
         Self { lasts, ..self }
     }
 
+    pub(crate) fn of_missing_file(self) -> Self {
+        Self { is_missing_object: true, lasts: true, ..self }
+    }
+
+    pub(crate) fn is_missing_file(&self) -> bool {
+        self.is_missing_object || self.local_cause() == Some(std::io::ErrorKind::NotFound)
+    }
+
+    fn local_cause(&self) -> Option<std::io::ErrorKind> {
+        self.source.as_ref()?.downcast_ref().map(std::io::Error::kind)
+    }
+
     /// Whether the same request might succeed a moment later.
     pub(crate) fn may_pass(&self) -> bool {
         use std::io::ErrorKind::{NotFound, PermissionDenied};
-        let local = self.source.as_ref().and_then(|it| it.downcast_ref::<std::io::Error>());
-        let lasts =
-            self.lasts || local.is_some_and(|it| matches!(it.kind(), NotFound | PermissionDenied));
+        let lasts = self.lasts || matches!(self.local_cause(), Some(NotFound | PermissionDenied));
         self.kind == ErrorKind::Storage && !lasts
     }
 

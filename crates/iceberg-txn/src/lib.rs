@@ -42,7 +42,9 @@
 mod alter;
 mod catalog;
 mod commit;
+mod directories;
 mod error;
+mod file_names;
 mod filter;
 mod inspect;
 mod maintain;
@@ -57,6 +59,7 @@ mod properties;
 mod puffin;
 mod read;
 mod refs;
+mod secrets;
 mod settings;
 mod sort;
 mod staging;
@@ -89,9 +92,11 @@ pub use {arrow, iceberg, roaring};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::alter::{
-        Alteration, ColumnChange, IfExists, PartitionField, Position, RefChange, SortTerm, Term,
+        Alteration, ColumnChange, IfExists, PartitionField, Position, REUSED_NAME_PREFIX,
+        RefChange, SortTerm, Term,
     };
-    pub use crate::commit::BATCH_PROPERTY_PREFIX;
+    pub use crate::catalog::register_table;
+    pub use crate::commit::{BATCH_PROPERTY_PREFIX, BatchId};
     pub use crate::filter::KeySummary;
     pub use crate::inspect::MetadataTable;
     pub use crate::maintain::{
@@ -99,6 +104,7 @@ pub mod internal {
     };
     pub use crate::partition::apply_transform;
     pub use crate::read::Selection;
+    pub use crate::secrets::is_secret;
     pub use crate::sort::SortKeys;
     pub use crate::tally::{Count, Tally};
     pub use crate::types::{arrow_field, arrow_type, write_default};

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::filter::{FileEvidence, Filter, ManifestEvidence, may_share_keys};
 use crate::manifest::{Entry, path_bounds, referenced_file};
 use crate::partition::Partition;
-use crate::read::DeletedKeys;
+use crate::read::{DeletedKeys, audit, is_others, is_suspect};
 use crate::table::{Committed, Table};
 
 /// A data file of a snapshot, with the delete files that apply to it there.
@@ -60,9 +60,28 @@ impl FileTask {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Read,
+    Drop,
+}
+
 impl Table {
     /// The files of the current snapshot that may hold a row that matches `filter`, oldest first.
+    ///
+    /// The footer of an imported file is read before its metrics rule it out.
     pub async fn plan(&self, filter: &Filter) -> Result<Vec<FileTask>> {
+        self.plan_for(Purpose::Read, filter).await
+    }
+
+    /// Like [`plan`](Self::plan), for a caller that drops the files which
+    /// [match fully](FileTask::matches_fully). That is proved by the footer of any file that another
+    /// writer made.
+    pub async fn plan_deletion(&self, filter: &Filter) -> Result<Vec<FileTask>> {
+        self.plan_for(Purpose::Drop, filter).await
+    }
+
+    async fn plan_for(&self, purpose: Purpose, filter: &Filter) -> Result<Vec<FileTask>> {
         self.check_supported()?;
         filter.check(self.schema())?;
         let mut manifests = Vec::new();
@@ -80,10 +99,13 @@ impl Table {
         let (data, deletes) = futures::try_join!(self.entries(data), self.entries(deletes))?;
         let deletes = DeleteIndex::new(self, deletes.into_iter().filter(|entry| entry.is_live()));
 
+        let data = Vec::from_iter(data.into_iter().filter(|entry| entry.is_live()));
+        audit(self, self.to_audit(&data, filter, purpose)?).await?;
+
         let (mut tasks, deleted_keys) = (Vec::new(), Arc::default());
-        for entry in data.into_iter().filter(|entry| entry.is_live()) {
+        for entry in data {
             let spec = self.spec(entry.partition.spec_id)?;
-            let evidence = FileEvidence { file: &entry.file, spec: &spec };
+            let evidence = FileEvidence::of(&entry, &spec, self.primitive_types());
             if filter.may_match(&evidence) {
                 tasks.push(FileTask {
                     matches_fully: filter.must_match(&evidence),
@@ -102,10 +124,37 @@ impl Table {
         Ok(tasks)
     }
 
+    /// The files that only doubtful metrics would skip, or prove to match fully.
+    fn to_audit(
+        &self,
+        data: &[Arc<Entry>],
+        filter: &Filter,
+        purpose: Purpose,
+    ) -> Result<Vec<Arc<Entry>>> {
+        let mut doubted = Vec::new();
+        for entry in data.iter().filter(|it| it.has_sound_metrics.get().is_none()) {
+            let is_suspect = is_suspect(&entry.file, self.primitive_types());
+            if !(is_suspect || (purpose == Purpose::Drop && is_others(&entry.file))) {
+                continue;
+            }
+            let spec = self.spec(entry.partition.spec_id)?;
+            let [with, without] = [true, false].map(|uses_metrics| FileEvidence {
+                file: &entry.file,
+                spec: &spec,
+                uses_metrics,
+            });
+            let is_skipped = is_suspect && !filter.may_match(&with) && filter.may_match(&without);
+            if is_skipped || (filter.must_match(&with) && !filter.must_match(&without)) {
+                doubted.push(Arc::clone(entry));
+            }
+        }
+        Ok(doubted)
+    }
+
     /// Like [`plan`](Self::plan), but fails unless every file [matches fully](FileTask::matches_fully).
     #[doc(hidden)]
     pub async fn plan_whole_files(&self, filter: &Filter) -> Result<Vec<FileTask>> {
-        let tasks = self.plan(filter).await?;
+        let tasks = self.plan_deletion(filter).await?;
         match tasks.iter().find(|task| !task.matches_fully) {
             Some(task) => Err(Error::invalid(format!(
                 "only some rows of {} may match the overwrite's filter",
@@ -149,7 +198,8 @@ impl<'a> DeleteIndex<'a> {
         scoped.flatten().chain(&self.global).filter(|delete| {
             if delete.is_equality() {
                 return data.sequence < delete.sequence
-                    && may_share_keys(&data.file, &delete.file, self.types);
+                    && (is_suspect(&data.file, self.types)
+                        || may_share_keys(&data.file, &delete.file, self.types));
             }
             data.sequence <= delete.sequence
                 && path_bounds(&delete.file)

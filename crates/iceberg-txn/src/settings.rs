@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::secrets::is_secret;
 
 #[derive(Clone, Default, serde::Deserialize, serde::Serialize)]
 pub(crate) struct Settings(pub(crate) BTreeMap<String, String>);
@@ -62,13 +63,8 @@ impl Settings {
 
     /// For what a server says, which may repeat what it was sent.
     pub(crate) fn redact(&self, text: &str) -> String {
-        const SECRET: [&str; 7] =
-            ["secret", "token", "password", "credential", "-key", "connection-string", "header."];
-        const PLAIN: [&str; 4] = ["uri", "endpoint", "enabled", "-ms"];
-        let is_secret = |key: &str| {
-            SECRET.iter().any(|it| key.contains(it)) && !PLAIN.iter().any(|it| key.ends_with(it))
-        };
-        let values = self.0.iter().filter(|(key, _)| is_secret(key)).map(|(_, value)| &**value);
+        let values = self.0.iter().filter(|(key, value)| is_secret(key, value));
+        let values = values.map(|(_, value)| &**value);
         // As in `id:secret` and `Bearer token`.
         let ends = values.clone().filter_map(|value| Some(value.split_once([':', ' '])?.1));
         redact(text, values.chain(ends))

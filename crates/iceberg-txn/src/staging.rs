@@ -9,13 +9,15 @@ use std::io::{self, BufWriter, Write};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::error::{Context, Error, Result};
+use crate::file_names::TableStamp;
 use crate::storage::{Object, Place, Storage, Upload, Uploading};
 use crate::table::Table;
 use crate::tally::Tally;
@@ -43,9 +45,11 @@ impl Staging {
         Self { table, files, options, with_lineage, of_positions: Arc::default(), mark: None }
     }
 
-    pub(crate) fn new_name(&self) -> Uuid {
+    /// For a data or delete file, without its suffix.
+    pub(crate) fn new_name(&self) -> String {
         let (first, second) = Uuid::new_v4().as_u64_pair();
-        Uuid::from_u64_pair(self.mark.unwrap_or(first), second)
+        let unique = Uuid::from_u64_pair(self.mark.unwrap_or(first), second);
+        TableStamp::of(self.table.metadata().uuid()).file_stem(unique)
     }
 
     /// What the transaction has done so far.
@@ -66,6 +70,8 @@ impl Staging {
 #[derive(Debug)]
 pub(crate) struct Uncommitted {
     storage: Storage,
+    /// None of the files is older.
+    pub(crate) started: SystemTime,
     closed: AtomicBool,
     tally: Arc<Tally>,
     state: Mutex<State>,
@@ -78,8 +84,26 @@ pub(crate) struct Owned(Arc<Uncommitted>);
 impl Owned {
     pub(crate) fn new(storage: Storage) -> Self {
         let (closed, tally, state) = Default::default();
-        Self(Arc::new(Uncommitted { storage, closed, tally, state }))
+        let files =
+            Arc::new(Uncommitted { storage, started: SystemTime::now(), closed, tally, state });
+        let mut open = OPEN.lock();
+        open.retain(|files| files.strong_count() > 0);
+        open.push(Arc::downgrade(&files));
+        Self(files)
     }
+}
+
+/// The files of all the process's transactions. A `NewFile` can be taken apart and built again, so
+/// only its path can tell whose it is.
+static OPEN: Mutex<Vec<Weak<Uncommitted>>> = Mutex::new(Vec::new());
+
+/// Whether the file is not among `own`, and another transaction would remove it as it ends.
+pub(crate) fn is_staged_elsewhere(place: &Place, own: &[&Owned]) -> bool {
+    if own.iter().any(|files| files.has(place)) {
+        return false;
+    }
+    let open = Vec::from_iter(OPEN.lock().iter().filter_map(Weak::upgrade));
+    open.iter().any(|files| files.has(place))
 }
 
 impl Deref for Owned {
@@ -179,6 +203,15 @@ impl Uncommitted {
         self.check_open()?;
         state.adopted.extend(places);
         Ok(())
+    }
+
+    fn has(&self, place: &Place) -> bool {
+        let state = self.state.lock();
+        state.adopted.contains(place)
+            || match place {
+                Place::File(path) => state.files.contains(path),
+                Place::Object(object) => state.objects.contains_key(object),
+            }
     }
 
     pub(crate) fn set_keep(&self, keep: bool) {

@@ -19,6 +19,9 @@ use crate::refs::{Head, Refs};
 use crate::storage::Storage;
 use crate::types::arrow_schema;
 
+/// The property that gives field ids to the columns of imported files.
+pub(crate) const NAME_MAPPING: &str = "schema.name-mapping.default";
+
 /// A table at one snapshot. It never changes: load it again to see later commits.
 #[derive(Clone)]
 pub struct Table {
@@ -32,6 +35,8 @@ pub struct Table {
     pub(crate) committed: Committed,
     /// Row ids from here on are those of pending operations, and change if the commit is retried.
     pub(crate) committed_row_ids: u64,
+    /// Why its catalog allows no change to it.
+    pub(crate) read_only_reason: Option<Arc<str>>,
     derived: Arc<Derived>,
 }
 
@@ -85,6 +90,7 @@ impl Table {
             head: Head::Branch(MAIN_BRANCH.into()),
             committed: Committed::at(metadata.current_snapshot()),
             committed_row_ids: metadata.next_row_id(),
+            read_only_reason: None,
             derived: Arc::default(),
             metadata: Arc::new(metadata),
             metadata_location,
@@ -197,6 +203,28 @@ impl Table {
         Ok(())
     }
 
+    /// Fails for a table that is really another catalog's.
+    pub(crate) fn check_is_own(&self) -> Result<()> {
+        self.read_only_reason.as_deref().map_or(Ok(()), |reason| Err(Error::invalid(reason)))
+    }
+
+    /// Fails unless files that the table once named may be deleted.
+    pub(crate) fn check_may_delete(&self) -> Result<()> {
+        self.check_is_own()?;
+        self.storage.check_may_delete(self.metadata.location())?;
+        if self.properties().or("gc.enabled", true)? {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            "gc.enabled is false, so no file may be deleted. Set it to true if no other table or catalog uses them",
+        ))
+    }
+
+    /// Whether the table can have files without field ids. Engines add a name mapping as they import such.
+    pub fn has_name_mapping(&self) -> bool {
+        self.properties().text(NAME_MAPPING).is_some()
+    }
+
     /// The directory for `data` or `metadata` files.
     pub(crate) fn directory(&self, kind: &str) -> String {
         match self.properties().text(&format!("write.{kind}.path")) {
@@ -258,4 +286,12 @@ pub(crate) struct BoundSpec {
     pub(crate) spec: PartitionSpecRef,
     pub(crate) schema: SchemaRef,
     pub(crate) partition_type: StructType,
+}
+
+impl BoundSpec {
+    /// The columns whose values a file's partition gives.
+    pub(crate) fn identity_sources(&self) -> Vec<i32> {
+        let identities = self.spec.fields().iter().filter(|it| it.transform == Transform::Identity);
+        identities.map(|field| field.source_id).collect()
+    }
 }

@@ -32,6 +32,9 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 type Result<T, E = BoxError> = std::result::Result<T, E>;
 
 fn main() -> ExitCode {
+    if log::set_logger(&report::Warnings).is_ok() {
+        log::set_max_level(log::LevelFilter::Warn);
+    }
     match run(Args::from_command_line()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

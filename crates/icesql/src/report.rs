@@ -5,6 +5,7 @@ use std::fmt;
 use std::io::{self, Write};
 
 use datafusion::common::{DataFusionError, SchemaError};
+use log::{Log, Metadata, Record};
 use unicode_width::UnicodeWidthStr;
 
 use crate::complete::KEYWORDS;
@@ -134,4 +135,21 @@ fn describe_column(error: &SchemaError) -> String {
 pub(crate) fn report(error: &(dyn Error + 'static)) {
     // With standard error closed there is nowhere left to complain.
     let _ = writeln!(io::stderr(), "error: {}", describe(error));
+}
+
+/// Prints what our own crates warn of, such as files that upkeep has spared.
+pub(crate) struct Warnings;
+
+impl Log for Warnings {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        ["iceberg_txn", "datafusion_iceberg_dml"].iter().any(|it| metadata.target().starts_with(it))
+    }
+
+    fn log(&self, record: &Record) {
+        if self.enabled(record.metadata()) {
+            let _ = writeln!(io::stderr(), "warning: {}", record.args());
+        }
+    }
+
+    fn flush(&self) {}
 }

@@ -1,7 +1,6 @@
 //! Keeps what may be a credential out of errors and the history file.
 
-const SIGNS: [&str; 8] =
-    ["secret", "password", "token", "credential", "_key", "-key", ".key", "connection-string"];
+use datafusion_iceberg_dml::iceberg_txn::internal::is_secret;
 
 pub(crate) fn may_be_in(sql: &str) -> bool {
     let sql = sql.to_lowercase();
@@ -9,6 +8,8 @@ pub(crate) fn may_be_in(sql: &str) -> bool {
     // Columns have such names too, but only these statements take settings.
     let takes_settings = sql.trim_start().starts_with("set")
         || ["options", "properties"].iter().any(|word| sql.contains(word));
-    (takes_settings && SIGNS.iter().any(|sign| sql.contains(sign)))
-        || sql.split("://").skip(1).any(has_login)
+    // Text that does not parse may hold one too, so each word counts as a key and as a value.
+    let mut words = sql.split(|it: char| it.is_whitespace() || "'\"`(),".contains(it));
+    let is_sign = |word: &str| is_secret(word.split('=').next().unwrap_or(word), word);
+    (takes_settings && words.any(is_sign)) || sql.split("://").skip(1).any(has_login)
 }

@@ -158,7 +158,25 @@ impl Shell {
     }
 
     async fn execute(&mut self, statement: &str) -> Result<()> {
-        let (started, before) = (Instant::now(), self.context.iceberg_status().await);
+        let before = self.context.iceberg_status().await;
+        let result = self.execute_and_print(statement, before).await;
+        // Whoever takes an error for a failed write would run it again.
+        match result {
+            Err(error)
+                if error.is::<io::Error>()
+                    && self.context.iceberg_status().await.commits > before.commits =>
+            {
+                Err(format!(
+                    "the statement has committed, but its result cannot be printed: {error}"
+                )
+                .into())
+            }
+            other => other,
+        }
+    }
+
+    async fn execute_and_print(&mut self, statement: &str, before: SessionStatus) -> Result<()> {
+        let started = Instant::now();
         let (context, statement) = (self.context.clone(), statement.to_owned());
         let (format, max_rows, mut task) = (self.format, self.max_rows, None);
         let progress = Progress::new(!self.quiet);

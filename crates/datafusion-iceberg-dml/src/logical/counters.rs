@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, UInt64Array};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 
@@ -46,20 +46,27 @@ impl Counters {
         .map(|(name, rows)| (format!("num_target_rows_{name}"), rows))
     }
 
-    pub(crate) fn to_batch(self, schema: SchemaRef) -> Result<RecordBatch> {
+    /// `is_skipped` shows if the schema has a column for it.
+    pub(crate) fn to_batch(self, schema: SchemaRef, is_skipped: bool) -> Result<RecordBatch> {
         let values = [self.changed()].into_iter().chain(self.named().map(|(_, rows)| rows));
-        let columns = values
-            .take(schema.fields().len())
-            .map(|rows| Arc::new(UInt64Array::from(vec![rows])) as _);
+        let mut values = values.map(|rows| Arc::new(UInt64Array::from(vec![rows])) as ArrayRef);
+        let columns = schema.fields().iter().filter_map(|field| match field.name().as_str() {
+            SKIPPED => Some(Arc::new(BooleanArray::from(vec![is_skipped])) as _),
+            _ => values.next(),
+        });
         Ok(RecordBatch::try_new(Arc::clone(&schema), columns.collect())?)
     }
 }
 
-pub(crate) fn result_schema(is_merge: bool) -> SchemaRef {
+/// Ends the result of a write that has a batch id: whether the table had that batch already.
+pub(crate) const SKIPPED: &str = "skipped";
+
+pub(crate) fn result_schema(is_merge: bool, has_batch: bool) -> SchemaRef {
     let detail = Counters::default().named().map(|(name, _)| name).into_iter().filter(|_| is_merge);
-    let fields = ["count".to_owned()]
-        .into_iter()
-        .chain(detail)
-        .map(|name| Field::new(name, DataType::UInt64, false));
-    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    let counts = ["count".to_owned()].into_iter().chain(detail);
+    let mut fields = Vec::from_iter(counts.map(|name| Field::new(name, DataType::UInt64, false)));
+    if has_batch {
+        fields.push(Field::new(SKIPPED, DataType::Boolean, false));
+    }
+    Arc::new(Schema::new(fields))
 }

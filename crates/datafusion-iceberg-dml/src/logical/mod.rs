@@ -4,7 +4,7 @@ mod counters;
 mod merge;
 mod node;
 
-pub(crate) use counters::{Counter, Counters, result_schema};
+pub(crate) use counters::{Counter, Counters, SKIPPED, result_schema};
 use datafusion::logical_expr::{Expr, Subquery};
 pub(crate) use merge::{Action, Clause, Command, JoinKey, Merge, Side};
 pub(crate) use node::{Replaces, Write, WriteNode};

@@ -60,9 +60,14 @@ pub(crate) struct WriteNode {
 }
 
 impl WriteNode {
-    pub(crate) fn plan(write: Write, source: Option<LogicalPlan>) -> Result<LogicalPlan> {
+    pub(crate) fn plan(
+        config: &ConfigOptions,
+        write: Write,
+        source: Option<LogicalPlan>,
+    ) -> Result<LogicalPlan> {
         let is_merge = write.merge.as_ref().is_some_and(|merge| merge.command == Command::Merge);
-        let schema = Arc::new(DFSchema::try_from(result_schema(is_merge))?);
+        let has_batch = IcebergOptions::of(config).batch_id.is_some();
+        let schema = Arc::new(DFSchema::try_from(result_schema(is_merge, has_batch))?);
         Ok(LogicalPlan::Extension(Extension {
             node: Arc::new(Self { write: Arc::new(write), source, schema }),
         }))

@@ -112,8 +112,21 @@ impl Compactor<'_> {
         done.buffer_unordered(workers).boxed().try_concat().await
     }
 
+    /// A scan reads a column that it fails to match as NULL, and only imported files have such.
+    async fn check_rewritable(&self, tasks: Vec<FileTask>) -> Result<()> {
+        if !self.table.has_name_mapping() {
+            return Ok(());
+        }
+        let scan = FileScan::new(self.state, Arc::clone(&self.table), Vec::new())?;
+        spawned_blocking(move || {
+            tasks.iter().try_for_each(|it| scan.open(it)?.check_rewritable().external())
+        })
+        .await
+    }
+
     async fn insert(&self, staging: &Staging, tasks: Vec<FileTask>) -> Result<Vec<NewFile>> {
         let (state, table) = (self.state, &self.table);
+        self.check_rewritable(tasks.clone()).await?;
         let lineage = table.lineage_columns();
         let columns = [table.schema().as_struct().fields(), &lineage].concat();
         let rows = IcebergScanExec::of_files(state, Arc::clone(table), columns, None, tasks)?;

@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
@@ -13,7 +12,6 @@ use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use iceberg::spec::FormatVersion;
 use iceberg_txn::{Filter, Table, Transaction};
 
-use super::IcebergScanExec;
 use super::commit::{Commit, IcebergCommitExec};
 use super::file_scan::FileScan;
 use super::join::{Join, Key, Keys, MergeJoinExec, Packer};
@@ -27,6 +25,7 @@ use crate::error::{External, unsupported};
 use crate::logical::{Action, Clause, Command, Merge, Replaces, Side};
 use crate::pruning::{as_column, to_filter};
 use crate::rerun::Reruns;
+use crate::session::StatementReads;
 
 pub(crate) async fn plan_insert(
     session: &dyn Session,
@@ -34,7 +33,8 @@ pub(crate) async fn plan_insert(
     source: Arc<dyn ExecutionPlan>,
     replaces: &Replaces,
 ) -> Result<IcebergCommitExec> {
-    let (mut deleted_keys, mut source_reads) = (None, scans_of(transaction.table(), &source)?);
+    let mut source_reads = StatementReads::of(session).of_table(transaction.table());
+    let mut deleted_keys = None;
     match replaces {
         Replaces::Nothing => {}
         Replaces::Keys(ids) => deleted_keys = Some(DeletedKeys::new(&mut transaction, ids).await?),
@@ -78,8 +78,7 @@ pub(crate) fn plan_merge(
     if mode == Mode::MergeOnRead && table.metadata().format_version() == FormatVersion::V1 {
         return unsupported("merge-on-read on format version 1");
     }
-    let source_reads =
-        source.as_ref().map(|source| scans_of(&table, source)).transpose()?.unwrap_or_default();
+    let source_reads = StatementReads::of(state).of_table(&table);
     let (clauses, updated_columns) = uniform_updates(merge, mode);
     let can = |wanted: fn(&Action) -> bool| clauses.iter().any(|clause| wanted(&clause.action));
     let updates = can(|action| matches!(action, Action::Update(_)));
@@ -90,7 +89,7 @@ pub(crate) fn plan_merge(
     let absorb_inserts = match (absorbs, Reruns::allowed(state.config())) {
         (false, _) => Absorb::Never,
         (true, 0) => Absorb::IntoChanged,
-        (true, _) => Absorb::IntoAny,
+        (true, _) => Absorb::AndFold,
     };
     // A row that an update moves to another file takes its `_row_id` along.
     let lineage = table.lineage_columns().into_iter().take(updates.into()).collect();
@@ -116,20 +115,6 @@ pub(crate) fn plan_merge(
     let command = Some(merge.command);
     let commit = Commit::new(state, transaction, target, command, Replaces::Nothing, source_reads)?;
     Ok(IcebergCommitExec::new(Arc::new(WriteExec::new(changes, Arc::new(job))), commit))
-}
-
-/// The filters with which `source` reads `table`.
-pub(crate) fn scans_of(table: &Table, source: &Arc<dyn ExecutionPlan>) -> Result<Vec<Filter>> {
-    let mut filters = Vec::new();
-    source.apply(|plan| {
-        let scan = plan
-            .downcast_ref::<IcebergScanExec>()
-            .filter(|scan| scan.scan.table.metadata().uuid() == table.metadata().uuid())
-            .filter(|scan| scan.scan.table.branch() == table.branch());
-        filters.extend(scan.map(|scan| scan.filter.clone()));
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(filters)
 }
 
 /// Makes every UPDATE clause set the same columns, and returns which.

@@ -38,7 +38,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::{DisplayFormatType, Partitioning, PlanProperties};
-pub(crate) use lower::{plan_insert, plan_merge, scans_of};
+pub(crate) use lower::{plan_insert, plan_merge};
 pub(crate) use recording::Recording;
 pub(crate) use scan::IcebergScanExec;
 pub(crate) use settings::check_settings;

@@ -19,6 +19,7 @@ use iceberg_txn::{FileTask, Filter, Table};
 
 use super::file_scan::{FILES_AHEAD, FileScan, WHOLE_FILE, due};
 use crate::error::External;
+use crate::session::StatementReads;
 
 #[derive(Debug)]
 pub(crate) struct IcebergScanExec {
@@ -27,6 +28,8 @@ pub(crate) struct IcebergScanExec {
     pub(super) partitions: Vec<Vec<FileTask>>,
     /// Whether the scan yields exactly the rows that the manifests count.
     is_complete: bool,
+    /// Keeps them for a write that DataFusion plans after its source.
+    _reads: Arc<StatementReads>,
     properties: Arc<PlanProperties>,
 }
 
@@ -69,6 +72,7 @@ impl IcebergScanExec {
             scan,
             filter: filter.unwrap_or(Filter::ALL),
             is_complete,
+            _reads: StatementReads::of(session),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Tells a source that can be evaluated again from one that may then be empty.
+//! Checks the files of a write's source, and tells whether it can be evaluated again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,12 +11,14 @@ use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::{MemTable, source_as_provider};
+use datafusion::execution::SessionState;
 use datafusion::functions_table::generate_series::GenerateSeriesTable;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
+use futures::TryStreamExt;
 
 use crate::provider::{IcebergTable, MetadataProvider};
-use crate::text::TextTable;
+use crate::text::{TextTable, check_has_bytes};
 
 /// The path, size and time of each.
 pub(super) type Files = BTreeSet<(String, u64, Option<i64>)>;
@@ -53,6 +55,30 @@ pub(super) fn files_if_repeatable(
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(is_repeatable.then_some(files))
+}
+
+/// DataFusion skips a zero-byte file among others, as if it had no rows.
+pub(super) async fn refuse_empty_files(source: &LogicalPlan, state: &SessionState) -> Result<()> {
+    let mut directories = Vec::new();
+    source.apply_with_subqueries(|plan| {
+        if let LogicalPlan::TableScan(scan) = plan
+            && let Ok(table) = source_as_provider(&scan.source)
+            && let Some(files) = table.downcast_ref::<ListingTable>()
+        {
+            let extension = &files.options().file_extension;
+            directories
+                .extend(files.table_paths().iter().map(|it| (it.clone(), extension.clone())));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    for (url, extension) in directories.into_iter().filter(|(url, _)| url.is_collection()) {
+        let store = state.runtime_env().object_store(&url)?;
+        let mut files = url.list_all_files(state, &store, &extension).await?;
+        while let Some(file) = files.try_next().await? {
+            check_has_bytes(state, &file)?;
+        }
+    }
+    Ok(())
 }
 
 fn is_stored(table: &dyn TableProvider) -> bool {

@@ -10,10 +10,11 @@ use datafusion::physical_plan::ExecutionPlan;
 use iceberg_txn::Transaction;
 
 use super::WritePlanner;
-use super::source::{Files, files_if_repeatable};
+use super::source::{Files, files_if_repeatable, refuse_empty_files};
 use crate::logical::WriteNode;
-use crate::physical::{IcebergCommitExec, Recording, Replan, plan_insert, plan_merge, scans_of};
+use crate::physical::{IcebergCommitExec, Recording, Replan, plan_insert, plan_merge};
 use crate::rerun::Reruns;
+use crate::session::StatementReads;
 
 #[derive(Debug)]
 struct Statement {
@@ -42,6 +43,7 @@ impl WritePlanner {
         // Pinned first and held, so that scans of it in the source see the same snapshot.
         let pinned = target.pin(state).await?;
         let transaction = target.begin(state, &pinned).await?;
+        let reads = StatementReads::of(state);
         let mut source = self.source(node, state).await?;
         if Reruns::allowed(state.config()) == 0 {
             return Ok(Arc::new(operators(node, state, transaction, source).await?));
@@ -50,7 +52,7 @@ impl WritePlanner {
             None => Again::Evaluate(Files::new()),
             Some((logical, plan)) => match files_if_repeatable(logical, plan)? {
                 Some(files) => Again::Evaluate(files),
-                None if !scans_of(&pinned, plan)?.is_empty() => {
+                None if !reads.of_table(&pinned).is_empty() => {
                     Again::Never("its source reads the table, and rows that come only once")
                 }
                 // It has no true conflicts to be worth a copy of every row.
@@ -73,6 +75,9 @@ impl WritePlanner {
         node: &WriteNode,
         state: &SessionState,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        if let Some(source) = &node.source {
+            refuse_empty_files(source, state).await?;
+        }
         match &node.source {
             // People sort an INSERT to cluster its files, and dealing out batches would undo that.
             Some(source) if node.write.merge.is_none() && is_sorted(source) => {
@@ -94,6 +99,7 @@ impl Replan for Statement {
         state.mark_start_execution();
         let pinned = node.write.target.pin(&state).await?;
         let transaction = node.write.target.begin(&state, &pinned).await?;
+        let _reads = StatementReads::of(&state);
         let source = match &self.again {
             Again::Never(reason) => return exec_err!("{reason}"),
             Again::Replay(recording) => Some(recording.replay()?),

@@ -12,15 +12,19 @@ use iceberg_txn::internal::Alteration;
 use iceberg_txn::{Catalog, ErrorKind, Table, Transaction};
 use parking_lot::Mutex;
 
-use super::IcebergTable;
-use crate::batch::LastBatches;
+use super::{CatalogStores, IcebergTable};
+use crate::batch::BatchSteps;
 use crate::config::{IcebergOptions, commit_time};
 use crate::error::{External, unsupported};
-use crate::session::{Activity, OpenTransaction, load_branch};
+use crate::session::{Activity, OpenTransaction, ReadLogs, load_branch, statement_start};
 
 /// A session's Iceberg catalogs. Its catalog list may wrap them, so they are also kept here.
 #[derive(Clone, Default)]
-struct Registered(HashMap<String, Arc<IcebergCatalog>>);
+struct Registered {
+    catalogs: HashMap<String, Arc<IcebergCatalog>>,
+    /// For statements whose current catalog is none of them.
+    other_stores: Arc<CatalogStores>,
+}
 
 pub(crate) async fn register(
     context: &SessionContext,
@@ -33,6 +37,7 @@ pub(crate) async fn register(
         listing: Mutex::default(),
         temporary: Mutex::default(),
         pinned: tokio::sync::Mutex::default(),
+        stores: Arc::default(),
     });
     if catalog.inner.is_local() {
         catalog.refresh_listing().await?;
@@ -44,9 +49,10 @@ pub(crate) async fn register(
     let config = state.config_mut();
     let mut registered =
         config.get_extension::<Registered>().map(Arc::unwrap_or_clone).unwrap_or_default();
-    registered.0.insert(name.to_owned(), catalog);
+    registered.catalogs.insert(name.to_owned(), catalog);
     config.set_extension(Arc::new(registered));
-    config.set_extension(config.get_extension::<LastBatches>().unwrap_or_default());
+    config.set_extension(config.get_extension::<BatchSteps>().unwrap_or_default());
+    config.set_extension(config.get_extension::<ReadLogs>().unwrap_or_default());
     config.set_extension(Activity::of(config));
     let options = IcebergOptions::of(config.options()).clone();
     config.options_mut().extensions.insert(options);
@@ -65,16 +71,30 @@ pub(crate) struct IcebergCatalog {
     /// Views, external tables and whatever else the session registers here. None is stored.
     temporary: Mutex<BTreeMap<(String, String), Arc<dyn TableProvider>>>,
     pinned: tokio::sync::Mutex<HashMap<Pin, Weak<Table>>>,
+    stores: Arc<CatalogStores>,
 }
 
 impl IcebergCatalog {
     pub(crate) fn named(session: &dyn Session, name: &str) -> Option<Arc<Self>> {
-        session.config().get_extension::<Registered>()?.0.get(name).cloned()
+        session.config().get_extension::<Registered>()?.catalogs.get(name).cloned()
+    }
+
+    pub(crate) fn current(session: &dyn Session) -> Option<Arc<Self>> {
+        Self::named(session, &session.config_options().catalog.default_catalog)
+    }
+
+    /// Those that a statement of the session may use.
+    pub(crate) fn current_stores(session: &dyn Session) -> Arc<CatalogStores> {
+        let others =
+            || Some(Arc::clone(&session.config().get_extension::<Registered>()?.other_stores));
+        Self::current(session).map(|it| Arc::clone(&it.stores)).or_else(others).unwrap_or_default()
     }
 
     pub(crate) fn all(session: &dyn Session) -> Vec<Arc<Self>> {
         let registered = session.config().get_extension::<Registered>();
-        registered.map(|registered| registered.0.values().cloned().collect()).unwrap_or_default()
+        registered
+            .map(|registered| registered.catalogs.values().cloned().collect())
+            .unwrap_or_default()
     }
 
     pub(crate) fn namespace(name: &str) -> Result<NamespaceIdent> {
@@ -152,11 +172,9 @@ impl IcebergCatalog {
         ident: &TableIdent,
         branch: &str,
     ) -> Result<Arc<Table>> {
-        let started = session.execution_props().query_execution_start_time;
-        let started = started.and_then(|time| time.timestamp_nanos_opt());
         let open = OpenTransaction::of(session.config());
         let address = open.as_ref().map(|open| Arc::as_ptr(open).addr());
-        let key = (ident.clone(), branch.to_owned(), started, address);
+        let key = (ident.clone(), branch.to_owned(), statement_start(session), address);
         let mut pinned = self.pinned.lock().await;
         pinned.retain(|_, table| table.strong_count() > 0);
         if let Some(table) = pinned.get(&key).and_then(Weak::upgrade) {

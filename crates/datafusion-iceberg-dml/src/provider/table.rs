@@ -23,7 +23,7 @@ use crate::error::{External, unsupported};
 use crate::logical::Replaces;
 use crate::physical::{IcebergScanExec, plan_insert};
 use crate::pruning::to_filter;
-use crate::session::{Level, OpenTransaction};
+use crate::session::{Level, OpenTransaction, StatementReads};
 
 /// In the order in which they follow the table's own.
 pub(crate) const METADATA_COLUMNS: [&str; 6] =
@@ -114,13 +114,15 @@ impl IcebergTable {
         Ok(table)
     }
 
-    /// Tells the session's transaction that these rows of the [pinned](Self::pin) version are read.
+    /// Tells the statement, and the session's transaction, that these rows of the [pinned](Self::pin)
+    /// version are read.
     pub(super) async fn note_read(
         &self,
         session: &dyn Session,
         pinned: &Table,
         rows: Filter,
     ) -> Result<()> {
+        StatementReads::of(session).add(pinned, rows.clone());
         match OpenTransaction::of(session.config()) {
             Some(open) => open.note_read(&self.catalog.inner, pinned, rows).await,
             None => Ok(()),

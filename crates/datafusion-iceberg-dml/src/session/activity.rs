@@ -92,6 +92,10 @@ impl Activity {
         output.running.push(Arc::clone(transaction.staging().tally()));
     }
 
+    pub(crate) fn count_commit(&self) {
+        self.commits.fetch_add(1, Relaxed);
+    }
+
     /// Commits a statement that is in no transaction.
     pub(crate) async fn commit(self: Arc<Self>, transaction: Transaction) -> Result<Table> {
         match transaction.has_changes() {
@@ -109,7 +113,7 @@ impl Activity {
         let task = tokio::spawn(async move {
             let result = commit.await;
             match result.as_ref().map_err(iceberg_txn::Error::kind) {
-                Ok(_) => drop(self.commits.fetch_add(1, Relaxed)),
+                Ok(_) => self.count_commit(),
                 Err(ErrorKind::CommitUnknown) => drop(self.unknown_commits.fetch_add(1, Relaxed)),
                 Err(_) => {}
             }

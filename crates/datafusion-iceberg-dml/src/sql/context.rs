@@ -35,6 +35,7 @@ use super::casts::SparkTypes;
 use super::names::{self, Spellings};
 use super::refusals::Refusals;
 use super::selectors::{self, Rename};
+use super::table_names::TableNames;
 use super::tables::Tables;
 use super::wildcards::HideMetadataColumns;
 use super::{files, hints, limits, respell, syntax, tokens};
@@ -69,6 +70,7 @@ impl<'a> Binder<'a> {
             &[(wants_metadata && tokens::mentions(&tokens, "natural"), "a NATURAL join")],
         )?;
         let mut statement = tokens::parse(state, tokens.clone())?;
+        let table_names = TableNames::of(&mut statement)?;
         let selected = selectors::select(state, &mut statement, &versions).await?;
         syntax::visit(&mut statement, &mut Rename(&selected))?;
         files::connect_location(state, &statement).await?;
@@ -81,16 +83,7 @@ impl<'a> Binder<'a> {
         let folds = state.config_options().sql_parser.enable_ident_normalization;
         let spellings =
             Spellings::of(loaded.values().filter(|_| folds).map(|table| table.schema()));
-        spellings.fold_tokens(&mut tokens);
-        // A table's quoted name is folded too if a column shares it.
-        let shown = |name: &ResolvedTableReference| {
-            let [catalog, schema, table] =
-                [&name.catalog, &name.schema, &name.table].map(|part| spellings.shown(part).into());
-            ResolvedTableReference { catalog, schema, table }
-        };
-        let mut tables: HashMap<_, _> =
-            loaded.iter().map(|(name, table)| (shown(name), Arc::clone(table))).collect();
-        tables.extend(loaded);
+        spellings.fold_tokens(&mut tokens, &table_names);
 
         let session_types =
             SessionStateBuilder::new_from_existing(state.clone()).type_planner().take();
@@ -98,7 +91,7 @@ impl<'a> Binder<'a> {
             state,
             spellings,
             evolves_schema,
-            tables,
+            tables: loaded,
             hints,
             types: Arc::new(SparkTypes {
                 session: session_types,

@@ -68,7 +68,7 @@ pub(super) async fn create_table(
     crate::physical::check_settings(&target.table)?;
     let result = match query {
         Some(query) => {
-            let insert = bind::insert_all(target, query)?;
+            let insert = bind::insert_all(state.config_options(), target, query)?;
             let mut counts = DataFrame::new(state.clone(), insert).collect().await?;
             counts.pop().map_or_else(|| nothing(state), |count| show(state, count))
         }
@@ -142,12 +142,10 @@ pub(super) async fn run(state: &SessionState, statement: &Statement) -> Result<O
                 || clone.is_some();
             OpenTransaction::refuse(state.config(), "CREATE SCHEMA")?;
             refuse("CREATE SCHEMA", &[(has_options, "options")])?;
-            unless(
-                *if_not_exists,
-                ErrorKind::AlreadyExists,
-                catalog.inner.create_namespace(&namespace).await,
-            )?;
-            catalog.note_namespace(&namespace, true);
+            let created = catalog.inner.create_namespace(&namespace).await;
+            if unless(*if_not_exists, ErrorKind::AlreadyExists, created)?.is_some() {
+                catalog.note_namespace(&namespace, true);
+            }
             nothing(state).map(Some)
         }
         Statement::Drop {

@@ -1,7 +1,4 @@
 //! Files as tables, as in `USING 'changes.csv'` or `USING 's3://bucket/changes/*.parquet'`.
-//!
-//! A bucket is reached with the storage settings of the current catalog, unless the session has a
-//! store of its own for it.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,9 +15,9 @@ use futures::TryStreamExt;
 use glob::Pattern;
 use url::Url;
 
-use crate::error::{External, unsupported};
-use crate::provider::IcebergCatalog;
-use crate::text::{Format, TextFile};
+use crate::error::unsupported;
+use crate::provider::CatalogStores;
+use crate::text::{Format, TextFile, check_has_bytes, has_known_format};
 
 pub(super) enum Files {
     /// They know their types.
@@ -42,10 +39,7 @@ pub(super) fn are_tables(state: &SessionState) -> bool {
 
 pub(super) fn is_source(state: &SessionState, reference: &TableReference) -> bool {
     let TableReference::Bare { table: name } = reference else { return false };
-    let has_format = |(_, suffix): (_, &str)| state.get_file_format_factory(suffix).is_some();
-    let is_path = name.contains('/')
-        || Format::of(name).is_some()
-        || name.rsplit_once('.').is_some_and(has_format);
+    let is_path = name.contains('/') || has_known_format(state, name);
     is_path
         && are_tables(state)
         && !state.schema_for_ref(reference.clone()).is_ok_and(|schema| schema.table_exist(name))
@@ -57,6 +51,9 @@ pub(super) async fn open(state: &SessionState, location: &str) -> Result<Files> 
     let open = async {
         let store = state.runtime_env().object_store(&url)?;
         let found: Vec<_> = url.list_all_files(state, &store, "").await?.try_collect().await?;
+        if url.is_collection() {
+            found.iter().try_for_each(|file| check_has_bytes(state, file))?;
+        }
         if found.is_empty() {
             return plan_err!("no such file");
         } else if let Some(files) = text_files(location, &url, &store, found)? {
@@ -76,7 +73,7 @@ pub(super) async fn open(state: &SessionState, location: &str) -> Result<Files> 
 
 async fn locate(state: &SessionState, location: &str) -> Result<ListingTableUrl> {
     if let Some((bucket, key)) = split(location) {
-        let mut url = connect(state, bucket).await?;
+        let mut url = CatalogStores::connect(state, bucket).await?;
         let (prefix, pattern) = split_pattern(location, key)?;
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.clear().extend(prefix.split('/'));
@@ -156,30 +153,9 @@ pub(super) async fn connect_location(state: &SessionState, statement: &Statement
         _ => return Ok(()),
     };
     match split(location) {
-        Some((bucket, _)) if !bucket.contains('@') => connect(state, bucket).await.map(drop),
+        Some((bucket, _)) if !bucket.contains('@') => {
+            CatalogStores::connect(state, bucket).await.map(drop)
+        }
         _ => Ok(()),
     }
-}
-
-/// Returns the URL under which the session has the bucket's store.
-async fn connect(state: &SessionState, bucket: &str) -> Result<Url> {
-    let stores = &state.runtime_env().object_store_registry;
-    let parse = |text: &str| Url::parse(text).ok();
-    // The registry ignores what precedes an `@`, and so would mix up Azure's containers.
-    let urls =
-        Vec::from_iter([parse(bucket), parse(&bucket.replace('@', "."))].into_iter().flatten());
-    if let Some(url) = urls.iter().find(|url| stores.get_store(url).is_ok()) {
-        return Ok(url.clone());
-    }
-    let storage =
-        match IcebergCatalog::named(state, &state.config_options().catalog.default_catalog) {
-            Some(catalog) => catalog.inner.storage().await.external()?,
-            None => iceberg_txn::Storage::default(),
-        };
-    let store = storage.object_store(bucket).external()?;
-    let url = urls.last().ok_or_else(|| plan_datafusion_err!("{bucket} is no URL"))?;
-    stores.register_store(url, store);
-    #[cfg(feature = "cluster")]
-    crate::physical::cluster::note_store(state.config(), url, bucket, storage);
-    Ok(url.clone())
 }

@@ -20,6 +20,7 @@ mod selectors;
 mod settings;
 mod show_create;
 mod syntax;
+mod table_names;
 mod tables;
 mod tokens;
 mod transactions;
@@ -41,7 +42,7 @@ use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use crate::config::IcebergOptions;
 use crate::error::unsupported;
 use crate::planner::WritePlanner;
-use crate::provider::{IcebergCatalog, IcebergTable};
+use crate::provider::{CatalogStores, IcebergCatalog, IcebergTable};
 use crate::rerun::Reruns;
 use crate::session::OpenTransaction;
 use crate::text::Retyped;
@@ -85,6 +86,10 @@ async fn run_statement(
             .is_some() =>
         {
             unsupported("this way of creating a table in an Iceberg catalog")
+        }
+        // It reads files, through the statement's stores, and changes only the shared catalog list.
+        plan @ LogicalPlan::Ddl(DdlStatement::CreateExternalTable(_)) => {
+            SessionContext::new_with_state(state).execute_logical_plan(plan).await
         }
         plan @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) => {
             let (_, plan) = context.execute_logical_plan(plan).await?.into_parts();
@@ -166,9 +171,11 @@ fn statement_state(state: SessionState) -> Result<SessionState> {
     #[cfg(feature = "cluster")]
     let state = crate::physical::cluster::restricted(state);
     let (id, inner) = (state.session_id().to_owned(), Arc::clone(state.query_planner()));
-    let builder = SessionStateBuilder::new_from_existing(state)
+    let stores = IcebergCatalog::current_stores(&state);
+    let mut builder = SessionStateBuilder::new_from_existing(state)
         .with_session_id(id)
         .with_query_planner(Arc::new(WritePlanner { inner }));
+    CatalogStores::install(stores, &mut builder);
     Ok(semantics::install(builder)?.build())
 }
 

@@ -16,6 +16,8 @@ use datafusion::sql::sqlparser::ast::{self, AccessExpr, Ident, ObjectName, Subsc
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use iceberg::spec::{NestedFieldRef, Schema as TableSchema};
 
+use super::table_names::TableNames;
+
 pub(super) fn resolve(state: &SessionState, table: TableReference) -> ResolvedTableReference {
     let defaults = &state.config_options().catalog;
     table.resolve(&defaults.default_catalog, &defaults.default_schema)
@@ -96,9 +98,10 @@ impl Spellings {
         if self.folded.contains(name) { name.to_ascii_lowercase() } else { name.to_owned() }
     }
 
-    pub(super) fn fold_tokens(&self, tokens: &mut [TokenWithSpan]) {
-        for token in tokens {
-            if let Token::Word(word) = &mut token.token
+    pub(super) fn fold_tokens(&self, tokens: &mut [TokenWithSpan], tables: &TableNames) {
+        for at in 0..tokens.len() {
+            if !tables.is_first_of(&tokens[at..])
+                && let Token::Word(word) = &mut tokens[at].token
                 && word.quote_style.is_some()
             {
                 word.value = self.shown(&word.value);

@@ -12,7 +12,7 @@ use iceberg::spec::{
     NestedField, NullOrder, PrimitiveType, Schema, SortDirection, Transform, Type,
 };
 use iceberg_txn::Table;
-use iceberg_txn::internal::{BATCH_PROPERTY_PREFIX, write_default};
+use iceberg_txn::internal::{BATCH_PROPERTY_PREFIX, REUSED_NAME_PREFIX, is_secret, write_default};
 use uuid::Uuid;
 
 use super::output::{one_row, show, texts};
@@ -20,9 +20,6 @@ use super::words::{eat, end, expect};
 use super::{ddl, names, tokens};
 use crate::error::External;
 
-/// A property whose key has one of these is not shown.
-const SECRETS: [&str; 7] =
-    ["secret", "password", "token", "credential", "access-key", "account-key", "sse.key"];
 /// Other keywords can be names as they are.
 const RESERVED: [&str; 7] = ["PRIMARY", "CONSTRAINT", "FOREIGN", "IF", "COLUMN", "TABLE", "SELECT"];
 
@@ -55,8 +52,7 @@ pub(super) async fn run(
 
 fn properties(table: &Table) -> BTreeMap<String, String> {
     let shown = table.metadata().properties().iter().map(|(key, value)| {
-        let is_secret = SECRETS.iter().any(|word| key.to_lowercase().contains(word));
-        (key.clone(), if is_secret { "(redacted)".to_owned() } else { value.clone() })
+        (key.clone(), if is_secret(key, value) { "(redacted)".to_owned() } else { value.clone() })
     });
     let version = (table.metadata().format_version() as u8).to_string();
     shown.chain([("format-version".to_owned(), version)]).collect()
@@ -76,9 +72,10 @@ fn statements(name: &str, table: &Table) -> Result<String> {
     if !terms.is_empty() {
         sql += &format!("\nPARTITIONED BY ({})", terms.join(", "));
     }
-    // A new table has no batches.
+    // These are about this table's history, which a new one would not have.
     let mut properties = properties(table);
-    properties.retain(|key, _| !key.starts_with(BATCH_PROPERTY_PREFIX));
+    let prefixes = [BATCH_PROPERTY_PREFIX, REUSED_NAME_PREFIX];
+    properties.retain(|key, _| !prefixes.iter().any(|prefix| key.starts_with(prefix)));
     let pairs =
         properties.into_iter().map(|(key, value)| format!("  {} = {}", text(&key), text(&value)));
     sql += &format!("\nLOCATION {}", text(metadata.location()));

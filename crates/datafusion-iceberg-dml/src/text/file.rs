@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use datafusion::execution::SessionState;
 use datafusion::object_store::{GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures::TryStreamExt;
@@ -42,6 +43,24 @@ impl Format {
     pub(super) fn unit(self) -> &'static str {
         if self == Self::Json { "record" } else { "line" }
     }
+}
+
+/// Whether a file's extension is that of a format which the session reads.
+pub(crate) fn has_known_format(state: &SessionState, name: &str) -> bool {
+    let is_known = |(_, suffix): (_, &str)| state.get_file_format_factory(suffix).is_some();
+    Format::of(name).is_some() || name.rsplit_once('.').is_some_and(is_known)
+}
+
+/// A zero-byte part is what a failed upload or export leaves. Its rows are missing, not absent.
+pub(crate) fn check_has_bytes(state: &SessionState, file: &ObjectMeta) -> Result<()> {
+    let name = file.location.filename().unwrap_or_default();
+    if file.size == 0 && !name.starts_with(['.', '_']) && has_known_format(state, name) {
+        return exec_err!(
+            "{} is empty, so its rows may be missing: replace or remove it",
+            file.location
+        );
+    }
+    Ok(())
 }
 
 #[derive(Clone, Debug)]

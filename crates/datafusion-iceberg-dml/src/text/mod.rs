@@ -20,7 +20,7 @@ mod trace;
 mod typing;
 
 use datafusion::common::Result;
-pub(crate) use file::{Format, TextFile};
+pub(crate) use file::{Format, TextFile, check_has_bytes, has_known_format};
 pub(crate) use retype::Retyped;
 pub(crate) use table::TextTable;
 pub(crate) use trace::{check, check_order};

@@ -10,6 +10,8 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::UInt64Type;
 pub use source::UpsertSource;
 
+use crate::logical::SKIPPED;
+
 /// How [`iceberg_upsert`](crate::IcebergSession::iceberg_upsert) treats its rows.
 ///
 /// By default the key is the table's identifier fields, every row is written, and two source rows
@@ -95,6 +97,8 @@ pub struct UpsertReport {
     pub updated: u64,
     /// Other rows that copy-on-write carried over to new files.
     pub copied: u64,
+    /// Whether nothing was done, as the table had [the batch](Upsert::with_batch) already.
+    pub skipped: bool,
 }
 
 impl UpsertReport {
@@ -105,6 +109,9 @@ impl UpsertReport {
             columns.flat_map(|column| column.as_primitive::<UInt64Type>().values()).sum()
         };
         let updated = sum("num_target_rows_updated");
-        Self { inserted: sum("count") - updated, updated, copied: sum("num_target_rows_copied") }
+        let mut flags = result.iter().filter_map(|batch| batch.column_by_name(SKIPPED));
+        let skipped = flags.any(|flags| flags.as_boolean().true_count() > 0);
+        let copied = sum("num_target_rows_copied");
+        Self { inserted: sum("count") - updated, updated, copied, skipped }
     }
 }

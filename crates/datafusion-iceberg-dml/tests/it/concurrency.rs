@@ -72,6 +72,46 @@ async fn an_insert_that_read_its_table_obeys_its_isolation_level() {
 }
 
 #[tokio::test]
+async fn a_read_that_the_optimizer_answers_from_statistics_is_validated() {
+    for late in [
+        "INSERT INTO t SELECT count(*) + 1, 1 FROM t",
+        "INSERT INTO t SELECT (SELECT count(*) FROM t) + 1, 1",
+        "INSERT INTO t SELECT sum(record_count) + 1, 1 FROM t.files",
+        "MERGE INTO t USING (SELECT count(*) + 1 AS id, 1 AS n FROM t) s ON t.id = s.id WHEN NOT MATCHED THEN INSERT *",
+    ] {
+        let outcome = race(MODES[0], "serializable", "INSERT INTO t VALUES (30, 1)", late).await;
+        assert_eq!(outcome, (false, vec!["30 1".into()]), "{late}");
+    }
+}
+
+#[tokio::test]
+async fn so_is_one_that_plain_sql_makes() {
+    let lake = with_rows(MODES[0]).await;
+    lake.sql("CREATE VIEW next AS SELECT count(*) + 1 AS id FROM t").await;
+    for source in ["SELECT id, 'x' FROM next", "SELECT (SELECT count(*) FROM t), 'x'"] {
+        let late = lake.context.sql(&format!("INSERT INTO t {source}")).await.unwrap();
+        let late = late.create_physical_plan().await.unwrap();
+        lake.sql("INSERT INTO t VALUES (9, 'rival')").await;
+        let error = collect(late, lake.context.task_ctx()).await.unwrap_err();
+        assert_eq!(typed(&error).unwrap().kind(), ErrorKind::Conflict, "{source}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_partitioned_by_a_column_that_was_dropped_meanwhile_is_not_committed() {
+    let lake = Lake::new(MODES[0]).await;
+    lake.script(
+        "CREATE TABLE t (id INT, c INT) PARTITIONED BY (c); BEGIN; INSERT INTO t VALUES (1, 1)",
+    )
+    .await;
+    lake.rival()
+        .await
+        .script("ALTER TABLE t DROP PARTITION FIELD c; ALTER TABLE t DROP COLUMN c")
+        .await;
+    assert!(lake.error("COMMIT").await.contains("changed the schema"));
+}
+
+#[tokio::test]
 async fn no_update_is_lost_at_any_isolation_level() {
     for mode in MODES {
         assert_eq!(
@@ -160,7 +200,7 @@ async fn an_upsert_carries_its_summary_and_its_batch() {
     for (id, inserted) in [(1, 1), (2, 0)] {
         let rows = lake.context.sql(&format!("SELECT {id} AS id")).await.unwrap();
         let report = lake.context.iceberg_upsert("t", rows, &options).await.unwrap();
-        assert_eq!(report.inserted, inserted);
+        assert_eq!((report.inserted, report.skipped), (inserted, inserted == 0));
     }
     assert_eq!(lake.sql("SELECT summary['job'] FROM t.snapshots").await, ["a"]);
 }

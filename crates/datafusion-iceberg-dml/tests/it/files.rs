@@ -143,8 +143,8 @@ async fn repeated_upserts_breed_neither_files_nor_row_groups() {
         .iter()
         .map(|task| task.data().split_offsets().unwrap().len())
         .collect();
-    // The latter stops at three files.
-    assert_eq!(groups, [1; 6]);
+    // The latter's files are folded into one whenever there are three.
+    assert_eq!(groups, [1; 4]);
     assert_eq!(lake.sql("SELECT count(*), sum(units) FROM t").await, ["4012 4084"]);
 }
 

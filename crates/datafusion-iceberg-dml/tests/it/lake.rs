@@ -5,14 +5,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{Int64Array, RecordBatch};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_iceberg_dml::IcebergSession;
-use iceberg::TableIdent;
-use iceberg_txn::{Catalog, FileTask, Filter, SqlCatalog, Table};
+use iceberg::spec::{
+    DataContentType, DataFileBuilder, DataFileFormat, NestedField, PrimitiveType, Schema,
+    TableMetadataBuilder,
+};
+use iceberg::{TableCreation, TableIdent};
+use iceberg_txn::{
+    Append, Catalog, FileTask, Filter, NewFile, SqlCatalog, Storage, Table, Transaction,
+};
 use tempfile::TempDir;
 
 pub(crate) const MODES: [&str; 2] = ["copy-on-write", "merge-on-read"];
@@ -39,6 +46,12 @@ impl Lake {
         Self { context, catalog, directory: Arc::new(directory) }
     }
 
+    /// A session on the warehouse at `path`, which is within this one's directory or another's.
+    pub(crate) async fn at(&self, path: &Path) -> Self {
+        let catalog = Arc::new(SqlCatalog::local("local", path).await.unwrap());
+        Self { catalog: Arc::clone(&catalog), ..self.through(catalog).await }
+    }
+
     /// Another session on the same warehouse.
     pub(crate) async fn rival(&self) -> Self {
         self.through(Arc::clone(&self.catalog) as _).await
@@ -63,7 +76,7 @@ impl Lake {
         self.try_script(script).await.map_err(|error| format!("{script}: {error}")).unwrap()
     }
 
-    /// Makes every file old enough to be swept.
+    /// Makes every file old enough to be swept, and a backdated snapshot old enough to expire.
     pub(crate) fn age_all(&self) {
         self.listing().iter().for_each(|path| age(path));
     }
@@ -83,8 +96,53 @@ impl Lake {
         self.try_sql(sql).await.map_err(|error| format!("{sql}: {error}")).unwrap()
     }
 
+    /// The message of a statement that must fail.
+    pub(crate) async fn error(&self, sql: &str) -> String {
+        self.try_script(sql).await.map(|rows| format!("{sql}: {rows:?}")).unwrap_err().to_string()
+    }
+
+    pub(crate) async fn home(&self, name: &str) -> PathBuf {
+        local(self.table(name).await.metadata().location())
+    }
+
+    /// Adds a table without our checks, as another engine would.
+    pub(crate) async fn create_at(
+        &self,
+        name: &str,
+        location: &Path,
+        properties: &[(&str, &Path)],
+    ) {
+        let id = NestedField::optional(1, "id", PrimitiveType::Long.into());
+        let properties =
+            properties.iter().map(|(key, path)| (key.to_string(), path.display().to_string()));
+        let creation = TableCreation::builder()
+            .name(name.into())
+            .location(format!("file://{}", location.display()))
+            .schema(Schema::builder().with_fields([id.into()]).build().unwrap())
+            .properties(properties)
+            .build();
+        let metadata =
+            TableMetadataBuilder::from_table_creation(creation).unwrap().build().unwrap();
+        let table = Table::new(ident(name), metadata.metadata, None, Storage::default()).unwrap();
+        let transaction = Transaction::new(Arc::clone(&self.catalog) as _, table).unwrap();
+        transaction.commit().await.unwrap();
+    }
+
+    /// Commits a data file that something else wrote, of a table without partitions.
+    pub(crate) async fn import(&self, name: &str, path: &Path, file: &mut DataFileBuilder) {
+        let file = file
+            .content(DataContentType::Data)
+            .file_format(DataFileFormat::Parquet)
+            .file_path(path.display().to_string())
+            .file_size_in_bytes(path.metadata().unwrap().len());
+        let mut transaction =
+            Transaction::new(Arc::clone(&self.catalog) as _, self.table(name).await).unwrap();
+        transaction.push(Append::new(vec![NewFile::new(0, file.build().unwrap())])).await.unwrap();
+        transaction.commit().await.unwrap();
+    }
+
     pub(crate) async fn table(&self, name: &str) -> Table {
-        self.catalog.load_table(&TableIdent::from_strs(["default", name]).unwrap()).await.unwrap()
+        self.catalog.load_table(&ident(name)).await.unwrap()
     }
 
     pub(crate) async fn files(&self, name: &str) -> Vec<FileTask> {
@@ -93,15 +151,44 @@ impl Lake {
 
     /// Every file and directory of every table.
     pub(crate) fn listing(&self) -> BTreeSet<PathBuf> {
-        fn under(path: &Path) -> Vec<PathBuf> {
-            let children = std::fs::read_dir(path)
-                .into_iter()
-                .flatten()
-                .flat_map(|entry| under(&entry.unwrap().path()));
-            children.chain([path.to_owned()]).collect()
-        }
-        under(&self.directory.path().join("default")).into_iter().collect()
+        under(&self.directory.path().join("default"))
     }
+}
+
+pub(crate) fn ident(name: &str) -> TableIdent {
+    TableIdent::from_strs(["default", name]).unwrap()
+}
+
+/// `path`, and every file and directory below it.
+pub(crate) fn under(path: &Path) -> BTreeSet<PathBuf> {
+    let children = std::fs::read_dir(path).into_iter().flatten();
+    children.flat_map(|entry| under(&entry.unwrap().path())).chain([path.to_owned()]).collect()
+}
+
+pub(crate) fn copy_directory(from: &Path, to: &Path) {
+    for path in under(from) {
+        let copy = to.join(path.strip_prefix(from).unwrap());
+        match path.is_dir() {
+            true => std::fs::create_dir_all(copy).unwrap(),
+            false => drop(std::fs::copy(path, copy).unwrap()),
+        }
+    }
+}
+
+/// A name such as Java gives to data files.
+pub(crate) fn writer_name() -> String {
+    format!("00000-0-{}-00001.parquet", uuid::Uuid::new_v4())
+}
+
+/// Writes a Parquet file as a user would, without field ids. It has one row, whose `id` is -7.
+pub(crate) fn plain_parquet(path: &Path) {
+    let rows =
+        RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(vec![-7])) as _)]).unwrap();
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let file = std::fs::File::create(path).unwrap();
+    let mut writer = ArrowWriter::try_new(file, rows.schema(), None).unwrap();
+    writer.write(&rows).unwrap();
+    writer.close().unwrap();
 }
 
 async fn session(catalog: Arc<dyn Catalog>, bytes: usize) -> SessionContext {
@@ -116,7 +203,7 @@ async fn session(catalog: Arc<dyn Catalog>, bytes: usize) -> SessionContext {
 }
 
 pub(crate) fn age(path: &Path) {
-    let long_ago = SystemTime::now() - Duration::from_secs(4 * 24 * 3600);
+    let long_ago = SystemTime::now() - Duration::from_secs(6 * 24 * 3600);
     std::fs::File::open(path).unwrap().set_modified(long_ago).unwrap();
 }
 

@@ -1,9 +1,11 @@
 //! What SQL suites cannot show: plans, files, memory, and a session that is someone else's.
 #![allow(clippy::unwrap_used, reason = "helpers of tests may panic too")]
 
+mod batches;
 mod cleanup;
 mod compaction;
 mod concurrency;
+mod copies;
 mod damage;
 mod embedding;
 mod explain;
@@ -11,11 +13,15 @@ mod faults;
 mod files;
 mod front_end;
 mod lake;
+mod letter_case;
 mod model;
+mod ownership;
 mod properties;
 mod reruns;
 mod show_create;
 mod sorting;
+mod statistics;
 mod transactions;
+mod upkeep_property;
 mod upsert;
 mod upstream;

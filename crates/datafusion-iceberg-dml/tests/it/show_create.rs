@@ -32,10 +32,19 @@ async fn its_statements_make_an_equal_table() {
 
 #[tokio::test]
 async fn a_secret_is_not_shown() {
-    let lake = Lake::new(MODES[0]).await;
-    lake.sql("CREATE TABLE t (id INT) TBLPROPERTIES ('s3.Secret-Access-Key' = 'hunter2')").await;
-    for statement in ["SHOW CREATE TABLE t", "SHOW TBLPROPERTIES t"] {
-        let shown = lake.sql(statement).await.concat();
-        assert!(shown.contains("(redacted)") && !shown.contains("hunter2"), "{shown}");
+    for (key, value) in [
+        ("s3.Secret-Access-Key", "hunter2"),
+        ("adls.connection-string", "hunter2"),
+        ("fs.azure.account.key.lake.dfs.core.windows.net", "hunter2"),
+        ("fs.s3a.access.key", "hunter2"),
+        ("gcs.encryption-key", "hunter2"),
+        ("origin", "postgresql://me:hunter2@db/orders"),
+    ] {
+        let lake = Lake::new(MODES[0]).await;
+        lake.sql(&format!("CREATE TABLE t (id INT) TBLPROPERTIES ('{key}' = '{value}')")).await;
+        for statement in ["SHOW CREATE TABLE t", "SHOW TBLPROPERTIES t"] {
+            let shown = lake.sql(statement).await.concat();
+            assert!(shown.contains("(redacted)") && !shown.contains("hunter2"), "{shown}");
+        }
     }
 }

@@ -252,3 +252,15 @@ async fn a_write_to_a_second_catalog_is_refused() {
     assert!(error.to_string().contains("several catalogs"), "{error}");
     assert_eq!(ours.script(&format!("COMMIT; {ROWS}")).await, ["2 0"]);
 }
+
+#[tokio::test]
+async fn a_rollback_to_a_time_does_not_stop_within_a_transaction() {
+    let lake = Lake::new(MODES[0]).await;
+    lake.script(
+        "CREATE TABLE t AS SELECT 1 AS id; BEGIN; DELETE FROM t; INSERT INTO t VALUES (2); COMMIT",
+    )
+    .await;
+    lake.sql("CALL system.rollback_to_timestamp('t', (SELECT max(committed_at) FROM t.snapshots))")
+        .await;
+    assert_eq!(lake.sql("SELECT id FROM t").await, ["1"]);
+}

@@ -10,6 +10,7 @@ use iceberg::spec::{
 
 use super::fields::named;
 use crate::error::{Error, Result};
+use crate::refs::Head;
 use crate::table::Table;
 
 /// A transform of a column.
@@ -56,6 +57,38 @@ pub(crate) fn sort_fields(schema: &Schema, terms: &[SortTerm]) -> Result<Vec<Sor
         Ok(SortField { source_id, transform, direction: *direction, null_order: *null_order })
     };
     terms.iter().map(field).collect()
+}
+
+/// Refuses to drop a column by which live files are partitioned, under an earlier spec. Java 1.9 and
+/// DuckDB could not read the table.
+pub(crate) async fn check_partition_sources(before: &Table, after: &Table) -> Result<()> {
+    let dropped_source = |spec_id: i32| {
+        let fields = before.metadata().partition_spec_by_id(spec_id)?.fields();
+        let mut dropped =
+            fields.iter().filter(|it| after.schema().field_by_id(it.source_id).is_none());
+        dropped.find_map(|field| before.schema().name_by_field_id(field.source_id))
+    };
+    if !before
+        .metadata()
+        .partition_specs_iter()
+        .any(|spec| dropped_source(spec.spec_id()).is_some())
+    {
+        return Ok(());
+    }
+    // All branches share the schema.
+    for (branch, _) in Vec::from_iter(before.refs.0.iter().filter(|(_, it)| it.is_branch())) {
+        let manifests = before.with_head(Head::Branch(branch.clone())).current_manifests().await?;
+        let mut live =
+            manifests.iter().filter(|it| it.has_added_files() || it.has_existing_files());
+        if let Some(column) = live.find_map(|manifest| dropped_source(manifest.partition_spec_id)) {
+            return Err(Error::invalid(format!(
+                "cannot drop {column}: files of an earlier spec are still partitioned by it. First rewrite them, with \
+                 CALL system.rewrite_data_files(table => '{}', options => map('rewrite-all', 'true'), branch => '{branch}')",
+                before.ident()
+            )));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn set_order(fields: Vec<SortField>) -> Vec<TableUpdate> {

@@ -15,8 +15,10 @@ use std::collections::HashMap;
 pub use columns::{ColumnChange, Position};
 use iceberg::TableUpdate;
 use iceberg::spec::{FormatVersion, Schema};
-pub(crate) use layout::sort_fields;
 pub use layout::{PartitionField, SortTerm, Term};
+pub(crate) use layout::{check_partition_sources, sort_fields};
+pub use name_mapping::REUSED_NAME_PREFIX;
+pub(crate) use name_mapping::name_reused_after;
 pub use refs::{IfExists, RefChange};
 
 use crate::error::{Context, Error, Result};

@@ -1,23 +1,36 @@
 //! Keeps `schema.name-mapping.default` in step with the schema, for files that are imported later.
 
+use std::collections::HashMap;
+
 use iceberg::spec::{NestedField, Schema};
 use serde_json::{Value as Json, json};
 
 use super::fields::{children, root};
 use crate::error::Result;
-use crate::table::Table;
+use crate::table::{NAME_MAPPING, Table};
 
-const KEY: &str = "schema.name-mapping.default";
+/// With a field's id, starts the key of a property: the table's last sequence number when that field
+/// got a name which the mapping gives to another. Files imported later may mean either by it.
+pub const REUSED_NAME_PREFIX: &str = "schema.name-mapping.reused-after.";
 
-/// The property with the names that `new` adds, if the table has it.
-pub(super) fn extended(table: &Table, new: &Schema) -> Result<Option<(String, String)>> {
-    let Some(text) = table.properties().text(KEY) else { return Ok(None) };
-    let mut mapping = serde_json::from_str(text).map_err(|_| table.properties().bad(KEY))?;
-    extend(&mut mapping, &root(new), table.schema());
-    Ok(Some((KEY.to_owned(), serde_json::to_string(&mapping)?)))
+pub(crate) fn name_reused_after(table: &Table, field_id: i32) -> Option<i64> {
+    table.properties().get(&format!("{REUSED_NAME_PREFIX}{field_id}")).ok()?
 }
 
-fn extend(mapping: &mut Vec<Json>, parent: &NestedField, old: &Schema) {
+/// The properties to set for the names that `new` adds, if the table has a mapping.
+pub(super) fn extended(table: &Table, new: &Schema) -> Result<HashMap<String, String>> {
+    let Some(text) = table.properties().text(NAME_MAPPING) else { return Ok(HashMap::new()) };
+    let mut mapping =
+        serde_json::from_str(text).map_err(|_| table.properties().bad(NAME_MAPPING))?;
+    let mut reusing = Vec::new();
+    extend(&mut mapping, &root(new), table.schema(), &mut reusing);
+    let sequence = table.metadata().last_sequence_number();
+    let reused =
+        reusing.iter().map(|id| (format!("{REUSED_NAME_PREFIX}{id}"), sequence.to_string()));
+    Ok(reused.chain([(NAME_MAPPING.to_owned(), serde_json::to_string(&mapping)?)]).collect())
+}
+
+fn extend(mapping: &mut Vec<Json>, parent: &NestedField, old: &Schema, reusing: &mut Vec<i32>) {
     for field in children(parent) {
         let name = Json::from(field.name.as_str());
         // Unlike in Java, a name stays with its first field: old files mean that one by it.
@@ -33,11 +46,13 @@ fn extend(mapping: &mut Vec<Json>, parent: &NestedField, old: &Schema) {
         let Some(item) = mapping.iter_mut().find(|item| item["field-id"] == field.id) else {
             continue;
         };
-        if let Some(names) = item["names"].as_array_mut().filter(|_| is_new && is_free) {
-            names.push(name);
+        match item["names"].as_array_mut() {
+            Some(names) if is_new && is_free => names.push(name),
+            Some(names) if is_new && !names.contains(&name) => reusing.push(field.id),
+            _ => {}
         }
         let mut inner = item["fields"].as_array().cloned().unwrap_or_default();
-        extend(&mut inner, &field, old);
+        extend(&mut inner, &field, old, reusing);
         if !inner.is_empty() {
             item["fields"] = inner.into();
         }

@@ -1,7 +1,11 @@
 //! Makes, moves and drops branches and tags.
 
+use std::collections::HashMap;
+
 use iceberg::TableUpdate;
-use iceberg::spec::{FormatVersion, MAIN_BRANCH, SnapshotReference, SnapshotRetention};
+use iceberg::spec::{
+    FormatVersion, MAIN_BRANCH, SnapshotRef, SnapshotReference, SnapshotRetention,
+};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::refs::{Version, show_time};
@@ -84,7 +88,7 @@ impl RefChange {
                 table.refs.move_branch(name, id)
             }
             Self::RollBack(Version::Time(time)) => {
-                let earlier = table.ancestors(main).find(|it| it.timestamp_ms() < *time);
+                let earlier = whole_commits(table, main).find(|it| it.timestamp_ms() < *time);
                 let earlier = earlier.ok_or_else(|| {
                     Error::invalid(format!("no snapshot is older than {}", show_time(*time)))
                 })?;
@@ -112,6 +116,23 @@ impl RefChange {
         matches!(self, Self::Set(name, None, SnapshotRetention::Branch { .. }, _) if !table.refs.0.contains_key(name))
             && table.refs.snapshot_id(MAIN_BRANCH).is_none()
     }
+}
+
+/// The snapshot `id` and its ancestors, without those from the middle of a transaction.
+///
+/// Such a one was never current, and leads to one that became current as it was made. That sets it
+/// apart from a branch's snapshot that a fast-forward has passed over.
+fn whole_commits(table: &Table, id: Option<i64>) -> impl Iterator<Item = &SnapshotRef> {
+    let log = table.metadata().history().iter().rev();
+    let first_current: HashMap<_, _> = log.map(|it| (it.snapshot_id, it.timestamp_ms)).collect();
+    let mut is_in_commit = false;
+    table.ancestors(id).filter(move |snapshot| match first_current.get(&snapshot.snapshot_id()) {
+        Some(time) => {
+            is_in_commit = *time == snapshot.timestamp_ms();
+            true
+        }
+        None => !is_in_commit,
+    })
 }
 
 fn retention_of(

@@ -24,7 +24,7 @@ pub(super) fn updates(
     let mut spec = NewSpec::new(table, version, &schema);
     spec.drop(|_| true);
     let spec = spec.finish(partitioning)?;
-    let mapping = name_mapping::extended(table, &schema)?.into_iter().collect();
+    let mapping = name_mapping::extended(table, &schema)?;
     let keys = table.metadata().properties().keys();
     let removals = keys.filter(|key| key.starts_with(BATCH_PROPERTY_PREFIX)).cloned().collect();
     let mut updates = vec![

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use iceberg::spec::{TableMetadata, TableMetadataBuilder};
 use iceberg::{TableCreation, TableIdent};
 
+use super::{Catalog, placement};
 use crate::error::{Error, Result};
 use crate::properties::take_format_version;
 use crate::settings::Settings;
-use crate::storage::{Place, Storage};
+use crate::storage::Place;
 use crate::table::Table;
 
 /// `settings` are the catalog's.
@@ -28,19 +29,31 @@ pub(super) fn metadata(
     Ok(TableMetadataBuilder::from_table_creation(creation)?.build()?.metadata)
 }
 
-/// The table goes to `home` unless it has a location of its own.
-pub(super) fn stage(
+/// Unless the table has a location of its own, it goes to `home`, or beside that if it is taken.
+pub(super) async fn stage(
+    catalog: &dyn Catalog,
     ident: TableIdent,
     creation: TableCreation,
     home: Option<String>,
     settings: &Settings,
-    storage: &Storage,
 ) -> Result<Table> {
-    let homeless =
-        || Error::invalid(format!("{ident} needs a location, or its catalog a warehouse"));
-    let location = creation.location.clone().or(home).ok_or_else(homeless)?;
-    Place::of(&location)?;
-    Table::new(ident, metadata(creation, location, settings)?, None, storage.clone())
+    let storage = catalog.storage().await?;
+    let chosen = creation.location.clone();
+    let location = match (&chosen, home) {
+        (Some(chosen), _) => Place::of(chosen).map(|_| chosen.clone())?,
+        (None, Some(home)) => {
+            placement::free_location(&storage, &home, ident.namespace.len()).await?
+        }
+        (None, None) => {
+            let message = format!("{ident} needs a location, or its catalog a warehouse");
+            return Err(Error::invalid(message));
+        }
+    };
+    let table = Table::new(ident, metadata(creation, location, settings)?, None, storage)?;
+    if let Some(location) = chosen {
+        placement::check_location(catalog, &table, &location).await?;
+    }
+    placement::check_write_paths(catalog, &table, None).await.map(|()| table)
 }
 
 /// The catalog's `warehouse` as a location. It may be given as a relative path.

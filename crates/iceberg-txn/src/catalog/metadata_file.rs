@@ -1,6 +1,6 @@
 //! Table metadata files, for catalogs that store only their location.
 
-use std::io::{Read, Write};
+use std::io::{BufReader, Write};
 use std::sync::Arc;
 
 use flate2::read::GzDecoder;
@@ -12,7 +12,9 @@ use uuid::Uuid;
 
 use super::refusal::{exists, not_found, overtaken};
 use super::{Outcome, TableChange, metadata_json};
+use crate::directories::Directories;
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::file_names::name_in;
 use crate::refs::Refs;
 use crate::staging::Uncommitted;
 use crate::storage::{Place, Storage};
@@ -44,29 +46,64 @@ impl NextVersion {
     }
 }
 
+/// Stands for a catalog in the names of the metadata files that are written for it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct CatalogStamp(u32);
+
+impl CatalogStamp {
+    /// `address` is where the catalog is, without any secret.
+    pub(super) fn of(address: &str) -> Self {
+        Self(crc32fast::hash(address.as_bytes()))
+    }
+
+    /// A random UUID that ends in the stamp.
+    fn new_uuid(self) -> Uuid {
+        Uuid::from_u128(Uuid::new_v4().as_u128() >> 32 << 32 | u128::from(self.0))
+    }
+
+    pub(super) fn is_on(self, location: &str) -> bool {
+        name_in(location)
+            .split('.')
+            .next()
+            .is_some_and(|it| it.ends_with(&format!("{:08x}", self.0)))
+    }
+}
+
 /// Ends a commit that has happened.
 pub(super) fn committed(versions: Vec<NextVersion>) -> Outcome {
-    for NextVersion { table, expired, .. } in &versions {
-        let places = expired
-            .iter()
-            .filter(|it| table.storage.check_may_delete(it).is_ok())
-            .filter_map(|location| Place::of(location).ok());
-        if let Err(error) = table.storage.remove(places) {
+    for NextVersion { table, expired, .. } in versions.iter().filter(|it| !it.expired.is_empty()) {
+        if let Err(error) = remove_old_versions(table, expired) {
             log::warn!("an old metadata file stays: {error}");
         }
     }
     Outcome::Committed(versions.into_iter().map(|version| version.table).collect())
 }
 
+/// The log of a table that was cloned or registered may name files that are another's.
+fn remove_old_versions(table: &Table, locations: &[String]) -> Result<()> {
+    if table.check_may_delete().is_err() {
+        return Ok(());
+    }
+    let directories = Directories::of(table)?;
+    let is_own = |place: &Place| place.clone().real().is_ok_and(|it| directories.contain(&it));
+    table.storage.remove(locations.iter().filter_map(|it| Place::of(it).ok()).filter(is_own))
+}
+
 impl MetadataFile {
     pub(crate) async fn read(storage: &Storage, location: String) -> Result<Self> {
-        let mut bytes = storage.read(&location).await?;
-        if bytes.starts_with(&[0x1f, 0x8b]) {
-            let mut plain = Vec::new();
-            GzDecoder::new(&*bytes).read_to_end(&mut plain).within(&location)?;
-            bytes = plain.into();
-        }
-        let json: Json = serde_json::from_slice(&bytes).within(&location)?;
+        Self::parse(Self::read_json(storage, &location).await?, location)
+    }
+
+    pub(crate) async fn read_json(storage: &Storage, location: &str) -> Result<Json> {
+        let bytes = storage.read(location).await?;
+        let json = match bytes.starts_with(&[0x1f, 0x8b]) {
+            true => serde_json::from_reader(BufReader::new(GzDecoder::new(&*bytes))),
+            false => serde_json::from_slice(&bytes),
+        };
+        json.within(location)
+    }
+
+    pub(crate) fn parse(json: Json, location: String) -> Result<Self> {
         Ok(Self { metadata: metadata_json::parse(&json).within(&location)?, json, location })
     }
 
@@ -80,6 +117,7 @@ impl MetadataFile {
 /// Applies `change` to the `current` metadata and writes the result.
 pub(super) fn write_next(
     storage: &Storage,
+    stamp: CatalogStamp,
     files: &Arc<Uncommitted>,
     current: Option<MetadataFile>,
     change: &TableChange,
@@ -136,7 +174,7 @@ pub(super) fn write_next(
     let location = format!(
         "{}/{version:05}-{}{suffix}.metadata.json",
         unsaved.directory("metadata"),
-        Uuid::new_v4()
+        stamp.new_uuid()
     );
     files.put(&location, &bytes)?;
     Ok(NextVersion {
@@ -152,5 +190,5 @@ pub(super) fn write_next(
 }
 
 fn version_of(location: &str) -> Option<u64> {
-    location.rsplit('/').next()?.split_once('-')?.0.parse::<u32>().ok().map(Into::into)
+    name_in(location).split_once('-')?.0.parse::<u32>().ok().map(Into::into)
 }

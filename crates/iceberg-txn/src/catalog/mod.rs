@@ -8,10 +8,14 @@
 mod creation;
 #[cfg(feature = "hive")]
 mod hive;
+mod letter_case;
 mod metadata_file;
 pub(crate) mod metadata_json;
+mod neighbours;
 mod open;
+mod placement;
 mod refusal;
+mod register;
 #[cfg(feature = "rest")]
 mod rest;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
@@ -23,7 +27,10 @@ use async_trait::async_trait;
 use iceberg::spec::TableMetadata;
 use iceberg::{NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
 pub(crate) use metadata_file::MetadataFile;
+pub(crate) use neighbours::{Extent, neighbours};
 pub use open::open_catalog;
+pub(crate) use placement::check_write_paths;
+pub use register::register_table;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use sql::SqlCatalog;
 
@@ -104,6 +111,8 @@ pub trait Catalog: Committer + Debug {
     async fn load_table(&self, ident: &TableIdent) -> Result<Table>;
 
     /// A table that will exist once a [`Transaction`](crate::Transaction) on it commits.
+    ///
+    /// It gets a directory of its own: a location that holds files is refused.
     async fn stage_table(
         &self,
         namespace: &NamespaceIdent,
@@ -127,6 +136,29 @@ pub trait Catalog: Committer + Debug {
     /// The catalog's own access to storage, without what a server grants for one table.
     async fn storage(&self) -> Result<Storage> {
         Ok(Storage::default())
+    }
+
+    /// The current metadata file of every table but `except`, if one request can tell.
+    ///
+    /// Upkeep reads them to see whether another table needs a file. With `None`, it loads a bounded
+    /// number of tables instead.
+    async fn other_metadata_files(
+        &self,
+        _except: &TableIdent,
+    ) -> Result<Option<Vec<(TableIdent, String)>>> {
+        Ok(None)
+    }
+
+    /// Whether the name of a metadata file proves that it was written for this catalog.
+    ///
+    /// So upkeep can tell a commit that failed here from one that succeeded in another catalog.
+    fn has_written(&self, _metadata_file: &str) -> bool {
+        false
+    }
+
+    /// Whether `location` is in the directory that holds the catalog itself, if it has one.
+    fn is_in_own_directory(&self, _location: &str) -> bool {
+        false
     }
 
     /// Whether it is cheap to list all tables before anyone asks.

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use iceberg::spec::{FormatVersion, MAIN_BRANCH, TableMetadata, UnboundPartitionSpec};
 use iceberg::{TableRequirement, TableUpdate};
 
-use super::{Append, Operation, batch, check_schemas, snapshot};
-use crate::alter::{Alteration, RefChange};
+use super::{Append, Operation, Rewrite, check_schemas, snapshot};
+use crate::alter::{Alteration, RefChange, check_partition_sources};
 use crate::catalog::TableChange;
 use crate::error::{Error, Result};
 use crate::refs::show_time;
@@ -82,7 +82,18 @@ impl Attempt {
             let set = Alteration::Ref(change).updates(&with_snapshot)?;
             return self.change([vec![add], set].concat());
         }
-        self.change(alteration.updates(&self.table)?)
+        let before = self.table.clone();
+        self.change(alteration.updates(&before)?)?;
+        if let Alteration::Columns(_) = alteration {
+            check_partition_sources(&before, &self.table).await?;
+        }
+        // Other engines could not write the upgraded table.
+        let is_upgraded =
+            self.table.metadata().format_version() > before.metadata().format_version();
+        if is_upgraded && self.table.lacks_manifest_counts().await? {
+            self.apply(&Rewrite::manifest_list().into(), rand::random_range(1..=i64::MAX)).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn apply(&mut self, operation: &Operation, id: i64) -> Result<()> {
@@ -90,8 +101,10 @@ impl Attempt {
         if branch != MAIN_BRANCH && self.table.metadata().format_version() == FormatVersion::V1 {
             return Err(Error::unsupported("writing to a branch in format version 1"));
         }
-        let batch = operation.batch.as_ref().map(|id| batch::record(&self.table, id));
-        let mut updates = Vec::from_iter(batch.transpose()?);
+        let mut updates = match &operation.batch {
+            Some(batch) => batch.record(&self.table).await?,
+            None => Vec::new(),
+        };
         updates.push(self.snapshot(operation, id).await?);
         updates.push(self.table.refs.move_branch(branch, id));
         // A new spec makes no snapshot, but escapes a partition's deletes.

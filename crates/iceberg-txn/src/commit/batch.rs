@@ -1,112 +1,176 @@
-//! Remembers which batches of an application are in a table.
+//! Remembers which batches of an application are in a table, so that each is loaded once.
 //!
-//! They are listed in a table property, as in `0-41,43`, so they outlast their snapshots.
+//! A table property lists them, and so outlasts their snapshots. A snapshot's summary names its
+//! batch too: if every such snapshot has been rolled back, by whichever engine, the batch counts as
+//! not committed. Expiry then takes it off the list.
 
-use std::collections::HashMap;
-use std::ops::RangeInclusive;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use iceberg::TableUpdate;
+use iceberg::spec::{Snapshot, SnapshotRef, TableMetadata};
 
+use super::abandoned::Histories;
+use super::batch_list::BatchList;
+use crate::catalog::MetadataFile;
 use crate::error::{Error, ErrorKind, Result};
+use crate::properties::Properties;
 use crate::table::Table;
 
 /// How the keys of the table properties that list committed batches start.
 pub const BATCH_PROPERTY_PREFIX: &str = "committed-batches.";
-/// Beyond this the lowest are forgotten, which `?-N` records.
-const MAX_RANGES: usize = 1000;
+/// Its value is the rest of the list's key, a colon and the batch's number.
+pub(super) const SUMMARY_KEY: &str = "committed-batch";
 
-#[derive(Debug, Default, PartialEq)]
-struct Batches {
-    forgotten_up_to: Option<u64>,
-    /// Ascending, with gaps between them.
-    ranges: Vec<RangeInclusive<u64>>,
+/// One commit of a batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BatchId {
+    /// Whose batch it is.
+    pub application: String,
+    /// Its number among that application's.
+    pub number: u64,
+    /// How many commits of the same batch come before this one in the table.
+    pub step: usize,
 }
 
-impl Batches {
-    fn of(table: &Table, application: &str) -> Result<Self> {
-        let key = format!("{BATCH_PROPERTY_PREFIX}{application}");
-        let parse = |text| Self::parse(text).ok_or_else(|| table.properties().bad(&key));
-        table.properties().text(&key).map_or(Ok(Self::default()), parse)
+impl BatchId {
+    /// Later steps have lists of their own.
+    fn list_name(&self) -> String {
+        match self.step {
+            0 => self.application.clone(),
+            step => format!("{}.step-{}", self.application, step + 1),
+        }
     }
 
-    fn parse(text: &str) -> Option<Self> {
-        let mut batches = Self::default();
-        for item in text.split(',').map(str::trim) {
-            match item.split_once('-').unwrap_or((item, item)) {
-                ("?", last) => batches.forgotten_up_to = Some(last.parse().ok()?),
-                (first, last) => batches.ranges.push(first.parse().ok()?..=last.parse().ok()?),
+    pub(super) fn to_summary(&self) -> String {
+        format!("{}:{}", self.list_name(), self.number)
+    }
+
+    /// Whether the table has this commit, and no rollback has undone it.
+    pub async fn is_committed(&self, table: &Table) -> Result<bool> {
+        Ok(self.is_recorded(table)? && !self.was_undone_unnamed(table).await?)
+    }
+
+    fn is_recorded(&self, table: &Table) -> Result<bool> {
+        if !list(table.metadata(), &self.list_name())?.contains(self.number)? {
+            return Ok(false);
+        }
+        let (histories, name) = (Histories::of(table), self.to_summary());
+        let mut own =
+            table.metadata().snapshots().filter(|it| batch_of(it) == Some(&name)).peekable();
+        Ok(own.peek().is_none() || !own.all(|snapshot| histories.is_abandoned(snapshot)))
+    }
+
+    /// A snapshot whose summary does not name its batch is found in the metadata log: it came with
+    /// the version that first listed the batch.
+    async fn was_undone_unnamed(&self, table: &Table) -> Result<bool> {
+        let (histories, name) = (Histories::of(table), self.to_summary());
+        let snapshots = || table.metadata().snapshots();
+        if snapshots().any(|it| batch_of(it) == Some(&name)) {
+            return Ok(false);
+        }
+        let unnamed = snapshots().filter(|it| batch_of(it).is_none() && histories.is_abandoned(it));
+        let mut abandoned = Vec::from_iter(unnamed.map(|it| it.snapshot_id()));
+        for entry in table.metadata().metadata_log().iter().rev() {
+            if abandoned.is_empty() {
+                break;
+            }
+            let earlier =
+                match MetadataFile::read(&table.storage, entry.metadata_file.clone()).await {
+                    Err(error) if !error.may_pass() => break,
+                    file => file?.metadata,
+                };
+            let count = abandoned.len();
+            abandoned.retain(|id| earlier.snapshot_by_id(*id).is_some());
+            if !list(&earlier, &self.list_name())?.contains(self.number)? {
+                return Ok(abandoned.len() < count);
             }
         }
-        Some(batches)
+        Ok(false)
     }
 
-    fn contains(&self, number: u64) -> Result<bool> {
-        if self.forgotten_up_to.is_some_and(|last| number <= last) {
-            return Err(Error::invalid(format!(
-                "cannot tell if batch {number} is committed: only the last {MAX_RANGES} runs of \
-                 consecutive numbers are kept"
-            )));
+    pub(super) async fn refuse_if_committed(&self, table: &Table) -> Result<()> {
+        if !self.is_committed(table).await? {
+            return Ok(());
         }
-        Ok(self.ranges.iter().any(|range| range.contains(&number)))
+        let message = format!("batch {} of {} is already committed", self.number, self.application);
+        Err(Error::new(ErrorKind::AlreadyCommitted, message))
     }
 
-    fn with(mut self, number: u64) -> String {
-        self.ranges.push(number..=number);
-        self.ranges.sort_by_key(|range| *range.start());
-        self.ranges.dedup_by(|next, last| {
-            let joins = *next.start() <= last.end().saturating_add(1);
-            if joins {
-                *last = *last.start()..=*next.end().max(last.end());
+    /// Lists the batch. If this step runs again, so must those after it.
+    pub(super) async fn record(&self, table: &Table) -> Result<Vec<TableUpdate>> {
+        self.refuse_if_committed(table).await?;
+        let mut own = list(table.metadata(), &self.list_name())?;
+        own.insert(self.number);
+        let mut changed = BTreeMap::from([(self.list_name(), own)]);
+        for step in self.step + 1.. {
+            let name = Self { step, ..self.clone() }.list_name();
+            let mut later = list(table.metadata(), &name)?;
+            if !later.remove(self.number) {
+                break;
             }
-            joins
-        });
-        let excess = self.ranges.len().saturating_sub(MAX_RANGES);
-        let forgotten = self.ranges.drain(..excess).map(|range| *range.end()).max();
-        let forgotten = forgotten.max(self.forgotten_up_to).map(|last| format!("?-{last}"));
-        let ranges = self.ranges.iter().map(|range| match range.start() == range.end() {
-            true => range.start().to_string(),
-            false => format!("{}-{}", range.start(), range.end()),
-        });
-        forgotten.into_iter().chain(ranges).collect::<Vec<_>>().join(",")
+            changed.insert(name, later);
+        }
+        Ok(store(changed))
     }
 }
 
 impl Table {
-    /// Whether an operation [with this batch](crate::Operation::with_batch) was ever committed.
+    /// Whether an operation [with this batch](crate::Operation::with_batch) was committed, and not
+    /// rolled back since.
     pub fn has_batch(&self, application: &str, number: u64) -> Result<bool> {
-        Batches::of(self, application)?.contains(number)
+        BatchId { application: application.into(), number, step: 0 }.is_recorded(self)
     }
 }
 
-pub(super) fn record(table: &Table, (application, number): &(String, u64)) -> Result<TableUpdate> {
-    let batches = Batches::of(table, application)?;
-    if batches.contains(*number)? {
-        let message = format!("batch {number} of {application} is already committed");
-        return Err(Error::new(ErrorKind::AlreadyCommitted, message));
+/// Unlists the rolled-back batches of the snapshots that are `expiring`, which alone show that.
+pub(crate) fn forget_abandoned_batches(
+    table: &Table,
+    expiring: &[&SnapshotRef],
+) -> Result<Vec<TableUpdate>> {
+    let (histories, snapshots) = (Histories::of(table), || table.metadata().snapshots());
+    let gone: HashSet<i64> = expiring.iter().map(|it| it.snapshot_id()).collect();
+    // A rollback can be taken back, to any snapshot that stays.
+    let mut reachable = HashSet::new();
+    for id in snapshots().map(|it| it.snapshot_id()).filter(|id| !gone.contains(id)) {
+        table
+            .ancestors(Some(id))
+            .take_while(|it| reachable.insert(it.snapshot_id()))
+            .for_each(drop);
     }
-    let updates =
-        HashMap::from([(format!("{BATCH_PROPERTY_PREFIX}{application}"), batches.with(*number))]);
-    Ok(TableUpdate::SetProperties { updates })
+    let mut is_undone: HashMap<&str, bool> = HashMap::new();
+    for snapshot in snapshots() {
+        if let Some(batch) = batch_of(snapshot) {
+            *is_undone.entry(batch).or_insert(true) &=
+                !reachable.contains(&snapshot.snapshot_id()) && histories.is_abandoned(snapshot);
+        }
+    }
+    let mut changed = BTreeMap::new();
+    for (batch, _) in is_undone.into_iter().filter(|(_, is_undone)| *is_undone) {
+        if let Some((name, number)) = batch.rsplit_once(':')
+            && let Ok(number) = number.parse()
+        {
+            let stored = list(table.metadata(), name)?;
+            changed.entry(name.to_owned()).or_insert(stored).remove(number);
+        }
+    }
+    Ok(store(changed))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn batch_of(snapshot: &Snapshot) -> Option<&String> {
+    snapshot.summary().additional_properties.get(SUMMARY_KEY)
+}
 
-    fn after(numbers: impl IntoIterator<Item = u64>) -> String {
-        let add = |text: String, number| Batches::parse(&text).unwrap_or_default().with(number);
-        numbers.into_iter().fold(String::new(), add)
-    }
+fn list(metadata: &TableMetadata, name: &str) -> Result<BatchList> {
+    let (properties, key) =
+        (Properties(metadata.properties()), format!("{BATCH_PROPERTY_PREFIX}{name}"));
+    let parse = |text| BatchList::parse(text).ok_or_else(|| properties.bad(&key));
+    properties.text(&key).map_or(Ok(BatchList::default()), parse)
+}
 
-    #[test]
-    fn numbers_in_any_order_join_into_ranges() {
-        assert_eq!(after([5, 1, 3, 2, u64::MAX]), format!("1-3,5,{}", u64::MAX));
-    }
-
-    #[test]
-    fn a_forgotten_number_is_neither_skipped_nor_run() {
-        let batches = Batches::parse(&after((0..1002).map(|n| n * 2))).unwrap();
-        assert!(batches.contains(1).is_err() && batches.contains(2).is_err());
-        assert!(!batches.contains(3).unwrap() && batches.contains(4).unwrap());
-    }
+fn store(lists: BTreeMap<String, BatchList>) -> Vec<TableUpdate> {
+    let properties =
+        lists.iter().map(|(name, it)| (format!("{BATCH_PROPERTY_PREFIX}{name}"), it.to_string()));
+    let (empty, updates): (HashMap<_, _>, _) = properties.partition(|(_, text)| text.is_empty());
+    let removals = empty.into_keys().collect();
+    vec![TableUpdate::SetProperties { updates }, TableUpdate::RemoveProperties { removals }]
 }

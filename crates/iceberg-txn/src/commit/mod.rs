@@ -1,7 +1,9 @@
 //! Turns operations into snapshots, and snapshots into a commit.
 
+mod abandoned;
 mod attempt;
 mod batch;
+mod batch_list;
 mod manifests;
 mod operation;
 mod publish;
@@ -14,7 +16,8 @@ mod summary;
 mod transaction;
 mod validate;
 
-pub use batch::BATCH_PROPERTY_PREFIX;
+pub(crate) use batch::forget_abandoned_batches;
+pub use batch::{BATCH_PROPERTY_PREFIX, BatchId};
 pub use operation::{Append, Isolation, Operation, Overwrite, Rewrite, RowDelta};
 pub(crate) use removals::dangling;
 pub use transaction::Transaction;

@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use iceberg::spec::{DataContentType, FormatVersion};
 
-use crate::error::{Context, Error, ErrorKind, Result};
+use super::BatchId;
+use crate::error::{Context, Error, Result};
 use crate::filter::Filter;
 use crate::manifest::{Entry, is_vector, referenced_file};
 use crate::partition::Partition;
 use crate::plan::FileTask;
+use crate::staging::{Owned, is_staged_elsewhere};
 use crate::storage::Place;
 use crate::table::Table;
 use crate::write::NewFile;
@@ -61,7 +63,7 @@ pub struct Operation {
     /// The rows that no other commit may have changed.
     pub(super) serial_reads: Option<Filter>,
     pub(super) summary: HashMap<String, String>,
-    pub(super) batch: Option<(String, u64)>,
+    pub(super) batch: Option<BatchId>,
 }
 
 /// Files that an overwrite finds anew at each attempt to commit.
@@ -116,7 +118,13 @@ impl Operation {
     /// Makes the operation safe to replay: if the table has this batch of this application, the
     /// push or the commit fails with [`AlreadyCommitted`](crate::ErrorKind::AlreadyCommitted).
     pub fn with_batch(self, application: impl Into<String>, number: u64) -> Self {
-        Self { batch: Some((application.into(), number)), ..self }
+        self.with_batch_id(BatchId { application: application.into(), number, step: 0 })
+    }
+
+    /// Like [`with_batch`](Self::with_batch), for a batch that takes several commits.
+    #[doc(hidden)]
+    pub fn with_batch_id(self, batch: BatchId) -> Self {
+        Self { batch: Some(batch), ..self }
     }
 
     /// The data files whose rows the operation takes to be as they were planned.
@@ -131,8 +139,9 @@ impl Operation {
             .chain(&self.key_deletes)
     }
 
-    /// Refuses what was planned or written for another transaction than the one on `base`.
-    pub(super) async fn check_origin(&self, base: &Table) -> Result<()> {
+    /// Refuses what was planned or written for another transaction than the one on `base`, whose
+    /// files are `staged`.
+    pub(super) async fn check_origin(&self, base: &Table, staged: &[&Owned]) -> Result<()> {
         if let Some(task) = self.changed().find(|task| task.read != base.committed) {
             return Err(Error::invalid(format!(
                 "{} was planned on another snapshot than the transaction's",
@@ -140,9 +149,13 @@ impl Operation {
             )));
         }
         for location in Vec::from_iter(self.new_files().map(|new| new.file.file_path())) {
-            if !base.storage.exists(&Place::of(location)?).await.within(location)? {
-                return Err(Error::new(ErrorKind::Storage, "No such file").within(location));
+            let place = Place::of(location)?;
+            if is_staged_elsewhere(&place, staged) {
+                return Err(Error::invalid(format!(
+                    "{location} was written for another transaction, which removes it when it ends"
+                )));
             }
+            base.storage.require(&place).await.within(location)?;
         }
         Ok(())
     }
@@ -239,8 +252,11 @@ impl Overwrite {
         })
     }
 
-    /// Replaces the partitions that `added` are in, or all of a table that has none. Files of other
-    /// specs stay. It counts as having read nothing.
+    /// Replaces the partitions that `added` are in, or all of a table that has none. It counts as
+    /// having read nothing.
+    ///
+    /// It fails if metadata cannot prove that each file of another spec lies either wholly in those
+    /// partitions or wholly outside them.
     pub fn partitions(added: Vec<NewFile>) -> Self {
         let replaces = Some(Replaced::Partitions);
         Self(Operation { replaces, drops_dangling: true, ..Operation::new(added, None) })
@@ -311,8 +327,12 @@ impl Rewrite {
     }
 
     pub(crate) fn manifests(spec_id: i32) -> Self {
-        let rewrite = Self::new(Vec::new(), Vec::new()).keeping_dangling_deletes();
-        Self(Operation { reclusters: Some(spec_id), ..rewrite.0 })
+        Self(Operation { reclusters: Some(spec_id), ..Self::manifest_list().0 })
+    }
+
+    /// Changes no file, and so only writes the manifest list anew.
+    pub(crate) fn manifest_list() -> Self {
+        Self::new(Vec::new(), Vec::new()).keeping_dangling_deletes()
     }
 }
 

@@ -5,12 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Transaction;
 use crate::catalog::Outcome;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::staging::Owned;
+use crate::storage::Place;
 use crate::table::Table;
+
+/// Well below the 24 hours that the youngest orphan file has.
+const LONG_TRANSACTION: Duration = Duration::from_secs(3600);
+const CONCURRENT_CHECKS: usize = 32;
 
 impl Transaction {
     /// Commits one snapshot for each operation, and creates the table if it is only staged.
@@ -27,6 +33,25 @@ impl Transaction {
     /// That includes what transactions without changes [depend on](Self::depend_on).
     pub async fn commit_all(transactions: Vec<Self>) -> Result<()> {
         Commit::of(transactions)?.run().await.map(drop)
+    }
+
+    /// An orphan sweep cannot tell the files of a long transaction from those of a dead one.
+    async fn check_files_are_there(&self) -> Result<()> {
+        let is_long = self.files.started.elapsed().is_ok_and(|age| age > LONG_TRANSACTION);
+        let files = self.operations().flat_map(|(operation, _)| operation.new_files());
+        let places = files.map(|new| Place::of(new.file.file_path()));
+        let mut places = places.collect::<Result<Vec<_>>>()?;
+        // Asking a store costs a request for each.
+        places.retain(|place| is_long || matches!(place, Place::File(_)));
+        let checks = stream::iter(places).map(|place| async move {
+            match self.base().storage.require_stored(&place).await {
+                Err(error) if error.is_missing_file() => Err(error.within(format!(
+                    "{place} was deleted before the commit, as an orphan sweep does with old files"
+                ))),
+                other => other.within(&place),
+            }
+        });
+        checks.buffer_unordered(CONCURRENT_CHECKS).boxed().try_collect().await
     }
 
     /// Whether `head` shows that the commit happened.
@@ -117,6 +142,7 @@ impl Commit {
     async fn swap(&self) -> Result<Outcome> {
         let Some(first) = self.0.first() else { return Ok(Outcome::Committed(Vec::new())) };
         try_join_all(Vec::from_iter(self.files().map(|files| files.sync()))).await?;
+        try_join_all(self.0.iter().map(Transaction::check_files_are_there)).await?;
         // From here on, being dropped must not remove what a commit may name.
         self.keep_files(true);
         let changes = Vec::from_iter(self.0.iter().map(|it| it.attempt.to_change()));

@@ -81,14 +81,18 @@ impl Reads {
         Ok(())
     }
 
+    /// A file of another spec may have rows of any.
     fn has_partition(&self, data: &Entry) -> bool {
-        self.partitions.as_ref().is_none_or(|read| read.contains(&data.partition))
+        self.partitions.as_ref().is_none_or(|read| {
+            read.contains(&data.partition)
+                || read.iter().any(|it| it.spec_id != data.partition.spec_id)
+        })
     }
 
     /// Only `head` has every spec.
     fn reach(&self, head: &Table, data: &Entry) -> Result<bool> {
         let spec = head.spec(data.partition.spec_id)?;
-        let evidence = FileEvidence { file: &data.file, spec: &spec };
+        let evidence = FileEvidence::of(data, &spec, head.primitive_types());
         Ok(self.has_partition(data) && self.filter.may_match(&evidence))
     }
 

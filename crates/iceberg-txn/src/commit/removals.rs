@@ -3,13 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use iceberg::spec::{ManifestContentType, ManifestFile};
+use iceberg::spec::{ManifestContentType, ManifestFile, Transform};
 
 use super::operation::Replaced;
 use super::{Operation, validate};
 use crate::error::{Error, Result};
 use crate::filter::Filter;
 use crate::manifest::{Entry, referenced_file};
+use crate::partition::{Partition, partition_value};
 use crate::plan::{DeleteIndex, FileTask};
 use crate::table::Table;
 
@@ -101,10 +102,48 @@ async fn replaced(table: &Table, operation: &Operation) -> Result<Vec<FileTask>>
         Some(Replaced::Partitions) => {
             let written = operation.written_partitions(table)?;
             let mut tasks = table.plan(&Filter::ALL).await?;
-            tasks.retain(|task| written.as_ref().is_none_or(|it| it.contains(task.partition())));
+            let Some(written) = written else { return Ok(tasks) };
+            let specs: HashSet<i32> = written.iter().map(|partition| partition.spec_id).collect();
+            let is_of_other_spec = |task: &FileTask| specs != [task.partition().spec_id].into();
+            let has_other_specs = tasks.iter().any(is_of_other_spec);
+            tasks.retain(|task| written.contains(task.partition()));
+            if has_other_specs && !written.is_empty() {
+                let filters = written.iter().map(|partition| rows_of(table, partition));
+                let reached =
+                    table.plan_deletion(&Filter::any(filters.collect::<Result<Vec<_>>>()?)).await?;
+                for task in reached.into_iter().filter(is_of_other_spec) {
+                    if !task.matches_fully() && !written.contains(task.partition()) {
+                        return Err(Error::invalid(format!(
+                            "cannot overwrite partitions: {} has an earlier partitioning, and may hold rows both in them \
+                             and outside them. First move such files to the current one, with \
+                             CALL system.rewrite_data_files(table => '{}', options => map('rewrite-all', 'true'))",
+                            task.entry.path(),
+                            table.ident()
+                        )));
+                    }
+                    tasks.push(task);
+                }
+            }
             Ok(tasks)
         }
     }
+}
+
+/// Matches the rows that belong in `partition`, in a file of any spec.
+fn rows_of(table: &Table, partition: &Partition) -> Result<Filter> {
+    let spec = table.spec(partition.spec_id)?;
+    let fields = spec.spec.fields().iter().zip(partition.values.iter());
+    Ok(Filter::all(fields.map(|(field, value)| {
+        let id = field.source_id;
+        let filter =
+            partition_value(value).map_or(Filter::is_null(id), |it| Filter::one_of(id, [it]));
+        match (field.transform, table.primitive_types().get(&id)) {
+            (Transform::Void, _) => Filter::ALL,
+            (Transform::Identity, _) => filter,
+            (transform, Some(source)) => filter.of_transform(transform, source.clone()),
+            (_, None) => Filter::UNKNOWN,
+        }
+    })))
 }
 
 /// The delete files among `live` that apply to none of its data files.

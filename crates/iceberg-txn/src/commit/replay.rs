@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::attempt::Attempt;
 use super::reads::Reads;
 use super::transaction::{Step, check_writable};
-use super::{Transaction, batch, validate};
+use super::{Transaction, validate};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::refs::Version;
 use crate::table::Table;
@@ -39,8 +39,8 @@ impl Transaction {
             return Err(Error::conflict("the table was dropped and created again"));
         }
         // The rival may be this very batch, which explains any conflict.
-        for id in self.operations().filter_map(|(operation, _)| operation.batch.as_ref()) {
-            batch::record(head, id)?;
+        for batch in Vec::from_iter(self.operations().filter_map(|(it, _)| it.batch.as_ref())) {
+            batch.refuse_if_committed(head).await?;
         }
         let branch = Version::Branch(base.branch().unwrap_or_default().to_owned());
         let mut head = head.at(&branch).map_err(|error| error.with_kind(ErrorKind::Conflict))?;

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use iceberg::spec::{DataContentType, DataFile, Operation as Label, Summary};
 
-use super::Operation;
 use super::manifests::{Changes, ManifestCounts};
 use super::operation::Replaced;
+use super::{Operation, batch};
 use crate::manifest::is_vector;
 
 /// Each is the end of three keys: for what was added, what was removed, and the total.
@@ -20,6 +20,7 @@ pub(super) fn is_reserved(key: &str) -> bool {
     let fixed = [
         "",
         "operation",
+        batch::SUMMARY_KEY,
         "replace-partitions",
         "changed-partition-count",
         "manifests-created",
@@ -67,12 +68,15 @@ pub(super) fn summarize(
     if matches!(operation.replaces, Some(Replaced::Partitions)) {
         entries.insert("replace-partitions".into(), "true".into());
     }
-    Summary { operation: label(operation), additional_properties: entries }
+    entries.extend(operation.batch.iter().map(|it| (batch::SUMMARY_KEY.into(), it.to_summary())));
+    Summary { operation: label(operation, changes), additional_properties: entries }
 }
 
-/// Other writers choose by this label which snapshots to check for conflicts.
-fn label(operation: &Operation) -> Label {
-    let deletes = operation.replaces.is_some()
+/// Other writers choose by this label which snapshots to check for conflicts, and incremental
+/// readers see only appends. So an overwrite that finds nothing to replace is one.
+fn label(operation: &Operation, changes: &Changes) -> Label {
+    let deletes = (operation.replaces.is_some() && operation.added.is_empty())
+        || !changes.removed.is_empty()
         || !operation.key_deletes.is_empty()
         || operation.changed().next().is_some();
     match (deletes, operation.added.is_empty()) {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use iceberg::spec::FormatVersion;
 
+use super::Operation;
 use super::attempt::Attempt;
 use super::retry::Retry;
-use super::{Operation, batch};
 use crate::alter::Alteration;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, check_write_paths};
 use crate::error::{Context, Error, Result};
 use crate::filter::Filter;
 use crate::partition::Partition;
@@ -64,8 +64,10 @@ impl Transaction {
         alterations: Vec<Alteration>,
         time: Option<i64>,
     ) -> Result<Self> {
+        table.check_is_own().within(table.ident())?;
         let attempt =
             Attempt::altered(table.clone(), time, &alterations).await.within(table.ident())?;
+        check_write_paths(catalog.as_ref(), &attempt.table, Some(&table)).await?;
         Self::start(catalog, attempt, alterations)
     }
 
@@ -133,8 +135,11 @@ impl Transaction {
             return Err(Error::unsupported("an operation after a change of a branch or a tag"));
         }
         // A replaced table forgets its batches, but not in time to be replaced twice by one.
-        operation.batch.iter().try_for_each(|id| batch::record(self.base(), id).map(drop))?;
-        operation.check_origin(self.base()).await.within(self.base().ident())?;
+        if let Some(batch) = &operation.batch {
+            batch.refuse_if_committed(self.base()).await?;
+        }
+        let staged = Vec::from_iter(self.staged());
+        operation.check_origin(self.base(), &staged).await.within(self.base().ident())?;
         let applied = self.attempt.apply(&operation, id).await;
         applied.within(self.base().ident())?;
         self.steps.push(Step::Write(operation.into(), id));
@@ -232,6 +237,7 @@ pub(crate) fn check_schemas(table: &Table) -> Result<()> {
 pub(crate) fn check_writable(table: &Table) -> Result<Options> {
     table.check_supported()?;
     let check = || {
+        table.check_is_own()?;
         table.arrow_schema()?;
         check_schemas(table)?;
         SortKeys::new(table)?;

@@ -54,8 +54,12 @@ pub(super) fn against_schema(base: &Table, head: &Table) -> Result<()> {
             is_column && field.required && field.initial_default.is_none()
         }
     };
+    // Other engines cannot read a file that is partitioned by a dropped column.
+    let mut sources = base.metadata().default_partition_spec().fields().iter();
+    let lacks_column = new.field_id_to_fields().values().any(may_lack)
+        || sources.any(|field| new.field_by_id(field.source_id).is_none());
     // With another history, the table may have been replaced.
-    match new.field_id_to_fields().values().any(may_lack) || commits_since(base, head).is_err() {
+    match lacks_column || commits_since(base, head).is_err() {
         true => Err(Error::conflict("another commit changed the schema")),
         false => Ok(()),
     }

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use arrow::array::RecordBatch;
 use iceberg::spec::{DataFile, Datum, ManifestFile, NestedFieldRef, PrimitiveType, Transform};
 
+use crate::manifest::Entry;
 use crate::partition::{partition_value, result_range, source_range};
 use crate::table::BoundSpec;
 use crate::value::Value;
@@ -29,10 +30,17 @@ impl Bounds {
         Self { nulls, nans, others: value.is_some(), min: value.clone(), max: value }
     }
 
-    /// Some writers let NaN into a bound, which spoils the other one too.
-    pub(crate) fn without_nan_bounds(mut self) -> Self {
+    /// Says nothing.
+    pub(crate) const UNKNOWN: Self =
+        Self { nulls: true, nans: true, others: true, min: None, max: None };
+
+    /// Some writers let NaN into a bound, which spoils the other one too. Bounds that are the wrong
+    /// way round show that nothing here can be believed.
+    pub(crate) fn without_malformed(mut self) -> Self {
         if self.min.iter().chain(&self.max).any(Value::is_nan) {
             (self.min, self.max, self.nans) = (None, None, true);
+        } else if self.min.as_ref().zip(self.max.as_ref()).is_some_and(|(min, max)| min > max) {
+            return Self::UNKNOWN;
         }
         self
     }
@@ -135,6 +143,19 @@ trait Partitioned {
 pub(crate) struct FileEvidence<'a> {
     pub(crate) file: &'a DataFile,
     pub(crate) spec: &'a BoundSpec,
+    /// If not, only the file's partition counts.
+    pub(crate) uses_metrics: bool,
+}
+
+impl<'a> FileEvidence<'a> {
+    /// Without metrics that are contradicted, or that are suspect and have not been audited.
+    pub(crate) fn of(
+        entry: &'a Entry,
+        spec: &'a BoundSpec,
+        types: &HashMap<i32, PrimitiveType>,
+    ) -> Self {
+        Self { file: &entry.file, spec, uses_metrics: entry.has_credible_metrics(types) }
+    }
 }
 
 /// What a file's metrics tell about a column of type `of`.
@@ -157,7 +178,12 @@ fn metrics(file: &DataFile, id: i32, of: &PrimitiveType) -> Bounds {
         min: bound(file.lower_bounds().get(&id)),
         max: bound(file.upper_bounds().get(&id)),
     };
-    bounds.without_nan_bounds()
+    let is_overcounted = values.is_some_and(|values| {
+        values > file.record_count()
+            || nulls.unwrap_or(0).saturating_add(nans.unwrap_or(0)) > values
+    });
+    let has_stray_bounds = !bounds.others && nans == Some(0) && bounds.min.is_some();
+    if is_overcounted || has_stray_bounds { Bounds::UNKNOWN } else { bounds.without_malformed() }
 }
 
 /// False only if no row of `data` has a key that the equality delete file `deletes` holds.
@@ -192,7 +218,7 @@ impl Evidence for FileEvidence<'_> {
     fn bounds(&self, field_id: i32) -> Vec<Bounds> {
         let field = self.spec.schema.field_by_id(field_id);
         let of = field.and_then(|field| field.field_type.as_primitive_type());
-        let measured = of.map(|of| metrics(self.file, field_id, of));
+        let measured = of.filter(|_| self.uses_metrics).map(|of| metrics(self.file, field_id, of));
         self.source_bounds(field_id).into_iter().chain(measured).collect()
     }
 
@@ -226,7 +252,7 @@ impl Partitioned for ManifestEvidence<'_> {
             min: summary.lower_bound.as_ref().and_then(|bytes| bound(bytes)),
             max: summary.upper_bound.as_ref().and_then(|bytes| bound(bytes)),
         };
-        Some(bounds.without_nan_bounds())
+        Some(bounds.without_malformed())
     }
 }
 

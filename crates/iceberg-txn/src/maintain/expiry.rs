@@ -1,41 +1,43 @@
-//! Removes old snapshots, by Java's rules, and then the files that only they needed.
+//! Removes old snapshots, and then the files that only they needed.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use iceberg::TableUpdate;
-use iceberg::spec::{FormatVersion, MAIN_BRANCH, SnapshotRetention, TableMetadata};
-
-use super::garbage::{FileKind, Garbage, check_enabled};
-use super::neighbours::{add_neighbours, homes};
+use super::authorship::written_for;
+use super::claims::{Claims, as_stored, load_again};
+use super::garbage::{FileKind, Garbage};
 use super::reach::Reach;
+use super::retention::WriteTimes;
 use crate::alter::Alteration;
 use crate::catalog::{Catalog, MetadataFile};
 use crate::commit::Transaction;
 use crate::error::{Context, Error, Result};
-use crate::storage::Place;
 use crate::table::Table;
-
-const DEFAULT_MAX_AGE_MS: i64 = 5 * 24 * 3_600_000;
 
 /// Which snapshots to remove. Those of branches and tags stay, as does what their limits keep.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Expiry {
-    /// In milliseconds since 1970, in place of `history.expire.max-snapshot-age-ms`.
+    /// In milliseconds since 1970. It is compared with the snapshots' own times, backdated or not.
     pub older_than: Option<i64>,
+    /// In place of `history.expire.max-snapshot-age-ms`, unless there is an `older_than`.
+    pub max_age_ms: Option<i64>,
     /// In place of `history.expire.min-snapshots-to-keep`.
     pub retain_last: Option<u32>,
     /// Snapshots to remove besides, however young.
     pub snapshot_ids: Vec<i64>,
     /// Whether to delete the metadata files too that are as old and have left the metadata log.
     pub deletes_old_metadata: bool,
+    /// Whether to delete imported files too, and those outside the table's directories.
+    pub deletes_imported_files: bool,
     /// Whether only to list the files.
     pub dry_run: bool,
+    pub(super) write_times: Arc<WriteTimes>,
 }
 
 impl Expiry {
-    /// Commits, and then deletes what no table of the catalog needs. If any metadata cannot be read, it does neither.
+    /// Commits, and then deletes the table's own files that nothing needs. If any metadata cannot be
+    /// read, or the catalog's is stale, it does neither.
     ///
     /// `time` dates the commit, as in [`Transaction::altering`].
     pub async fn run(
@@ -44,127 +46,67 @@ impl Expiry {
         table: &Table,
         time: Option<i64>,
     ) -> Result<Garbage> {
-        let expire = vec![Alteration::Expire(self.clone())];
+        table.check_may_delete().within(table.ident())?;
+        let claims = Claims::gather(catalog.as_ref(), table, Vec::new(), &[]).await;
+        let claims = claims.within(table.ident())?;
+        let write_times = Arc::new(WriteTimes::of(claims.files.values()));
+        let (this, table) = (Self { write_times, ..self.clone() }, &claims.latest);
+        let expire = vec![Alteration::Expire(this.clone())];
         let transaction =
             Transaction::altering(Arc::clone(&catalog), table.clone(), expire, time).await?;
-        let (mut expired, mut kept) = (Reach::default(), Reach::default());
-        let mut after = transaction.table().clone();
+
+        let (mut kept, mut after) = (Reach::default(), transaction.table().clone());
+        kept.add_snapshots(&after, after.metadata().snapshots().cloned().collect()).await?;
+        let mut garbage = this.find(&claims, &after, &kept).await.within(table.ident())?;
+        // Others may have committed in between.
+        if self.dry_run {
+            kept.add_version(&after).await?;
+            kept.add_logs(&as_stored(table).await?)?;
+        } else {
+            garbage.has_committed = transaction.has_changes();
+            let before = as_stored(table).await?;
+            after = transaction.commit().await?;
+            check_no_ref_is_lost(&before, &as_stored(&after).await?).await?;
+            if !garbage.files.is_empty() {
+                kept.add_table(&load_again(catalog.as_ref(), table).await?).await?;
+            }
+        }
+        garbage.files.retain(|place, _| !kept.has(place));
+        garbage.delete_unless(self.dry_run, table).await
+    }
+
+    /// What may go once the table is as `after`, whose snapshots need what is `kept`.
+    async fn find(&self, claims: &Claims<'_>, after: &Table, kept: &Reach) -> Result<Garbage> {
+        let (table, mut expired) = (&claims.latest, Reach::default());
         let gone = table.metadata().snapshots().cloned();
         let gone = gone.filter(|it| after.metadata().snapshot_by_id(it.snapshot_id()).is_none());
         expired.add_snapshots(table, gone.collect()).await?;
-        kept.add_snapshots(&after, after.metadata().snapshots().cloned().collect()).await?;
+        expired.files.retain(|place, _| !kept.has(place));
+        let mut garbage = Garbage::default();
+        if self.deletes_imported_files {
+            garbage.files.extend(expired.files.into_iter().map(|(place, it)| (place, it.kind)));
+        } else {
+            let imported;
+            (garbage, imported) = written_for(table, &claims.directories, expired.files).await?;
+            if let Some(example) = imported.iter().min() {
+                log::warn!(
+                    "{} no longer needs {} files that it imported or that lie outside its directories, such as {example}. They stay: delete them if nothing else uses them",
+                    table.ident(),
+                    imported.len(),
+                );
+            }
+        }
         if self.deletes_old_metadata {
-            add_old_metadata(&mut expired, table, self.cutoff(table)?).await?;
-        }
-        if !expired.files.is_empty() {
-            add_neighbours(&mut kept, catalog.as_ref(), table, &homes(table)?, false).await?;
-        }
-        if !self.dry_run {
-            after = transaction.commit().await?;
-            check_no_ref_is_lost(table, &after).await?;
-            // The commit itself may have pushed a file out of the log.
-            let log = table.metadata().metadata_log().iter();
+            // Those that are still in the log after the commit are kept then.
             let cutoff = self.cutoff(table)?;
-            for entry in log.filter(|it| self.deletes_old_metadata && it.timestamp_ms < cutoff) {
-                expired.add(&entry.metadata_file, FileKind::Metadata)?;
-            }
+            let is_old = |(file, time): &&(_, i64)| {
+                claims.directories.is_for_metadata(file) && self.is_old(file.name(), *time, cutoff)
+            };
+            let old = claims.versions.earlier.iter().filter(is_old);
+            garbage.files.extend(old.map(|(file, _)| (file.clone(), FileKind::Metadata)));
         }
-        // Others may have committed in between.
-        kept.add_table(&after).await?;
-        let unneeded = expired.files.into_iter().filter(|(path, _)| !kept.has(path));
-        Garbage(unneeded.collect()).delete_unless(self.dry_run, table).await
+        claims.spare(&mut garbage, &HashSet::new()).await.map(|()| garbage)
     }
-
-    fn cutoff(&self, table: &Table) -> Result<i64> {
-        let age =
-            table.properties().or("history.expire.max-snapshot-age-ms", DEFAULT_MAX_AGE_MS)?;
-        Ok(self.older_than.unwrap_or(chrono::Utc::now().timestamp_millis().saturating_sub(age)))
-    }
-
-    pub(crate) fn updates(&self, table: &Table) -> Result<Vec<TableUpdate>> {
-        check_enabled(table)?;
-        let (metadata, properties) = (table.metadata(), table.properties());
-        let (now, cutoff) = (chrono::Utc::now().timestamp_millis(), self.cutoff(table)?);
-        let min_count = match self.retain_last {
-            Some(0) => return Err(Error::invalid("retain_last must be at least 1")),
-            Some(count) => count as usize,
-            None => properties.positive("history.expire.min-snapshots-to-keep", 1)?,
-        };
-        let max_ref_age = properties.or("history.expire.max-ref-age-ms", i64::MAX)?;
-
-        let (mut updates, mut kept, mut in_refs) = (Vec::new(), HashSet::new(), HashSet::new());
-        for (name, reference) in &table.refs.0 {
-            let (SnapshotRetention::Branch { max_ref_age_ms, .. }
-            | SnapshotRetention::Tag { max_ref_age_ms }) = reference.retention;
-            let id = reference.snapshot_id;
-            let age =
-                metadata.snapshot_by_id(id).map_or(0, |it| now.saturating_sub(it.timestamp_ms()));
-            let can_go = name != MAIN_BRANCH && metadata.format_version() > FormatVersion::V1;
-            if can_go && age > max_ref_age_ms.unwrap_or(max_ref_age) {
-                updates.push(TableUpdate::RemoveSnapshotRef { ref_name: name.clone() });
-                continue;
-            }
-            if self.snapshot_ids.contains(&id) {
-                return Err(Error::invalid(format!("cannot expire {id}: {name} points at it")));
-            }
-            kept.insert(id);
-            if let SnapshotRetention::Branch {
-                min_snapshots_to_keep, max_snapshot_age_ms, ..
-            } = reference.retention
-            {
-                let count = min_snapshots_to_keep.map_or(min_count, |count| count as usize);
-                let cutoff = max_snapshot_age_ms.map_or(cutoff, |age| now.saturating_sub(age));
-                let recent = table.ancestors(Some(id)).enumerate();
-                let recent =
-                    recent.take_while(|(nth, it)| *nth < count || it.timestamp_ms() >= cutoff);
-                kept.extend(recent.map(|(_, it)| it.snapshot_id()));
-                in_refs.extend(table.ancestors(Some(id)).map(|it| it.snapshot_id()));
-            }
-        }
-        let gone = metadata.snapshots().filter(|it| {
-            let id = it.snapshot_id();
-            let is_young_stray = !in_refs.contains(&id) && it.timestamp_ms() >= cutoff;
-            self.snapshot_ids.contains(&id) || !(kept.contains(&id) || is_young_stray)
-        });
-        let snapshot_ids = Vec::from_iter(gone.map(|it| it.snapshot_id()));
-        for snapshot_id in snapshot_ids.iter().copied() {
-            if metadata.statistics_for_snapshot(snapshot_id).is_some() {
-                updates.push(TableUpdate::RemoveStatistics { snapshot_id });
-            }
-            if metadata.partition_statistics_for_snapshot(snapshot_id).is_some() {
-                updates.push(TableUpdate::RemovePartitionStatistics { snapshot_id });
-            }
-        }
-        updates.extend(
-            (!snapshot_ids.is_empty()).then_some(TableUpdate::RemoveSnapshots { snapshot_ids }),
-        );
-        Ok(updates)
-    }
-}
-
-/// Follows the metadata log back through the logs of its files, which proves whose each file is.
-async fn add_old_metadata(found: &mut Reach, table: &Table, cutoff: i64) -> Result<()> {
-    let (mut next, mut visited) = (oldest(table, table.metadata()).await, HashSet::new());
-    while let Some(location) = next.filter(|location| visited.insert(location.clone())) {
-        let earlier = MetadataFile::read(&table.storage, location).await.within(table.ident())?;
-        for entry in earlier.metadata.metadata_log().iter().filter(|it| it.timestamp_ms < cutoff) {
-            found.add(&entry.metadata_file, FileKind::Metadata)?;
-        }
-        next = oldest(table, &earlier.metadata).await;
-    }
-    Ok(())
-}
-
-/// The first file of the log that is still there.
-async fn oldest(table: &Table, metadata: &TableMetadata) -> Option<String> {
-    for entry in metadata.metadata_log() {
-        if let Ok(place) = Place::of(&entry.metadata_file)
-            && table.storage.exists(&place).await.is_ok_and(|exists| exists)
-        {
-            return Some(entry.metadata_file.clone());
-        }
-    }
-    None
 }
 
 /// A REST catalog cannot refuse the commit for a new branch or tag, and drops that with its snapshot.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::storage::Place;
 use crate::table::Table;
 
@@ -30,22 +30,30 @@ pub enum FileKind {
 
 /// Files that were deleted, or in a dry run would have been.
 #[derive(Debug, Default)]
-pub struct Garbage(pub(super) BTreeMap<Place, FileKind>);
+pub struct Garbage {
+    pub(super) files: BTreeMap<Place, FileKind>,
+    pub(super) has_committed: bool,
+}
 
 impl Garbage {
     /// Their locations, in order.
     pub fn files(&self) -> impl Iterator<Item = (String, FileKind)> {
-        self.0.iter().map(|(place, kind)| match place {
+        self.files.iter().map(|(place, kind)| match place {
             Place::File(_) => (format!("file:{place}"), *kind),
             Place::Object(_) => (place.to_string(), *kind),
         })
+    }
+
+    /// Whether a commit came before the deletion.
+    pub fn has_committed(&self) -> bool {
+        self.has_committed
     }
 
     /// Tries them all, and then reports the first that failed.
     pub(super) async fn delete_unless(self, dry_run: bool, table: &Table) -> Result<Self> {
         let storage = table.storage.clone();
         let delete = move || {
-            let places = self.0.keys().filter(|_| !dry_run);
+            let places = self.files.keys().filter(|_| !dry_run);
             storage.remove(places.flat_map(|it| [it.clone()].into_iter().chain(checksum(it))))?;
             Ok(self)
         };
@@ -57,13 +65,4 @@ impl Garbage {
 fn checksum(place: &Place) -> Option<Place> {
     let Place::File(path) = place else { return None };
     Some(Place::File(path.with_file_name(format!(".{}.crc", path.file_name()?.display()))))
-}
-
-/// Other tables may use the files of one that says so.
-pub(super) fn check_enabled(table: &Table) -> Result<()> {
-    table.storage.check_may_delete(table.metadata().location())?;
-    match table.properties().or("gc.enabled", true)? {
-        true => Ok(()),
-        false => Err(Error::invalid("gc.enabled is false, so no file may be deleted")),
-    }
 }

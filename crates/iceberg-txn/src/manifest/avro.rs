@@ -74,8 +74,9 @@ impl Layout {
                 ]))),
                 Some("record") => {
                     let fields = schema["fields"].as_array()?.iter().map(|field| {
+                        let by_name = || super::list::id_by_name(field["name"].as_str()?);
                         Some((
-                            field["field-id"].as_i64(),
+                            field["field-id"].as_i64().or_else(by_name),
                             Self::parse(&field["type"], fixed, named)?,
                         ))
                     });

@@ -6,26 +6,28 @@
 mod avro;
 mod decode;
 mod encode;
+mod list;
 mod schema;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use decode::decode;
 pub(crate) use encode::{NewEntry, NewManifest};
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_PATH;
 use iceberg::spec::{
-    DataContentType, DataFile, DataFileFormat, Datum, ManifestEntry, ManifestFile, ManifestList,
-    ManifestStatus, PrimitiveLiteral, Snapshot,
+    DataContentType, DataFile, DataFileFormat, Datum, ManifestEntry, ManifestFile, ManifestStatus,
+    PrimitiveLiteral, PrimitiveType, Snapshot,
 };
 use parking_lot::Mutex;
 
 use crate::error::{Context, Error, Result};
 use crate::partition::Partition;
+use crate::read::is_suspect;
 use crate::table::{BoundSpec, Table};
 
-const CONCURRENT_READS: usize = 16;
+pub(crate) const CONCURRENT_READS: usize = 16;
 
 pub(crate) type Entries = Arc<[Arc<Entry>]>;
 
@@ -51,6 +53,8 @@ pub(crate) struct Entry {
     /// Whether its spec has no field but void ones.
     pub(crate) is_unpartitioned: bool,
     pub(crate) manifest: Arc<str>,
+    /// Whether the file's footer agrees with its metrics, once that has been audited.
+    pub(crate) has_sound_metrics: OnceLock<bool>,
 }
 
 impl Entry {
@@ -69,6 +73,10 @@ impl Entry {
 
     pub(crate) fn is_data(&self) -> bool {
         self.file.content_type() == DataContentType::Data
+    }
+
+    pub(crate) fn has_credible_metrics(&self, types: &HashMap<i32, PrimitiveType>) -> bool {
+        self.has_sound_metrics.get().copied().unwrap_or_else(|| !is_suspect(&self.file, types))
     }
 
     pub(crate) fn is_equality(&self) -> bool {
@@ -102,12 +110,28 @@ pub(crate) fn referenced_file(file: &DataFile) -> Option<String> {
 }
 
 impl Table {
+    /// Counts that the list leaves null are taken from the manifests, so the next list has them.
     pub(crate) async fn manifest_list(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
+        let counted = |mut manifest: ManifestFile| async move {
+            if list::lacks_counts(&manifest) {
+                let entries = self.read_manifest(manifest.clone()).await?;
+                list::recount(&mut manifest, &entries);
+            }
+            Ok(manifest)
+        };
+        let manifests = stream::iter(self.stored_manifest_list(snapshot).await?);
+        manifests.map(counted).buffered(CONCURRENT_READS).boxed().try_collect().await
+    }
+
+    /// Whether the snapshot's manifest list has null counts.
+    pub(crate) async fn lacks_manifest_counts(&self) -> Result<bool> {
+        let Some(snapshot) = self.snapshot() else { return Ok(false) };
+        Ok(self.stored_manifest_list(snapshot).await?.iter().any(list::lacks_counts))
+    }
+
+    async fn stored_manifest_list(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
         let location = snapshot.manifest_list();
-        let bytes = self.storage.read(location).await?;
-        let list = ManifestList::parse_with_version(&bytes, self.metadata().format_version());
-        let manifests: Vec<ManifestFile> =
-            list.within(location)?.consume_entries().into_iter().collect();
+        let manifests = list::decode(&self.storage.read(location).await?).within(location)?;
         // Avro has no end mark. Other writers' totals can be off, so only this much is certain.
         let total = snapshot
             .summary()
@@ -190,5 +214,6 @@ fn resolve(
         is_unpartitioned: spec.spec.is_unpartitioned(),
         file: entry.data_file,
         manifest: Arc::clone(path),
+        has_sound_metrics: OnceLock::new(),
     })
 }

@@ -4,14 +4,13 @@
 //! is still open when they are stored. So whoever closes it first and lists it then misses none.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::PortableTable;
-use crate::error::{Context, Result};
-use crate::network::Job;
+use crate::error::Result;
+use crate::file_names::SCRATCH_PREFIX;
 use crate::staging::{Owned, Staging};
 use crate::storage::{Place, Storage};
 use crate::write::NewFile;
@@ -43,7 +42,7 @@ impl Scratch {
     /// Its name is not a hidden one, so a sweep removes what a killed process leaves.
     pub async fn open(staging: &Staging) -> Result<Self> {
         let mark = Uuid::new_v4().as_u64_pair().0;
-        let directory = format!("{}/scratch-{mark:016x}", staging.table.directory("data"));
+        let directory = format!("{}/{SCRATCH_PREFIX}{mark:016x}", staging.table.directory("data"));
         let (own, (reported, adopted)) =
             (Owned::new(staging.table.storage.clone()), Default::default());
         let scratch = Self { staging: staging.clone(), directory, mark, own, reported, adopted };
@@ -78,7 +77,7 @@ impl Scratch {
 
     fn close(&self) -> Result<()> {
         let storage = &self.staging.table.storage;
-        let name = |place: &Place| place.name().unwrap_or_default().display().to_string();
+        let name = |place: &Place| place.name().to_owned();
         storage.remove([Place::of(&format!("{}/{OPEN}", self.directory))?])?;
         let mut doomed = list(storage, &self.directory)?;
         if doomed.iter().map(name).any(|it| it.starts_with(ATTEMPT) && !self.reported.contains(&it))
@@ -108,27 +107,6 @@ impl Drop for Scratch {
 
 /// All files below it.
 fn list(storage: &Storage, directory: &str) -> Result<Vec<Place>> {
-    match Place::of(directory)? {
-        Place::File(path) => walk(path).within(directory),
-        Place::Object(root) => {
-            let storage = storage.clone();
-            let objects = Job::start(async move { storage.list(&root).await }).block()?;
-            Ok(objects.into_iter().map(|(object, _)| Place::Object(object)).collect())
-        }
-    }
-}
-
-fn walk(root: PathBuf) -> std::io::Result<Vec<Place>> {
-    let (mut files, mut directories) = (Vec::new(), vec![root]);
-    while let Some(directory) = directories.pop() {
-        let entries = match std::fs::read_dir(directory) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
-            other => other?,
-        };
-        for entry in entries {
-            let path = entry?.path();
-            if path.is_dir() { directories.push(path) } else { files.push(Place::File(path)) }
-        }
-    }
-    Ok(files)
+    let files = storage.list_blocking(Place::of(directory)?)?;
+    Ok(files.into_iter().map(|file| file.place).collect())
 }

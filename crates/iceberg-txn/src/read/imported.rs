@@ -10,23 +10,23 @@ use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataBuilder};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
+use super::mapping::Matcher;
 use crate::error::{Context, Error, Result};
-use crate::table::Table;
+use crate::manifest::Entry;
+use crate::table::{NAME_MAPPING, Table};
 
-const NAME_MAPPING: &str = "schema.name-mapping.default";
-
-pub(super) fn id_of(field: &Type) -> Option<i32> {
+pub(crate) fn id_of(field: &Type) -> Option<i32> {
     let info = field.get_basic_info();
     info.has_id().then(|| info.id())
 }
 
 /// The footer, with ids from the table's name mapping if it has none of its own.
 ///
-/// The fields `constant` get none, since the file's partition says what they hold.
+/// Identity partition columns get none, since the file's partition says what they hold.
 pub(super) fn with_field_ids(
     footer: ParquetMetaData,
     table: &Table,
-    constant: &[i32],
+    entry: &Entry,
 ) -> Result<ParquetMetaData> {
     let old = footer.file_metadata();
     if old.schema().get_fields().iter().any(|field| id_of(field).is_some()) {
@@ -43,12 +43,14 @@ pub(super) fn with_field_ids(
     })?;
     let mapping: NameMapping = mapping.parse().within(NAME_MAPPING)?;
     let root = MappedField::new(None, Vec::new(), mapping.fields().to_vec());
+    let (matcher, constant) =
+        (Matcher::new(table, entry), table.spec(entry.partition.spec_id)?.identity_sources());
     let described = FileMetaData::new(
         old.version(),
         old.num_rows(),
         old.created_by().map(Into::into),
         None,
-        Arc::new(SchemaDescriptor::new(mapped(old.schema(), Some(&root), constant)?)),
+        Arc::new(SchemaDescriptor::new(mapped(old.schema(), Some(&root), &matcher, &constant)?)),
         old.column_orders().cloned(),
     );
     let mut old = footer.into_builder();
@@ -59,7 +61,12 @@ pub(super) fn with_field_ids(
         .build())
 }
 
-fn mapped(field: &Type, mapping: Option<&MappedField>, constant: &[i32]) -> Result<TypePtr> {
+fn mapped(
+    field: &Type,
+    mapping: Option<&MappedField>,
+    matcher: &Matcher,
+    constant: &[i32],
+) -> Result<TypePtr> {
     let child = |name: &str| {
         let mut children = mapping?.fields().iter();
         children.find(|child| child.names().iter().any(|known| known == name)).map(Arc::as_ref)
@@ -68,22 +75,24 @@ fn mapped(field: &Type, mapping: Option<&MappedField>, constant: &[i32]) -> Resu
     // Writers name the parts of lists and maps as they like.
     let wrapping = |wrapper: &Type, names: &[&str]| {
         let parts = wrapper.get_fields().iter().zip(names);
-        let parts = parts.map(|(part, name)| mapped(part, child(name), constant));
+        let parts = parts.map(|(part, name)| mapped(part, child(name), matcher, constant));
         rebuilt(wrapper, None, parts.collect::<Result<_>>()?)
     };
     let members = match (field.get_basic_info().converted_type(), members) {
         (ConvertedType::LIST, [only]) if is_wrapper(only, field.name()) => {
             vec![wrapping(only, &["element"])?]
         }
-        (ConvertedType::LIST, [only]) => vec![mapped(only, child("element"), constant)?],
+        (ConvertedType::LIST, [only]) => vec![mapped(only, child("element"), matcher, constant)?],
         (ConvertedType::MAP | ConvertedType::MAP_KEY_VALUE, [only])
             if only.is_group() && only.get_fields().len() == 2 =>
         {
             vec![wrapping(only, &["key", "value"])?]
         }
         _ => {
-            let members =
-                members.iter().map(|member| mapped(member, child(member.name()), constant));
+            let members = members.iter().map(|member| {
+                let found = mapping.map(|parent| matcher.member(parent, member, members));
+                mapped(member, found.transpose()?.flatten(), matcher, constant)
+            });
             members.collect::<Result<_>>()?
         }
     };
@@ -95,7 +104,7 @@ fn mapped(field: &Type, mapping: Option<&MappedField>, constant: &[i32]) -> Resu
 }
 
 /// Parquet's rule for telling a list of three levels from one of two.
-fn is_wrapper(repeated: &Type, list: &str) -> bool {
+pub(super) fn is_wrapper(repeated: &Type, list: &str) -> bool {
     repeated.is_group()
         && repeated.get_fields().len() == 1
         && repeated.name() != "array"

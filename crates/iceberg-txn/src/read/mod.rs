@@ -1,12 +1,15 @@
 //! Reads a data file by field id, with its deletes applied.
 
+mod audit;
 mod deletes;
 mod equality;
 mod imported;
+mod mapping;
 mod parquet_file;
 mod prefetch;
 mod prune;
 mod shape;
+mod soundness;
 mod statistics;
 
 use std::ops::Range;
@@ -15,13 +18,16 @@ use std::sync::OnceLock;
 use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
 use arrow::compute::FilterBuilder;
 use arrow::datatypes::UInt32Type;
+pub(crate) use audit::{audit, is_others, is_suspect};
 pub(crate) use deletes::deleted_by_position;
 pub(crate) use equality::DeletedKeys;
 use equality::Matcher;
 use iceberg::spec::NestedFieldRef;
+pub(crate) use imported::id_of;
 pub(crate) use parquet_file::{ParquetFile, damaged, guarded};
 use roaring::RoaringBitmap;
 use shape::Shape;
+pub(crate) use soundness::Sound;
 pub(crate) use statistics::{chunk_bounds, page_bounds};
 
 use crate::error::{Context, Error, Result};
@@ -182,6 +188,21 @@ impl FileReader {
             }
         }
         Ok(false)
+    }
+
+    /// Fails if writing the file's rows anew would lose a column that only failed to match the table's.
+    #[doc(hidden)]
+    pub fn check_rewritable(&self) -> Result<()> {
+        let stored = self.file.metadata().file_metadata().schema();
+        let constant = self.table.spec(self.task.partition().spec_id)?.identity_sources();
+        match mapping::near_miss(stored, self.table.fields(), &constant) {
+            None => Ok(()),
+            Some((stored, field)) => Err(Error::invalid(format!(
+                "cannot rewrite {}: its column {stored} would be lost, since it is not mapped to the table's {field}. \
+                 Add its name to that field in schema.name-mapping.default, or rename the field if they differ",
+                self.task.entry.path()
+            ))),
+        }
     }
 
     /// The rows at `positions`, deleted or not.

@@ -5,17 +5,19 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use iceberg::spec::{DataFileFormat, Transform};
+use iceberg::spec::DataFileFormat;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
+use parquet::column::page::PageReader;
 use parquet::file::metadata::{
     ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions,
     ParquetMetaDataReader,
 };
+use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::imported;
+use super::{imported, soundness};
 use crate::error::{Context, Error, Result};
 use crate::manifest::Entry;
 use crate::storage::{OpenFile, Wanted};
@@ -57,14 +59,15 @@ impl ParquetFile {
         Ok(input)
     }
 
-    fn footer(table: &Table, input: &OpenFile, constant: &[i32]) -> Result<ArrowReaderMetadata> {
+    fn footer(table: &Table, input: &OpenFile, entry: &Entry) -> Result<ArrowReaderMetadata> {
         // Copied chunks need the full list.
         let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
         let footer = ParquetMetaDataReader::new()
             .with_page_index_policy(PageIndexPolicy::Optional)
             .with_metadata_options(Some(options))
             .parse_and_finish(input)?;
-        let footer = Arc::new(imported::with_field_ids(footer, table, constant)?);
+        let footer = soundness::without_malformed_offsets(footer);
+        let footer = Arc::new(imported::with_field_ids(footer, table, entry)?);
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let plain = ArrowReaderMetadata::try_new(Arc::clone(&footer), options.clone())?;
         Ok(match imported::int96_schema(&plain, table.primitive_types()) {
@@ -76,12 +79,8 @@ impl ParquetFile {
     }
 
     fn load(table: &Table, input: OpenFile, entry: &Entry) -> Result<Self> {
-        let (spec, record_count) =
-            (table.spec(entry.partition.spec_id)?, entry.file.record_count());
-        let identities =
-            spec.spec.fields().iter().filter(|field| field.transform == Transform::Identity);
-        let constant: Vec<i32> = identities.map(|field| field.source_id).collect();
-        let footer = guarded(|| Self::footer(table, &input, &constant))?;
+        let record_count = entry.file.record_count();
+        let footer = guarded(|| Self::footer(table, &input, entry))?;
         let mut groups = Vec::new();
         let mut start: u32 = 0;
         for group in footer.metadata().row_groups() {
@@ -109,6 +108,37 @@ impl ParquetFile {
 
     pub(crate) fn metadata(&self) -> &ParquetMetaData {
         self.footer.metadata()
+    }
+
+    /// Fails unless the chunk's pages fill just the bytes that the footer gives it, which are those
+    /// that a copy takes. Some old writers left the dictionary's header out of that size.
+    pub(crate) fn check_extent(&self, group: usize, leaf: usize) -> Result<()> {
+        // An offset index was held to that size when the file was opened.
+        if self
+            .metadata()
+            .offset_index()
+            .is_some_and(|it| it.get(group).is_some_and(|it| leaf < it.len()))
+        {
+            return Ok(());
+        }
+        let (chunk, rows) =
+            (self.metadata().row_group(group).column(leaf), self.groups[group].len());
+        let count = || {
+            let mut pages =
+                SerializedPageReader::new(Arc::new(self.input.whole()), chunk, rows, None)?;
+            let mut values = 0;
+            while let Some(page) = pages.peek_next_page()? {
+                values += page.num_levels.unwrap_or(0);
+                pages.skip_next_page()?;
+            }
+            Ok(values)
+        };
+        let context =
+            format!("the pages of column {} do not fit its stated size", chunk.column_path());
+        match guarded(count).within(&context)? as i64 == chunk.num_values() {
+            true => Ok(()),
+            false => Err(damaged().within(context)),
+        }
     }
 
     /// The index of a top-level field.

@@ -3,19 +3,19 @@
 use std::ops::Range;
 
 use iceberg::spec::{DataFile, PrimitiveType};
-use parquet::basic::{
-    ColumnOrder, ConvertedType, LogicalType, SortOrder, TimeUnit, Type as Physical,
-};
+use parquet::basic::{ConvertedType, LogicalType, TimeUnit, Type as Physical};
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::schema::types::ColumnDescriptor;
 
 use super::imported::id_of;
+use super::soundness::{Sound, has_order};
 use super::{ParquetFile, chunk_bounds, page_bounds};
 use crate::error::Result;
 use crate::filter::{Bounds, Buckets, Evidence, FileEvidence, Filter};
 use crate::manifest::Entry;
 use crate::table::Table;
 use crate::types::ticks_per_day;
+use crate::value::Value;
 
 /// The positions at which `filter` may match.
 pub(super) fn ranges(
@@ -25,7 +25,7 @@ pub(super) fn ranges(
     filter: &Filter,
 ) -> Result<Vec<Range<u32>>> {
     let spec = table.spec(entry.partition.spec_id)?;
-    let whole = &FileEvidence { file: &entry.file, spec: &spec };
+    let whole = &FileEvidence::of(entry, &spec, table.primitive_types());
     let columns: Vec<Column> = filter
         .field_ids()
         .into_iter()
@@ -33,13 +33,16 @@ pub(super) fn ranges(
         .collect();
     let mut ranges: Vec<Range<u32>> = Vec::new();
     for (group, span) in file.groups.iter().enumerate().filter(|(_, span)| !span.is_empty()) {
-        let chunks = columns.iter().map(|column| (column.id, column.of_chunk(file, group)));
+        let sound = columns.iter().map(|it| (it, Sound::of(file.metadata(), group, it.leaf)));
+        let sound = Vec::from_iter(sound);
+        let chunks = sound.iter().filter(|(_, sound)| sound.has_statistics);
+        let chunks = chunks.map(|(column, _)| (column.id, column.of_chunk(file, group)));
         if !filter.may_match(&Known(chunks.collect(), whole)) {
             continue;
         }
-        let pages: Vec<(i32, Vec<(u32, Bounds)>)> = columns
+        let pages: Vec<(i32, Vec<(u32, Bounds)>)> = sound
             .iter()
-            .filter_map(|column| Some((column.id, column.of_pages(file, group)?)))
+            .filter_map(|(it, sound)| Some((it.id, it.of_pages(file, group, sound.column_index?)?)))
             .collect();
         // Between two cuts, each column stays on one page.
         let mut cuts: Vec<u32> =
@@ -89,23 +92,11 @@ impl Column {
         let mut leaves = footer.schema_descr().columns().iter().enumerate();
         let (leaf, column) = leaves.find(|(_, column)| id_of(column.self_type()) == Some(id))?;
         let of = table.primitive_types().get(&id)?;
-        // Old writers ordered bytes as signed.
-        let ordered = match column.physical_type() {
-            Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY => {
-                matches!(footer.column_order(leaf), ColumnOrder::TYPE_DEFINED_ORDER(_))
-            }
-            _ => {
-                column.sort_order() == SortOrder::SIGNED
-                    || column.physical_type() == Physical::BOOLEAN
-            }
-        };
+        let ordered = has_order(file.metadata(), leaf);
         let floating = matches!(column.physical_type(), Physical::FLOAT | Physical::DOUBLE);
         let nans = floating && described.nan_value_counts().get(&id) != Some(&0);
-        (ordered && column.max_rep_level() == 0 && has_table_unit(column, of)).then_some(Self {
-            id,
-            leaf,
-            nans,
-        })
+        (ordered && column.max_rep_level() == 0 && Unit::of(column, of).is_the_tables())
+            .then_some(Self { id, leaf, nans })
     }
 
     fn of_chunk(&self, file: &ParquetFile, group: usize) -> Bounds {
@@ -117,14 +108,14 @@ impl Column {
     }
 
     /// The first position and the bounds of each page.
-    fn of_pages(&self, file: &ParquetFile, group: usize) -> Option<Vec<(u32, Bounds)>> {
+    fn of_pages(
+        &self,
+        file: &ParquetFile,
+        group: usize,
+        index: &ColumnIndexMetaData,
+    ) -> Option<Vec<(u32, Bounds)>> {
         let metadata = file.metadata();
-        let index = metadata.column_index()?.get(group)?.get(self.leaf)?;
         let locations = metadata.offset_index()?.get(group)?.get(self.leaf)?.page_locations();
-        if matches!(index, ColumnIndexMetaData::NONE) || index.num_pages() != locations.len() as u64
-        {
-            return None;
-        }
         let column = metadata.row_group(group).column(self.leaf).column_descr();
         let span = &file.groups[group];
         let page =
@@ -134,7 +125,6 @@ impl Column {
                     .checked_add(u32::try_from(location.first_row_index).ok()?)
                     .filter(|at| span.contains(at))?;
                 let (min, max) = page_bounds(index, column, page).unzip();
-                // A page of nothing but NaN has no bounds, so some writers call it null.
                 let others = !index.is_null_page(page);
                 let bounds = Bounds {
                     nulls: index.null_count(page) != Some(0),
@@ -143,29 +133,52 @@ impl Column {
                     min,
                     max,
                 };
-                Some((start, bounds.without_nan_bounds()))
+                Some((start, bounds.without_malformed()))
             };
         locations.iter().enumerate().map(page).collect()
     }
 }
 
-/// A file may count time in other units than the table: it was imported, or the column a date.
-fn has_table_unit(column: &ColumnDescriptor, of: &PrimitiveType) -> bool {
-    let stored = match (column.logical_type_ref(), column.converted_type()) {
-        (Some(LogicalType::Timestamp { unit, .. } | LogicalType::Time { unit, .. }), _) => {
-            match unit {
-                TimeUnit::MILLIS => return false,
-                TimeUnit::MICROS => PrimitiveType::Timestamp,
-                TimeUnit::NANOS => PrimitiveType::TimestampNs,
+/// How many units of time make a day, in a file and in its table.
+///
+/// They differ if the file was imported, or the column was a date.
+#[derive(Clone, Copy)]
+pub(super) struct Unit {
+    stored: i128,
+    wanted: i128,
+}
+
+impl Unit {
+    pub(super) fn of(column: &ColumnDescriptor, of: &PrimitiveType) -> Self {
+        const MILLIS: i128 = 86_400_000;
+        let of = if *of == PrimitiveType::Time { &PrimitiveType::Timestamp } else { of };
+        let wanted = ticks_per_day(of).unwrap_or(1).into();
+        let stored = match (column.logical_type_ref(), column.converted_type()) {
+            (Some(LogicalType::Timestamp { unit, .. } | LogicalType::Time { unit, .. }), _) => {
+                match unit {
+                    TimeUnit::MILLIS => MILLIS,
+                    TimeUnit::MICROS => MILLIS * 1000,
+                    TimeUnit::NANOS => MILLIS * 1_000_000,
+                }
             }
+            (_, ConvertedType::TIMESTAMP_MILLIS | ConvertedType::TIME_MILLIS) => MILLIS,
+            (_, ConvertedType::TIMESTAMP_MICROS | ConvertedType::TIME_MICROS) => MILLIS * 1000,
+            (_, ConvertedType::DATE) => 1,
+            _ => wanted,
+        };
+        Self { stored, wanted }
+    }
+
+    fn is_the_tables(self) -> bool {
+        self.stored == self.wanted
+    }
+
+    pub(super) fn to_table(self, stored: Value) -> Value {
+        match stored {
+            Value::Int(time) if !self.is_the_tables() => {
+                Value::Int(time.saturating_mul(self.wanted).div_euclid(self.stored))
+            }
+            same => same,
         }
-        (_, ConvertedType::TIMESTAMP_MILLIS | ConvertedType::TIME_MILLIS) => return false,
-        (_, ConvertedType::TIMESTAMP_MICROS | ConvertedType::TIME_MICROS) => {
-            PrimitiveType::Timestamp
-        }
-        (_, ConvertedType::DATE) => PrimitiveType::Date,
-        _ => return true,
-    };
-    let wanted = if *of == PrimitiveType::Time { &PrimitiveType::Timestamp } else { of };
-    ticks_per_day(&stored) == ticks_per_day(wanted)
+    }
 }

@@ -2,10 +2,8 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
 use object_store::path::Path as Key;
 use object_store::{Error as StoreError, ObjectStore, ObjectStoreExt};
 use tokio::sync::Semaphore;
@@ -34,9 +32,12 @@ impl std::fmt::Debug for Bucket {
 impl Bucket {
     pub(super) fn failure(&self, error: &StoreError) -> Error {
         let cause = self.settings.redact(&describe(error));
-        let lasts =
-            matches!(error, StoreError::NotFound { .. } | StoreError::PermissionDenied { .. });
-        let error = Error::new(ErrorKind::Storage, cause).lasting(lasts);
+        let failure = Error::new(ErrorKind::Storage, cause);
+        let error = match error {
+            StoreError::NotFound { .. } => failure.of_missing_file(),
+            StoreError::PermissionDenied { .. } => failure.lasting(true),
+            _ => failure,
+        };
         self.catalog.iter().fold(error, |error, name| error.within(format!("catalog {name}")))
     }
 
@@ -66,15 +67,6 @@ impl Bucket {
                 Err(StoreError::NotFound { .. }) => Ok(false),
                 Err(error) => Err(self.failure(&error)),
             }
-        })
-        .await
-    }
-
-    pub(super) async fn list(self: Arc<Self>, directory: Key) -> Result<Vec<(Key, SystemTime)>> {
-        run(async move {
-            let found = self.store.list(Some(&directory));
-            let found = found.map_ok(|object| (object.location, object.last_modified.into()));
-            found.try_collect().await.map_err(|error| self.failure(&error))
         })
         .await
     }

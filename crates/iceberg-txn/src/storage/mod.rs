@@ -3,6 +3,7 @@
 mod blocks;
 mod bucket;
 mod grants;
+mod listing;
 mod open_file;
 mod place;
 mod recent;
@@ -13,9 +14,8 @@ mod upload;
 use std::collections::HashMap;
 use std::fmt;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use blocks::Blocks;
 use bucket::Bucket;
@@ -25,6 +25,7 @@ pub use grants::Access;
 use grants::Buckets;
 #[cfg(feature = "rest")]
 pub(crate) use grants::{Grant, Vendor};
+pub(crate) use listing::{Listed, Step};
 use object_store::ObjectStore;
 pub(crate) use open_file::OpenFile;
 use parking_lot::Mutex;
@@ -37,7 +38,7 @@ pub(crate) use remote_file::Wanted;
 pub(crate) use service::aws;
 pub(crate) use upload::{Upload, Uploading};
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::network::Job;
 use crate::settings::Settings;
 
@@ -54,6 +55,8 @@ pub struct Storage {
     uploads: Arc<Mutex<HashMap<Object, Job<()>>>>,
     recent: Arc<Recent>,
     blocks: Arc<Blocks>,
+    /// A directory, and a copy of it whose files are read in place of its own.
+    copy: Option<Arc<(PathBuf, PathBuf)>>,
 }
 
 impl fmt::Debug for Storage {
@@ -111,7 +114,7 @@ impl Storage {
 
     fn with_buckets(buckets: Buckets) -> Self {
         let (uploads, recent, blocks) = Default::default();
-        Self { watcher: None, buckets: Arc::new(buckets), uploads, recent, blocks }
+        Self { watcher: None, buckets: Arc::new(buckets), uploads, recent, blocks, copy: None }
     }
 
     /// For this project's tests, and no part of the API. `watcher` is given the name and path of
@@ -134,6 +137,20 @@ impl Storage {
     #[cfg(feature = "rest")]
     pub(crate) fn with_grants(&self, grants: Vec<Grant>, vendor: Option<Arc<dyn Vendor>>) -> Self {
         Self { buckets: Arc::new(self.buckets.with_grants(grants, vendor)), ..self.clone() }
+    }
+
+    /// Reads a file of the directory `original` from `copy`, if that has it.
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn preferring_copy(&self, original: &Path, copy: &Path) -> Self {
+        Self { copy: Some(Arc::new((original.into(), copy.into()))), ..self.clone() }
+    }
+
+    fn path_to_read(&self, path: PathBuf) -> PathBuf {
+        let copied = self.copy.as_deref().and_then(|(original, copy)| {
+            let real = Place::real_path(&path).ok()?;
+            Some(copy.join(real.strip_prefix(original).ok()?)).filter(|file| file.exists())
+        });
+        copied.unwrap_or(path)
     }
 
     /// What a table has read goes when the table does.
@@ -164,7 +181,7 @@ impl Storage {
     pub(crate) async fn read(&self, location: &str) -> Result<Bytes> {
         match Place::of(location)? {
             Place::File(path) => {
-                let storage = self.clone();
+                let (storage, path) = (self.clone(), self.path_to_read(path));
                 let read = move || storage.call("read", &path, || std::fs::read(&path));
                 Ok(tokio::task::spawn_blocking(read).await?.within(location)?.into())
             }
@@ -191,10 +208,23 @@ impl Storage {
         }
     }
 
+    /// Fails unless the file exists.
+    pub(crate) async fn require(&self, place: &Place) -> Result<()> {
+        match self.exists(place).await? {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::Storage, "No such file").of_missing_file()),
+        }
+    }
+
+    /// Like `require`, but asks the store even about an object that we have uploaded.
+    pub(crate) async fn require_stored(&self, place: &Place) -> Result<()> {
+        Self { uploads: Arc::default(), ..self.clone() }.require(place).await
+    }
+
     /// `size` is what the manifest says, which saves asking an object store.
     pub(crate) fn open(&self, location: &str, size: u64) -> Result<OpenFile> {
         match Place::of(location)? {
-            Place::File(path) => OpenFile::local(self, path).within(location),
+            Place::File(path) => OpenFile::local(self, self.path_to_read(path)).within(location),
             Place::Object(object) => {
                 let upload = self.uploads.lock().get(&object).cloned();
                 let (bucket, blocks) = (self.buckets.of(&object)?, Arc::clone(&self.blocks));
@@ -219,13 +249,6 @@ impl Storage {
     /// Once its upload is settled, an object is like any other.
     pub(crate) fn forget_upload(&self, object: &Object) {
         self.uploads.lock().remove(object);
-    }
-
-    /// All objects below `directory`, with the times of their last changes.
-    pub(crate) async fn list(&self, directory: &Object) -> Result<Vec<(Object, SystemTime)>> {
-        let found = self.buckets.of(directory)?.list(directory.key.clone()).await;
-        let object = |key| Object { root: directory.root.clone(), key };
-        Ok(found.within(directory)?.into_iter().map(|(key, time)| (object(key), time)).collect())
     }
 
     /// Tries them all, and then reports the first that failed. One that is gone is no error. Blocks.

@@ -1,12 +1,12 @@
 //! What a location names.
 
-use std::ffi::OsStr;
 use std::fmt;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use object_store::path::Path as Key;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 
 /// Starts the location of a table whose catalog gives it a place only as it creates it.
 pub(crate) const UNSTAGED: &str = "unstaged:";
@@ -105,10 +105,56 @@ impl Place {
         Ok(Self::Object(Object { root: Root { service, authority }, key }))
     }
 
-    pub(crate) fn name(&self) -> Option<&OsStr> {
+    /// Empty for a root, and for a name that is not UTF-8.
+    pub(crate) fn name(&self) -> &str {
+        let name = match self {
+            Self::File(path) => path.file_name().and_then(|name| name.to_str()),
+            Self::Object(object) => object.key.filename(),
+        };
+        name.unwrap_or_default()
+    }
+
+    pub(crate) fn parent(&self) -> Option<Self> {
+        Some(match self {
+            Self::File(path) => Self::File(path.parent()?.into()),
+            Self::Object(Object { root, key }) => {
+                Self::Object(Object { root: root.clone(), key: key.parent()? })
+            }
+        })
+    }
+
+    /// Itself, its parent, and so on.
+    pub(crate) fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), Self::parent)
+    }
+
+    pub(crate) fn join(self, name: &str) -> Self {
         match self {
-            Self::File(path) => path.file_name(),
-            Self::Object(object) => object.key.filename().map(OsStr::new),
+            Self::File(path) => Self::File(path.join(name)),
+            Self::Object(Object { root, key }) => {
+                Self::Object(Object { root, key: key.join(name) })
+            }
+        }
+    }
+
+    /// The same place, with the symbolic links in a local path resolved.
+    pub(crate) fn real(self) -> Result<Self> {
+        match self {
+            Self::File(path) => Self::real_path(&path).map(Self::File),
+            object => Ok(object),
+        }
+    }
+
+    /// Resolves as much of an absolute path as exists and is open to us.
+    pub(crate) fn real_path(path: &Path) -> Result<PathBuf> {
+        use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+        match (path.canonicalize(), path.parent().zip(path.file_name())) {
+            (Err(error), Some((parent, name)))
+                if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) =>
+            {
+                Ok(Self::real_path(parent)?.join(name))
+            }
+            (real, _) => real.within(path.display()),
         }
     }
 

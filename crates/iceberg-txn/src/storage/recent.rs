@@ -4,9 +4,9 @@ use std::collections::{HashMap, VecDeque};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use uuid::Uuid;
 
 use super::Object;
+use crate::file_names::has_uuid;
 
 const MAX_BYTES: usize = 16 << 20;
 
@@ -28,8 +28,7 @@ impl Recent {
 
     pub(super) fn add(&self, object: Object, content: Bytes) {
         // A name such as `v1.metadata.json` may come back with other content.
-        let name = object.key.filename().unwrap_or_default().as_bytes();
-        let is_unique = name.windows(36).any(|part| Uuid::try_parse_ascii(part).is_ok());
+        let is_unique = object.key.filename().is_some_and(has_uuid);
         if !is_unique || content.len() > MAX_BYTES / 2 {
             return;
         }

@@ -1,6 +1,6 @@
 //! Transactions that are dropped or misused, and files that are damaged.
 
-use iceberg_txn::{Append, DataWriter, ErrorKind, FileReader, Filter, Result};
+use iceberg_txn::{Append, DataWriter, ErrorKind, FileReader, Filter, NewFile, Result};
 
 use crate::fixture::*;
 
@@ -76,6 +76,18 @@ async fn files_and_tasks_of_another_transaction_are_refused() {
     let error =
         transaction.push(iceberg_txn::Overwrite::files(vec![task], Vec::new())).await.unwrap_err();
     assert!(error.to_string().contains("another snapshot"), "{error}");
+}
+
+#[tokio::test]
+async fn files_that_an_open_transaction_would_remove_are_refused() {
+    let fixture = Fixture::new().await;
+    let (writer, mut committer) = (fixture.begin().await, fixture.begin().await);
+    let files = write(&writer, [5]);
+    let rebuilt = files.iter().map(|new| NewFile::new(new.spec_id(), new.file().clone())).collect();
+    for files in [files, rebuilt] {
+        let error = committer.push(Append::new(files)).await.unwrap_err();
+        assert!(error.to_string().contains("another transaction"), "{error}");
+    }
 }
 
 #[tokio::test]

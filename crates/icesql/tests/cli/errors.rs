@@ -66,3 +66,23 @@ fn running_out_of_memory_names_the_flag() {
     let errors = error_of(&["-m", "100k", "-c", "SELECT array_agg(value) FROM range(200000)"]);
     assert!(errors.contains("raise --memory-limit"), "{errors}");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_write_whose_result_cannot_be_printed_says_that_it_committed() {
+    let directory = tempfile::tempdir().unwrap();
+    icesql(directory.path(), &["-c", "CREATE TABLE t (id INT)"], "");
+    for (sql, has_committed) in [
+        ("INSERT INTO t VALUES (1)", true),
+        ("DELETE FROM t", true),
+        ("VACUUM t RETAIN 0 HOURS", true),
+        ("SELECT 1", false),
+    ] {
+        let mut shell = std::process::Command::new(env!("CARGO_BIN_EXE_icesql"));
+        let full = std::fs::File::create("/dev/full").unwrap();
+        let done = shell.current_dir(&directory).args(["-c", sql]).stdout(full).output().unwrap();
+        let message = String::from_utf8(done.stderr).unwrap();
+        assert_eq!(done.status.code(), Some(1), "{message}");
+        assert_eq!(message.contains("has committed"), has_committed, "{sql}: {message}");
+    }
+}

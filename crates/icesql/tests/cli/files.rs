@@ -150,3 +150,29 @@ fn parquet_is_a_source() {
     let statement = format!("{copy}; {}", upsert("a.parquet"));
     assert_eq!(run(&[("a.csv", CSV.as_bytes())], &statement), (String::new(), AFTER.into()));
 }
+
+#[test]
+fn a_zero_byte_part_is_an_error_that_names_it() {
+    for format in ["parquet", "json"] {
+        let directory = tempfile::tempdir().unwrap();
+        let run = |sql: &str| crate::icesql(directory.path(), &["-q", "-c", sql], "");
+        run(&format!(
+            "CREATE TABLE t AS SELECT * FROM range(2) r (id); COPY (SELECT 0 AS id) TO 'parts/a.{format}'"
+        ));
+        for name in ["_SUCCESS".to_owned(), format!("b.{format}")] {
+            std::fs::write(directory.path().join("parts").join(name), "").unwrap();
+        }
+        let declare = format!("CREATE EXTERNAL TABLE e STORED AS {format} LOCATION 'parts/';");
+        let pattern = format!("'parts/*.{format}'");
+        for (first, source) in [("", "'parts/'"), ("", &pattern), (&declare, "e")] {
+            let (status, _, errors) = run(&format!(
+                "{first} MERGE INTO t USING {source} s ON t.id = s.id WHEN NOT MATCHED BY SOURCE THEN DELETE"
+            ));
+            assert!(
+                status == 1 && errors.contains(&format!("b.{format} is empty")),
+                "{source}: {errors}"
+            );
+        }
+        assert_eq!(run("SELECT count(*) AS n FROM t").1, "n\n2\n");
+    }
+}

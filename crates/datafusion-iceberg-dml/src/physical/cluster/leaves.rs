@@ -22,6 +22,7 @@ use super::listing::{Listing, bytes_of, pick};
 use super::stage::{Batches, Place, StageExec, Work};
 use crate::error::External;
 use crate::physical::IcebergScanExec;
+use crate::provider::CatalogStores;
 
 #[derive(Deserialize, Serialize)]
 pub(super) struct Scan {
@@ -89,11 +90,8 @@ impl Attached {
             let is_shared = |path: String| device_of(&path) == Some(device);
             files.all(|file| is_shared(format!("/{}", file.path()))).then_some(None)?
         } else {
-            let is_same =
-                |known: &url::Url| ObjectStoreUrl::parse(known).is_ok_and(|it| it == *url);
-            let known = self.stores.lock().iter().find(|it| is_same(it.0)).map(|it| it.1.clone());
-            let (bucket, storage) = known?;
-            Some((url.to_string(), bucket, access(&storage).await))
+            let bucket = CatalogStores::of(context.session_config()).bucket(url.as_ref())?;
+            Some((url.to_string(), bucket.location, access(&bucket.storage).await))
         };
         let codec = Codec::of(context);
         let plans = config.file_groups.iter().map(|group| {

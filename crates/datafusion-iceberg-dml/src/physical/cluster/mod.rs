@@ -32,7 +32,6 @@ mod stage;
 mod task;
 mod wire;
 
-use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -42,10 +41,7 @@ use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use iceberg_txn::Storage;
-use parking_lot::Mutex;
 pub(crate) use split::{distribute, without_broadcasts};
-use url::Url;
 
 /// Runs jobs. It may run a task more than once, but returns the output of one attempt only.
 #[async_trait]
@@ -64,8 +60,6 @@ pub trait Cluster: Debug + Send + Sync {
 #[derive(Debug)]
 pub(super) struct Attached {
     cluster: Arc<dyn Cluster>,
-    /// For the URLs of the stores that we gave the session, their buckets and where they came from.
-    stores: Mutex<HashMap<Url, (String, Storage)>>,
 }
 
 impl Attached {
@@ -76,18 +70,12 @@ impl Attached {
 
 /// From now on, the session's statements run on `cluster`.
 pub fn attach(context: &SessionContext, cluster: Arc<dyn Cluster>) {
-    let attached = Arc::new(Attached { cluster, stores: Mutex::default() });
+    let attached = Arc::new(Attached { cluster });
     context.state_ref().write().config_mut().set_extension(attached);
 }
 
 pub(crate) fn is_attached(config: &SessionConfig) -> bool {
     Attached::of(config).is_some()
-}
-
-pub(crate) fn note_store(config: &SessionConfig, url: &Url, bucket: &str, storage: Storage) {
-    if let Some(attached) = Attached::of(config) {
-        attached.stores.lock().insert(url.clone(), (bucket.to_owned(), storage));
-    }
 }
 
 /// Turns off what needs operators to share memory.

@@ -132,7 +132,7 @@ impl Recipe {
             updated_columns: self.updated_columns.clone(),
             absorb_inserts: match self.absorb_inserts {
                 // Another task may be rewriting the file that this one would choose.
-                Absorb::IntoAny if tasks > 1 => Absorb::IntoChanged,
+                Absorb::AndFold if tasks > 1 => Absorb::IntoChanged,
                 other => other,
             },
             lineage: self.lineage.clone(),

@@ -42,7 +42,8 @@ pub(crate) struct IcebergCommitExec {
 
 impl IcebergCommitExec {
     pub(super) fn new(input: Arc<dyn ExecutionPlan>, commit: Commit) -> Self {
-        let properties = super::properties(result_schema(commit.is_merge), 1, EmissionType::Final);
+        let schema = result_schema(commit.is_merge, commit.batch.is_some());
+        let properties = super::properties(schema, 1, EmissionType::Final);
         let (commit, metrics) = (Arc::new(commit), ExecutionPlanMetricsSet::new());
         Self { input, commit, again: None, metrics, properties }
     }
@@ -55,7 +56,7 @@ impl IcebergCommitExec {
         &self,
         context: &Arc<TaskContext>,
         attempts: Count,
-    ) -> Result<impl Future<Output = Result<Counters>> + use<>> {
+    ) -> Result<impl Future<Output = Result<Option<Counters>>> + use<>> {
         let Some(transaction) = self.commit.transaction.lock().take() else {
             return exec_err!("the physical plan of a write runs only once: plan it again");
         };
@@ -71,10 +72,10 @@ impl IcebergCommitExec {
 
     async fn until_committed(
         &self,
-        first: impl Future<Output = Result<Counters>>,
+        first: impl Future<Output = Result<Option<Counters>>>,
         context: &Arc<TaskContext>,
         attempts: Count,
-    ) -> Result<Counters> {
+    ) -> Result<Option<Counters>> {
         let mut reruns = Reruns::start(context.session_config());
         let mut result = first.await;
         while let Some(again) = &self.again
@@ -154,12 +155,13 @@ impl ExecutionPlan for IcebergCommitExec {
         let attempts = self.counter("commit_attempts");
         let (this, first) = (self.clone(), self.start(&context, attempts.clone())?);
         let result = async move {
-            let counters = this.until_committed(first, &context, attempts).await?;
+            let outcome = this.until_committed(first, &context, attempts).await?;
+            let counters = outcome.unwrap_or_default();
             for (name, rows) in counters.named().into_iter().filter(|_| this.commit.is_merge) {
                 this.count(&name, rows);
             }
             this.count("count", counters.changed());
-            counters.to_batch(this.schema())
+            counters.to_batch(this.schema(), outcome.is_none())
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(result))))
     }

@@ -8,6 +8,7 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use iceberg::spec::DataContentType;
+use iceberg_txn::internal::BatchId;
 use iceberg_txn::{
     Append, ErrorKind, FileTask, Filter, Isolation, Operation, Overwrite, RowDelta, Transaction,
 };
@@ -35,7 +36,7 @@ pub(in crate::physical) struct Commit {
     source_reads: Vec<Filter>,
     replaces: Replaces,
     options: IcebergOptions,
-    batch: Option<Batch>,
+    pub(super) batch: Option<Batch>,
     open: Option<Arc<OpenTransaction>>,
     activity: Arc<Activity>,
     pub(super) is_merge: bool,
@@ -81,25 +82,28 @@ impl Commit {
         })
     }
 
+    /// `None` if the write is skipped, as the table has its batch.
     pub(super) async fn run(
         &self,
         mut transaction: Transaction,
         mut reports: SendableRecordBatchStream,
-    ) -> Result<Counters> {
-        let table = self.target.table();
-        let skip = |batch: &Batch| batch.skipped(table).map(|()| Counters::default());
-        let mut batch = self.batch.as_ref();
-        if let Some(id @ Batch { application, number, .. }) = batch
-            && table.has_batch(application, *number).external()?
-        {
-            // An earlier statement of the transaction may have recorded it.
-            let Some(open) = &self.open else { return skip(id) };
-            let committed = open.base(transaction.catalog(), table).await?;
-            if committed.has_batch(application, *number).external()? {
-                return skip(id);
+    ) -> Result<Option<Counters>> {
+        let (table, mut step) = (self.target.table(), None);
+        if let Some(batch) = &self.batch {
+            let committed = match &self.open {
+                Some(open) => open.base(transaction.catalog(), transaction.base()).await?,
+                None => transaction.base().clone(),
+            };
+            let next = batch.step(&committed).await?;
+            if next.id.is_committed(&committed).await.external()? {
+                return Ok(None);
             }
-            batch = None;
+            // An earlier statement of the transaction may have recorded it.
+            if self.open.is_none() || !next.id.is_committed(table).await.external()? {
+                step = Some(next);
+            }
         }
+        let batch = step.as_ref().map(|step| &step.id);
         let mut written = Written::default();
         while let Some(report) = reports.try_next().await? {
             written.merge(Written::decode(table, &report)?);
@@ -119,15 +123,9 @@ impl Commit {
             open.note_read(transaction.catalog(), table, self.reads()).await?;
             open.add(transaction).await
         };
-        match (commit.await, batch) {
-            (Err(error), Some(batch)) if kind_of(&error) == Some(ErrorKind::AlreadyCommitted) => {
-                skip(batch)
-            }
-            (result, batch) => {
-                result?;
-                batch.iter().for_each(|batch| batch.committed(table));
-                Ok(counters)
-            }
+        match commit.await {
+            Err(error) if kind_of(&error) == Some(ErrorKind::AlreadyCommitted) => Ok(None),
+            result => result.map(|()| Some(counters)),
         }
     }
 
@@ -140,7 +138,7 @@ impl Commit {
         &self,
         operation: Operation,
         counters: Counters,
-        batch: Option<&Batch>,
+        batch: Option<&BatchId>,
     ) -> Operation {
         let operation =
             operation.reading(self.reads(), self.isolation.unwrap_or(Isolation::Snapshot));
@@ -150,7 +148,7 @@ impl Commit {
             operation = operation.with_summary(key, rows.to_string());
         }
         match batch {
-            Some(batch) => operation.with_batch(&batch.application, batch.number),
+            Some(batch) => operation.with_batch_id(batch.clone()),
             None => operation,
         }
     }
@@ -166,7 +164,7 @@ impl Commit {
             Replaces::Partitions => return guarded(Overwrite::partitions(written.files)),
             Replaces::Nothing | Replaces::Keys(_) | Replaces::Table => {}
         }
-        // A small file that took in inserts may be one that the statement never read.
+        // A small file that was folded into another may be one that the statement never read.
         let mut tasks: HashMap<&str, &FileTask> =
             self.target.tasks().iter().map(|task| (task.data().file_path(), task)).collect();
         let all = match written.removed.iter().all(|path| tasks.contains_key(path.as_str())) {

@@ -58,8 +58,9 @@ pub(super) enum Absorb {
     Never,
     /// One that is rewritten anyway.
     IntoChanged,
-    /// Also another, at the risk of a conflict over a file that the statement did not read.
-    IntoAny,
+    /// The same, and a statement that rewrites a file folds in the other small files of the
+    /// partitions that it writes to. That risks a conflict over a file that it did not read.
+    AndFold,
 }
 
 #[derive(Debug)]

@@ -1,7 +1,9 @@
 //! Copy-on-write: a changed file is replaced by a patched copy.
 //!
 //! A MERGE that can update adds each partition's inserts to the end of a small file, its host, so
-//! that repeated upserts breed neither small files nor tiny row groups.
+//! that repeated upserts breed neither small files nor tiny row groups. One that only adds rows
+//! replaces no file: it must commit as an append, or incremental readers would miss its rows. The
+//! next upsert that rewrites a file folds the files of such appends into its hosts.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -21,10 +23,12 @@ use crate::physical::file_scan::has_equality_deletes;
 
 /// A host is at most the target file size over this, if it is rewritten anyway.
 const CHANGED_HOST_RATIO: u64 = 16;
-/// And over this if it is rewritten just to be one.
-const UNCHANGED_HOST_RATIO: u64 = 128;
-/// Until a partition has this many files, new keys get their own, so as to conflict with no one.
-const MAX_FILES_WITHOUT_HOST: usize = 3;
+/// The unchanged files that a host takes in are, together, at most the target size over this.
+const FOLDED_RATIO: u64 = 128;
+/// And at most this many.
+const MAX_FOLDED_FILES: usize = 32;
+/// Until a partition has this many files, none is folded, so as to conflict with no one.
+const MIN_FILES_TO_FOLD: usize = 3;
 /// What an encoder needs beyond the bytes that it produces.
 const ENCODER_BYTES: usize = 8 << 20;
 
@@ -34,6 +38,8 @@ pub(super) struct Host {
     /// Its ordinal, if it has changes.
     changed: Option<u32>,
     has_inserts: bool,
+    /// Unchanged small files whose rows follow its own.
+    folded: Vec<FileTask>,
 }
 
 #[derive(Debug)]
@@ -93,29 +99,52 @@ impl Hosts {
                 task: job.target.task(file)?.clone(),
                 changed: Some(file),
                 has_inserts: hosts.contains_key(&partition),
+                folded: Vec::new(),
             };
             hosts.insert(partition, Some(host));
         }
-        if job.absorb_inserts == Absorb::IntoAny && hosts.values().any(Option::is_none) {
-            let mut tasks = job.target.table().plan(&Filter::ALL).await.external()?;
-            let mut counts: HashMap<Partition, usize> = HashMap::new();
-            tasks.iter().for_each(|task| *counts.entry(task.partition().clone()).or_default() += 1);
-            let replaced = self.replaced.lock();
-            tasks.retain(|task| {
-                counts[task.partition()] >= MAX_FILES_WITHOUT_HOST
-                    && task.data().file_size_in_bytes() < self.target_bytes / UNCHANGED_HOST_RATIO
-                    && task.data().file_format() == DataFileFormat::Parquet
-                    && !has_equality_deletes(task)
-                    && !replaced.contains(task.data().file_path())
-            });
-            tasks.sort_by_key(|task| task.data().file_size_in_bytes());
-            for task in tasks {
-                if let Some(slot @ None) = hosts.get_mut(task.partition()) {
-                    *slot = Some(Host { task, changed: None, has_inserts: true });
-                }
-            }
+        let rewrites = hosts.values().any(Option::is_some) || !self.replaced.lock().is_empty();
+        if job.absorb_inserts == Absorb::AndFold && rewrites {
+            self.fold(job.target.table().plan(&Filter::ALL).await.external()?, &mut hosts);
         }
         Ok(hosts.into_iter().collect())
+    }
+
+    /// Gives the `hosts` the smallest of the table's other `files` in their partitions.
+    fn fold(&self, files: Vec<FileTask>, hosts: &mut HashMap<Partition, Option<Host>>) {
+        let mut partitions: HashMap<Partition, Vec<FileTask>> = HashMap::new();
+        for task in files.into_iter().filter(|task| hosts.contains_key(task.partition())) {
+            partitions.entry(task.partition().clone()).or_default().push(task);
+        }
+        let replaced = self.replaced.lock();
+        for (partition, mut tasks) in partitions {
+            let Some(slot) = hosts.get_mut(&partition).filter(|_| tasks.len() >= MIN_FILES_TO_FOLD)
+            else {
+                continue;
+            };
+            let own = slot.as_ref().map(|host| host.task.data().file_path());
+            tasks.retain(|task| {
+                let path = task.data().file_path();
+                task.data().file_format() == DataFileFormat::Parquet
+                    && !has_equality_deletes(task)
+                    && !replaced.contains(path)
+                    && own != Some(path)
+            });
+            tasks.sort_by_key(|task| task.data().file_size_in_bytes());
+            let mut bytes = 0;
+            let mut small = tasks.into_iter().take(MAX_FOLDED_FILES).take_while(|task| {
+                bytes += task.data().file_size_in_bytes();
+                bytes < self.target_bytes / FOLDED_RATIO
+            });
+            if slot.is_none() {
+                let host =
+                    |task| Host { task, changed: None, has_inserts: true, folded: Vec::new() };
+                *slot = small.next().map(host);
+            }
+            if let Some(host) = slot {
+                host.folded.extend(small);
+            }
+        }
     }
 }
 
@@ -127,6 +156,7 @@ impl Worker {
                 task: shared.job.target.task(file)?.clone(),
                 changed: Some(file),
                 has_inserts: false,
+                folded: Vec::new(),
             })?;
             self.written.files.extend(writer.close().external()?);
             self.patch_memory.free();
@@ -140,7 +170,8 @@ impl Worker {
         let reader = shared.job.target.scan.open(&host.task)?;
         let mut wanted =
             (data.file_size_in_bytes() as usize).saturating_mul(2).saturating_add(ENCODER_BYTES);
-        let mut patch = Patch::new(&reader).with_more_rows(host.has_inserts);
+        let mut patch =
+            Patch::new(&reader).with_more_rows(host.has_inserts || !host.folded.is_empty());
         let mut copied = data.record_count() - reader.deleted().external()?.len();
         let mut values = None;
         if let Some(file) = host.changed {
@@ -154,11 +185,19 @@ impl Worker {
                 values.insert(new),
             );
         }
-        let patch = patch.with_limits(shared.batch_size, self.patch_memory.resize_up_to(wanted));
-        let writer = patch.write(&shared.job.staging).external()?;
+        let memory = self.patch_memory.resize_up_to(wanted);
+        let mut writer =
+            patch.with_limits(shared.batch_size, memory).write(&shared.job.staging).external()?;
+        for task in &host.folded {
+            let reader = shared.job.target.scan.open(task)?;
+            writer.append(&reader, shared.batch_size, memory).external()?;
+            copied += task.data().record_count() - reader.deleted().external()?.len();
+        }
         self.written.counters.add(Counter::Copied, copied);
-        self.written.removed.push(data.file_path().to_owned());
-        shared.hosts.replaced.lock().insert(data.file_path().to_owned());
+        for task in host.folded.iter().chain([&host.task]) {
+            self.written.removed.push(task.data().file_path().to_owned());
+            shared.hosts.replaced.lock().insert(task.data().file_path().to_owned());
+        }
         Ok(writer)
     }
 }

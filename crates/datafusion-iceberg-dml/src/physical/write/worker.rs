@@ -245,6 +245,7 @@ impl Worker {
         kept.extend_from_slice(&shared.job.lineage);
         let width = kept.len() + carried.len();
         let reader = shared.job.target.scan.open(task)?;
+        reader.check_rewritable().external()?;
         for old in reader.take(&kept, &moved, shared.batch_size).external()? {
             let old = old.external()?;
             let mut new = values.within(old.span(), carried)?.into_iter();

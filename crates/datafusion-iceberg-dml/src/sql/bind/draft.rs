@@ -68,7 +68,11 @@ impl Draft {
             check_cardinality: self.check_cardinality,
             null_matches_all: self.null_matches_all,
         };
-        WriteNode::plan(Write { merge: Some(merge), ..Write::insert(self.target.table) }, source)
+        WriteNode::plan(
+            state.config_options(),
+            Write { merge: Some(merge), ..Write::insert(self.target.table) },
+            source,
+        )
     }
 
     fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union};
 use datafusion::sql::sqlparser::ast::{
@@ -54,7 +55,8 @@ pub(super) fn bind(scope: &Scope, insert: &Insert) -> Result<Option<LogicalPlan>
             let targets = Vec::from_iter(columns[constants.len()..].iter().map(|at| all[*at]));
             text::check_order(&rows, &targets, &all)?;
         }
-        return into_columns(write, &columns, constants, rows).map(Some);
+        return into_columns(scope.binder.state.config_options(), write, &columns, constants, rows)
+            .map(Some);
     };
     // Each value is converted on its own: a type common to its column's values could lose digits.
     let nothing = DFSchema::empty();
@@ -82,7 +84,7 @@ pub(super) fn bind(scope: &Scope, insert: &Insert) -> Result<Option<LogicalPlan>
         }
     };
     text::check(&[&rows], &[])?;
-    WriteNode::plan(write, Some(rows)).map(Some)
+    WriteNode::plan(scope.binder.state.config_options(), write, Some(rows)).map(Some)
 }
 
 fn has_wildcard(body: &SetExpr) -> bool {
@@ -145,14 +147,19 @@ fn bare_values(query: &Query) -> Option<&Values> {
 }
 
 /// Inserts the rows of a query that has all the table's columns, in order.
-pub(in crate::sql) fn insert_all(table: IcebergTable, query: LogicalPlan) -> Result<LogicalPlan> {
+pub(in crate::sql) fn insert_all(
+    config: &ConfigOptions,
+    table: IcebergTable,
+    query: LogicalPlan,
+) -> Result<LogicalPlan> {
     let columns: Vec<usize> = (0..table.fields().len()).collect();
     let replaces = if table.alteration.is_some() { Replaces::Table } else { Replaces::Nothing };
-    into_columns(Write { replaces, ..Write::insert(table) }, &columns, Vec::new(), query)
+    into_columns(config, Write { replaces, ..Write::insert(table) }, &columns, Vec::new(), query)
 }
 
 /// The first of `columns` take `constants`, and the rest those of `query`.
 fn into_columns(
+    config: &ConfigOptions,
     write: Write,
     columns: &[usize],
     constants: Vec<Expr>,
@@ -162,7 +169,7 @@ fn into_columns(
     let row = new_row(&write.target, columns, constants.into_iter().chain(selected))?;
     let rows = LogicalPlanBuilder::from(query).project(named(&write.target, row))?.build()?;
     text::check(&[&rows], &[])?;
-    WriteNode::plan(write, Some(rows))
+    WriteNode::plan(config, write, Some(rows))
 }
 
 fn named(table: &IcebergTable, row: Vec<Expr>) -> Vec<Expr> {

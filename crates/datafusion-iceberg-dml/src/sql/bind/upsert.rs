@@ -54,7 +54,7 @@ pub(in crate::sql) fn upsert(
             return unsupported("a blind upsert whose key is a member of a struct");
         }
         let write = Write { replaces: Replaces::Keys(key_ids), ..Write::insert(table.clone()) };
-        return WriteNode::plan(write, Some(source));
+        return WriteNode::plan(state.config_options(), write, Some(source));
     }
 
     let pair =

@@ -1,7 +1,6 @@
 //! The procedures that delete files.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
@@ -11,6 +10,7 @@ use iceberg_txn::internal::{Expiry, FileKind, Garbage, Sweep};
 use super::{Arguments, Subject};
 use crate::config::commit_time;
 use crate::error::{External, refuse};
+use crate::session::Activity;
 use crate::sql::output::{one_row, show, texts};
 
 /// As Spark's result names them.
@@ -33,6 +33,7 @@ pub(super) async fn expire_snapshots(mut call: Arguments<'_>) -> Result<DataFram
         "stream_results",
         "snapshot_ids",
         "clean_expired_metadata",
+        "delete_imported_files",
     ];
     call.declare(&parameters, &[])?;
     let cleans = call.get("clean_expired_metadata")?.unwrap_or(false);
@@ -41,6 +42,7 @@ pub(super) async fn expire_snapshots(mut call: Arguments<'_>) -> Result<DataFram
     expiry.older_than = call.time("older_than")?;
     expiry.retain_last = call.get("retain_last")?;
     expiry.snapshot_ids = call.list("snapshot_ids")?;
+    expiry.deletes_imported_files = call.get("delete_imported_files")?.unwrap_or(false);
     let deleted = expire(&call.subject().await?, &expiry).await?;
     let counts = Vec::from_iter(KINDS[..6].iter().map(|(kind, name)| {
         let count = deleted.files().filter(|(_, found)| found == kind).count();
@@ -61,6 +63,7 @@ pub(super) async fn remove_orphan_files(mut call: Arguments<'_>) -> Result<DataF
         "prefix_mismatch_mode",
         "prefix_listing",
         "stream_results",
+        "abandoned",
     ];
     call.declare(&parameters, &["file_list_view", "equal_schemes", "equal_authorities"])?;
     let mode: Option<String> = call.get("prefix_mismatch_mode")?;
@@ -69,6 +72,7 @@ pub(super) async fn remove_orphan_files(mut call: Arguments<'_>) -> Result<DataF
     let mut sweep = Sweep::default();
     sweep.older_than = call.time("older_than")?;
     sweep.location = call.get("location")?;
+    sweep.abandoned = call.list("abandoned")?;
     sweep.dry_run = call.get("dry_run")?.unwrap_or(false);
     let Subject { state, catalog, table, .. } = call.subject().await?;
     let orphans = sweep.run(catalog.inner.as_ref(), &table).await.external()?;
@@ -82,9 +86,8 @@ pub(super) async fn vacuum(
     retained: Option<i64>,
     dry_run: bool,
 ) -> Result<DataFrame> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64);
     let (mut expiry, mut sweep) = (Expiry::default(), Sweep::default());
-    expiry.older_than = retained.map(|age| (now + 1).saturating_sub(age));
+    expiry.max_age_ms = retained;
     (expiry.deletes_old_metadata, expiry.dry_run, sweep.dry_run) = (true, dry_run, dry_run);
     // First, since it reads all the metadata that expiry will, and more.
     let orphans = sweep.run(subject.catalog.inner.as_ref(), &subject.table).await.external()?;
@@ -100,5 +103,10 @@ pub(super) async fn vacuum(
 
 async fn expire(subject: &Subject<'_>, expiry: &Expiry) -> Result<Garbage> {
     let time = commit_time(subject.state.config_options())?;
-    expiry.run(Arc::clone(&subject.catalog.inner), &subject.table, time).await.external()
+    let deleted = expiry.run(Arc::clone(&subject.catalog.inner), &subject.table, time).await;
+    let deleted = deleted.external()?;
+    if deleted.has_committed() {
+        Activity::of(subject.state.config()).count_commit();
+    }
+    Ok(deleted)
 }

@@ -217,7 +217,8 @@ async fn a_write_that_is_dropped_at_any_point_is_whole_or_absent() {
                 left -= 1;
                 std::task::Poll::Pending
             }
-            polled => polled.is_ready().into(),
+            std::task::Poll::Pending => false.into(),
+            std::task::Poll::Ready(result) => result.map(Result::unwrap).is_some().into(),
         });
         let has_ended = has_ended.await;
         drop(rows);

@@ -16,7 +16,7 @@ use iceberg::{NamespaceIdent, TableCreation, TableIdent};
 use metastore::Metastore;
 use swap::{Sent, Step, swap};
 
-use super::metadata_file::{MetadataFile, NextVersion, committed, write_next};
+use super::metadata_file::{CatalogStamp, MetadataFile, NextVersion, committed, write_next};
 use super::{Catalog, Committer, Outcome, TableChange, creation, refusal};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::partition::escape;
@@ -28,6 +28,7 @@ use crate::table::Table;
 pub(super) struct HiveCatalog {
     metastore: Arc<Metastore>,
     storage: Storage,
+    stamp: CatalogStamp,
 }
 
 impl fmt::Debug for HiveCatalog {
@@ -40,7 +41,8 @@ impl HiveCatalog {
     pub(super) fn new(name: &str, settings: Settings) -> Result<Self> {
         let connections = Connections::new(format!("catalog {name}"), &settings)?;
         let storage = Storage::new(name, &settings.0)?;
-        Ok(Self { metastore: Arc::new(Metastore { connections, settings }), storage })
+        let stamp = CatalogStamp::of(settings.text("uri").unwrap_or_default());
+        Ok(Self { metastore: Arc::new(Metastore { connections, settings }), storage, stamp })
     }
 
     /// Runs to its end, and so releases its locks, even if the caller stops waiting.
@@ -80,7 +82,7 @@ impl HiveCatalog {
                 None => Some(self.current(&change.ident).await?),
             };
             let before = current.as_ref().map(|file| file.metadata.properties().clone());
-            let next = write_next(&self.storage, files, current, change)?;
+            let next = write_next(&self.storage, self.stamp, files, current, change)?;
             let properties = before.unwrap_or_else(|| next.table.metadata().properties().clone());
             steps.push(Step { next, properties });
         }
@@ -165,7 +167,7 @@ impl Catalog for HiveCatalog {
         let ident = TableIdent::new(namespace.clone(), table.name.clone());
         let home = self.require_free(&ident).await?;
         let home = home.map(|it| format!("{}/{}", it.trim_end_matches('/'), escape(ident.name())));
-        creation::stage(ident, table, home, &self.metastore.settings, &self.storage)
+        creation::stage(self, ident, table, home, &self.metastore.settings).await
     }
 
     async fn register_table(&self, ident: &TableIdent, location: &str) -> Result<Table> {
@@ -192,5 +194,9 @@ impl Catalog for HiveCatalog {
 
     async fn storage(&self) -> Result<Storage> {
         Ok(self.storage.clone())
+    }
+
+    fn has_written(&self, metadata_file: &str) -> bool {
+        self.stamp.is_on(metadata_file)
     }
 }

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use client::Client;
 use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::spec::TableMetadata;
 use iceberg::{NamespaceIdent, TableCreation, TableIdent};
 use message::{Failure, Request};
 use serde_json::json;
@@ -22,13 +23,13 @@ use session::Session;
 use tokio::sync::OnceCell;
 
 use super::refusal::{self, exists, no_namespace, not_found};
-use super::{Catalog, Committer, Outcome, TableChange, creation};
-use crate::error::{Error, Result};
+use super::{Catalog, Committer, Outcome, TableChange, creation, letter_case, placement};
+use crate::error::{Error, ErrorKind, Result};
 use crate::settings::Settings;
 use crate::storage::{Storage, UNSTAGED};
 use crate::table::Table;
 
-const CONCURRENT_LISTINGS: usize = 8;
+const CONCURRENT_LISTINGS: usize = 32;
 
 pub(super) struct RestCatalog {
     name: String,
@@ -84,6 +85,41 @@ impl RestCatalog {
     }
 }
 
+/// An empty `location` leaves the choice to the server.
+async fn stage_at(
+    session: &Session,
+    ident: &TableIdent,
+    wanted: &TableMetadata,
+    location: &str,
+) -> Result<Table> {
+    let url = format!("{}/tables", session.routes.namespace(ident.namespace())?);
+    let request = |location| {
+        Request::post(url.clone(), &bodies::creation(ident.name(), wanted, location, true))
+    };
+    match session.send(request(location)).await {
+        Ok(reply) => {
+            // Until it exists, only staging it again gets credentials for it.
+            let again = request(reply["metadata"]["location"].as_str().unwrap_or_default());
+            session.table_at(ident, &reply, None, again)
+        }
+        // As Glue and S3 Tables do. The commit then creates it, if it writes no file.
+        Err(Failure { status: Some(400 | 406 | 501), error, .. })
+            if error.to_string().to_lowercase().contains("stage") =>
+        {
+            Table::new(ident.clone(), wanted.clone(), None, session.storage.clone())
+        }
+        Err(failure) => Err(if_taken(failure, exists(ident))),
+    }
+}
+
+/// The server writes a new table's metadata, so a client needs no access to storage to create one.
+fn unless_unreachable(check: Result<()>) -> Result<()> {
+    match check {
+        Err(error) if error.kind() != ErrorKind::Invalid => Ok(()),
+        other => other,
+    }
+}
+
 fn if_taken(failure: Failure, error: Error) -> Error {
     if failure.is_conflict() { error } else { failure.error }
 }
@@ -116,6 +152,7 @@ impl Catalog for RestCatalog {
         refusal::check_namespace(namespace)?;
         let session = self.session().await?;
         session.routes.levels(namespace)?;
+        letter_case::check_namespace(self, namespace).await?;
         let url = format!("{}/namespaces", session.routes.root);
         let body = json!({"namespace": namespace, "properties": {}});
         let created = session.send(Request::post(url, &body)).await;
@@ -155,33 +192,31 @@ impl Catalog for RestCatalog {
         refusal::check_name(&ident)?;
         let session = self.with_namespace(namespace).await?;
         session.routes.table(&ident)?;
-        let location = table.location.clone().unwrap_or_default();
+        letter_case::check_table(self, &ident, None).await?;
+        let chosen = table.location.clone().unwrap_or_default();
         let wanted =
-            creation::metadata(table, format!("{UNSTAGED}{location}"), &session.client.settings)?;
-        let url = format!("{}/tables", session.routes.namespace(namespace)?);
-        let body = bodies::creation(ident.name(), &wanted, &location, true);
-        match session.send(Request::post(url.clone(), &body)).await {
-            Ok(reply) => {
-                // Until it exists, only staging it again gets credentials for it.
-                let location = reply["metadata"]["location"].as_str().unwrap_or_default();
-                let again =
-                    Request::post(url, &bodies::creation(ident.name(), &wanted, location, true));
-                session.table_at(&ident, &reply, None, again)
-            }
-            // As Glue and S3 Tables do. The commit then creates it, if it writes no file.
-            Err(Failure { status: Some(400 | 406 | 501), error, .. })
-                if error.to_string().to_lowercase().contains("stage") =>
+            creation::metadata(table, format!("{UNSTAGED}{chosen}"), &session.client.settings)?;
+        let mut staged = stage_at(session, &ident, &wanted, &chosen).await?;
+        if !placement::is_staged_in_storage(&staged).await {
+            let (storage, location) = (&staged.storage, staged.metadata().location());
+            if !chosen.is_empty() {
+                unless_unreachable(placement::check_location(self, &staged, &chosen).await)?;
+            } else if let Ok(free) =
+                placement::free_location(storage, location, namespace.len()).await
+                && free != location.trim_end_matches('/')
             {
-                Table::new(ident, wanted, None, session.storage.clone())
+                staged = stage_at(session, &ident, &wanted, &free).await?;
             }
-            Err(failure) => Err(if_taken(failure, exists(&ident))),
         }
+        unless_unreachable(placement::check_write_paths(self, &staged, None).await)?;
+        Ok(staged)
     }
 
     async fn register_table(&self, ident: &TableIdent, location: &str) -> Result<Table> {
         refusal::check_name(ident)?;
         let session = self.with_namespace(ident.namespace()).await?;
         session.routes.table(ident)?;
+        letter_case::check_table(self, ident, None).await?;
         let url = format!("{}/register", session.routes.namespace(ident.namespace())?);
         let body = json!({"name": ident.name(), "metadata-location": location});
         let reply = session.send(Request::post(url, &body)).await;
@@ -192,6 +227,7 @@ impl Catalog for RestCatalog {
         refusal::check_name(to)?;
         let session = self.with_namespace(to.namespace()).await?;
         session.routes.table(to)?;
+        letter_case::check_table(self, to, Some(from)).await?;
         let url = format!("{}/tables/rename", session.routes.root);
         match session.send(Request::post(url, &json!({"source": from, "destination": to}))).await {
             Err(failure) if failure.is_conflict() => Err(exists(to)),

@@ -31,6 +31,22 @@ impl Address {
             _ => Err(Error::unsupported("a uri of another database than PostgreSQL or SQLite")),
         }
     }
+
+    /// Tells this database from others, and holds no secret.
+    pub(super) fn identity(&self) -> Result<String> {
+        Ok(match self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(path) => {
+                crate::storage::Place::real_path(&std::path::absolute(path)?)?.display().to_string()
+            }
+            #[cfg(feature = "postgres")]
+            Self::Postgres(it) => {
+                let (database, schema) = (it.get_database(), it.get_options());
+                let [database, schema] = [database, schema].map(Option::unwrap_or_default);
+                format!("{}:{}/{database}/{schema}", it.get_host(), it.get_port())
+            }
+        })
+    }
 }
 
 #[cfg(feature = "sqlite")]

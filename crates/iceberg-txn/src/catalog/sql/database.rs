@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sqlx::{query, query_scalar};
+use sqlx::{query, query_as, query_scalar};
 
 use super::address::Address;
 use crate::error::{Error, ErrorKind, Result};
@@ -75,6 +75,15 @@ impl Database {
 
     pub(super) async fn texts(&self, sql: &str, arguments: &[&str]) -> Result<Vec<String>> {
         with_pool!(self, pool => self.ask(bound!(query_scalar(sql), arguments).fetch_all(pool)).await)
+    }
+
+    /// For a query of three columns.
+    pub(super) async fn triples(
+        &self,
+        sql: &str,
+        arguments: &[&str],
+    ) -> Result<Vec<(String, String, String)>> {
+        with_pool!(self, pool => self.ask(bound!(query_as(sql), arguments).fetch_all(pool)).await)
     }
 
     /// Returns the number of rows changed.

@@ -1,6 +1,8 @@
 //! A catalog in SQLite or PostgreSQL, laid out as Java's JDBC catalog is.
 
 mod address;
+#[cfg(feature = "sqlite")]
+mod copies;
 mod database;
 mod layout;
 
@@ -14,9 +16,9 @@ use iceberg::{NamespaceIdent, TableCreation, TableIdent};
 use layout::Layout;
 use tokio::sync::OnceCell;
 
-use super::metadata_file::{MetadataFile, NextVersion, committed, write_next};
+use super::metadata_file::{CatalogStamp, MetadataFile, NextVersion, committed, write_next};
 use super::refusal::{self, exists, not_found, overtaken};
-use super::{Catalog, Committer, Outcome, TableChange, creation};
+use super::{Catalog, Committer, Outcome, TableChange, creation, letter_case};
 use crate::error::{Context, ErrorKind, Result};
 use crate::partition::escape;
 use crate::settings::Settings;
@@ -35,6 +37,10 @@ pub struct SqlCatalog {
     address: Address,
     settings: Settings,
     storage: Storage,
+    stamp: CatalogStamp,
+    /// `None` for PostgreSQL.
+    #[cfg(feature = "sqlite")]
+    warehouse: Option<copies::Warehouse>,
     connected: OnceCell<(Database, Layout)>,
 }
 
@@ -92,7 +98,20 @@ impl SqlCatalog {
     fn at(name: &str, address: Address, settings: Settings) -> Result<Self> {
         let storage = Storage::new(name, &settings.0)?;
         Layout::asked(&settings)?;
-        Ok(Self { name: name.to_owned(), address, settings, storage, connected: OnceCell::new() })
+        Ok(Self {
+            name: name.to_owned(),
+            stamp: CatalogStamp::of(&format!("{}/{name}", address.identity()?)),
+            #[cfg(feature = "sqlite")]
+            warehouse: match &address {
+                Address::Sqlite(path) => Some(copies::Warehouse::of(path)?),
+                #[cfg(feature = "postgres")]
+                Address::Postgres(_) => None,
+            },
+            address,
+            settings,
+            storage,
+            connected: OnceCell::new(),
+        })
     }
 
     async fn connected(&self) -> Result<&(Database, Layout)> {
@@ -121,9 +140,11 @@ impl SqlCatalog {
         }
     }
 
-    async fn require_free(&self, ident: &TableIdent) -> Result<()> {
+    /// `renamed` is the table that is to get the name, if it exists.
+    async fn require_free(&self, ident: &TableIdent, renamed: Option<&TableIdent>) -> Result<()> {
         refusal::check_name(ident)?;
         self.require_namespace(ident.namespace()).await?;
+        letter_case::check_table(self, ident, renamed).await?;
         self.location(ident).await?.map_or(Ok(()), |_| Err(exists(ident)))
     }
 
@@ -145,13 +166,21 @@ impl SqlCatalog {
         let mut versions = Vec::new();
         for change in changes {
             let current = self.current(&change.ident).await?;
-            versions.push(write_next(&self.storage, files, current, change)?);
+            versions.push(write_next(&self.storage, self.stamp, files, current, change)?);
         }
         files.sync().await.map(|()| versions)
     }
 
     async fn swap(&self, versions: &[NextVersion]) -> Result<(), Failure> {
         let (database, layout) = self.connected().await.map_err(Failure::Rejected)?;
+        #[cfg(feature = "sqlite")]
+        if let Some(warehouse) = &self.warehouse {
+            for file in
+                Vec::from_iter(versions.iter().filter_map(|it| it.table.metadata_location()))
+            {
+                warehouse.remember_home(file).await.map_err(Failure::Rejected)?;
+            }
+        }
         // In one order for all writers, so that none waits for another in a circle.
         let mut versions = Vec::from_iter(versions);
         versions.sort_by_key(|version| version.table.ident());
@@ -213,6 +242,7 @@ impl Catalog for SqlCatalog {
 
     async fn create_namespace(&self, namespace: &NamespaceIdent) -> Result<()> {
         refusal::check_namespace(namespace)?;
+        letter_case::check_namespace(self, namespace).await?;
         if self.namespaces().await?.contains(namespace)
             || !self.insert_namespace(&namespace.join(".")).await?
         {
@@ -246,23 +276,33 @@ impl Catalog for SqlCatalog {
     }
 
     async fn load_table(&self, ident: &TableIdent) -> Result<Table> {
-        let file = self.current(ident).await?.ok_or_else(|| not_found(ident))?;
+        let location = self.location(ident).await?.ok_or_else(|| not_found(ident))?;
+        #[cfg(feature = "sqlite")]
+        if let Some(warehouse) = &self.warehouse {
+            let database = &self.connected().await?.0;
+            return warehouse.load(database, &self.storage, ident, &location).await.within(ident);
+        }
+        let file = MetadataFile::read(&self.storage, location).await.within(ident)?;
         file.into_table(ident, &self.storage)
     }
 
     async fn stage_table(&self, namespace: &NamespaceIdent, table: TableCreation) -> Result<Table> {
         let ident = TableIdent::new(namespace.clone(), table.name.clone());
-        self.require_free(&ident).await?;
+        self.require_free(&ident, None).await?;
         let path = Vec::from_iter(namespace.iter().chain([&table.name]).map(|name| escape(name)));
         let home =
             creation::warehouse(&self.settings)?.map(|it| format!("{it}/{}", path.join("/")));
-        creation::stage(ident, table, home, &self.settings, &self.storage)
+        creation::stage(self, ident, table, home, &self.settings).await
     }
 
     async fn register_table(&self, ident: &TableIdent, location: &str) -> Result<Table> {
-        self.require_free(ident).await?;
+        self.require_free(ident, None).await?;
         let file = MetadataFile::read(&self.storage, location.to_owned()).await?;
         let table = file.into_table(ident, &self.storage)?;
+        #[cfg(feature = "sqlite")]
+        if let Some(warehouse) = &self.warehouse {
+            warehouse.check_is_free(&self.connected().await?.0, &table).await?;
+        }
         match self.swap(&[NextVersion::first(table.clone())]).await {
             Ok(()) => Ok(table),
             Err(Failure::Rejected(error) | Failure::Unknown(error)) => Err(error),
@@ -270,7 +310,7 @@ impl Catalog for SqlCatalog {
     }
 
     async fn rename_table(&self, from: &TableIdent, to: &TableIdent) -> Result<()> {
-        self.require_free(to).await?;
+        self.require_free(to, Some(from)).await?;
         let (database, layout) = self.connected().await?;
         let sql = format!(
             "UPDATE iceberg_tables SET table_namespace = $4, table_name = $5 WHERE {KEY} AND {}",
@@ -298,6 +338,33 @@ impl Catalog for SqlCatalog {
 
     async fn storage(&self) -> Result<Storage> {
         Ok(self.storage.clone())
+    }
+
+    /// Those of the database's other catalogs too.
+    async fn other_metadata_files(
+        &self,
+        except: &TableIdent,
+    ) -> Result<Option<Vec<(TableIdent, String)>>> {
+        let (database, layout) = self.connected().await?;
+        let sql = format!(
+            "SELECT table_namespace, table_name, metadata_location FROM iceberg_tables
+             WHERE NOT ({KEY}) AND metadata_location IS NOT NULL AND {}",
+            layout.is_table()
+        );
+        let key = [&self.name, &except.namespace.join("."), except.name()];
+        let named = |(namespace, name, file): (String, String, String)| {
+            Ok((TableIdent::new(NamespaceIdent::from_strs(namespace.split('.'))?, name), file))
+        };
+        database.triples(&sql, &key).await?.into_iter().map(named).collect::<Result<_>>().map(Some)
+    }
+
+    fn has_written(&self, metadata_file: &str) -> bool {
+        self.stamp.is_on(metadata_file)
+    }
+
+    #[cfg(feature = "sqlite")]
+    fn is_in_own_directory(&self, location: &str) -> bool {
+        self.warehouse.as_ref().is_some_and(|warehouse| warehouse.contains(location))
     }
 
     fn is_local(&self) -> bool {

@@ -28,6 +28,7 @@ impl DataWriter {
         batch_size: usize,
         max_memory: usize,
     ) -> Result<()> {
+        reader.check_rewritable()?;
         let (options, deleted) = (Arc::clone(&self.options), reader.deleted()?);
         let mut edits = Edits {
             reader,

@@ -4,11 +4,10 @@ use iceberg::spec::NestedFieldRef;
 use parquet::bloom_filter::Sbbf;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
 
-use crate::error::Result;
-use crate::read::FileReader;
+use crate::error::{Context, Result};
+use crate::read::{FileReader, Sound};
 use crate::types::same_layout;
 
 fn leaves_of(schema: &SchemaDescriptor, root: usize) -> impl Iterator<Item = usize> + '_ {
@@ -77,12 +76,24 @@ impl<'a> Copier<'a> {
         group: usize,
         column: usize,
     ) -> Option<Result<Vec<ColumnCloseResult>>> {
-        let leaves = self.leaves[column].as_ref()?.iter().zip(leaves_of(&self.new, column));
-        Some(leaves.map(|(old, new)| self.chunk(group, *old, self.new.column(new))).collect())
+        let (footer, mut chunks) = (self.reader.file.metadata(), Vec::new());
+        for (old, new) in self.leaves[column].as_ref()?.iter().zip(leaves_of(&self.new, column)) {
+            // Encoding the chunk again gives it true statistics.
+            let sound = Some(Sound::of(footer, group, *old)).filter(|it| it.has_statistics)?;
+            chunks.push(self.chunk(group, *old, sound, self.new.column(new)));
+        }
+        Some(chunks.into_iter().collect::<Result<_>>().within(self.reader.task.data().file_path()))
     }
 
     /// `target` may have a new name.
-    fn chunk(&self, group: usize, leaf: usize, target: ColumnDescPtr) -> Result<ColumnCloseResult> {
+    fn chunk(
+        &self,
+        group: usize,
+        leaf: usize,
+        sound: Sound,
+        target: ColumnDescPtr,
+    ) -> Result<ColumnCloseResult> {
+        self.reader.file.check_extent(group, leaf)?;
         let footer = self.reader.file.metadata();
         let old = footer.row_group(group).column(leaf);
         let mut new = ColumnChunkMetaData::builder(target)
@@ -103,15 +114,12 @@ impl<'a> Copier<'a> {
         if let Some(encodings) = old.page_encoding_stats() {
             new = new.set_page_encoding_stats(encodings.clone());
         }
-        let column_index = footer.column_index().and_then(|groups| groups.get(group)?.get(leaf));
         Ok(ColumnCloseResult {
             bytes_written: old.compressed_size() as u64,
             rows_written: footer.row_group(group).num_rows() as u64,
             metadata: new.build()?,
             bloom_filter: Sbbf::read_from_column_chunk(old, &self.reader.file.input.whole())?,
-            column_index: column_index
-                .filter(|index| !matches!(index, ColumnIndexMetaData::NONE))
-                .cloned(),
+            column_index: sound.column_index.cloned(),
             offset_index: footer
                 .offset_index()
                 .and_then(|groups| groups.get(group)?.get(leaf))

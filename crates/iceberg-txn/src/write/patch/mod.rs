@@ -115,6 +115,7 @@ impl<'a> Patch<'a> {
         if self.deleted.len() == reader.task.data().record_count() {
             return Ok(writer);
         }
+        reader.check_rewritable()?;
         let mut edits = Edits {
             reader,
             fields: &options.fields,

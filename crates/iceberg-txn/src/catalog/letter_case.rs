@@ -1,0 +1,38 @@
+//! Refuses a name that differs from another only in letter case.
+//!
+//! SQL lowers unquoted names and Spark keeps them, so the same statement would reach one table here
+//! and its twin there.
+
+use iceberg::{NamespaceIdent, TableIdent};
+
+use super::Catalog;
+use super::neighbours::unless_closed;
+use crate::error::{Error, ErrorKind, Result};
+
+/// `renamed` is the table that is to get the name, if it exists.
+pub(super) async fn check_table(
+    catalog: &dyn Catalog,
+    new: &TableIdent,
+    renamed: Option<&TableIdent>,
+) -> Result<()> {
+    let tables = unless_closed(catalog.tables(new.namespace()).await)?.unwrap_or_default();
+    let others = tables.iter().filter(|other| Some(*other) != renamed);
+    check("table", new.name(), others.map(|other| other.name.clone()))
+}
+
+pub(super) async fn check_namespace(catalog: &dyn Catalog, new: &NamespaceIdent) -> Result<()> {
+    let others = unless_closed(catalog.namespaces().await)?.unwrap_or_default();
+    check("namespace", &new.join("."), others.iter().map(|other| other.join(".")))
+}
+
+fn check(kind: &str, new: &str, others: impl Iterator<Item = String>) -> Result<()> {
+    let lower = new.to_lowercase();
+    let alike = Vec::from_iter(others.filter(|other| other.to_lowercase() == lower));
+    match alike.first() {
+        Some(twin) if !alike.iter().any(|other| other == new) => Err(Error::new(
+            ErrorKind::AlreadyExists,
+            format!("{kind} {new} already exists as \"{twin}\": write that name, in quotes"),
+        )),
+        _ => Ok(()),
+    }
+}

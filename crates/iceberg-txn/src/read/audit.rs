@@ -1,0 +1,121 @@
+//! Holds a data file's metrics in its manifest against its footer.
+//!
+//! An Iceberg writer takes metrics from the file that it has just written. An import takes them from
+//! a file that it knows little of, and can get them wrong: Spark's `add_files` records a millisecond
+//! timestamp's bounds as if they were microseconds. So an imported file is neither skipped nor
+//! dropped on its metrics before its footer has been read.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::spec::{DataFile, DataFileFormat, Datum, PrimitiveType};
+use parquet::file::metadata::ParquetMetaData;
+
+use super::prune::Unit;
+use super::soundness::{Sound, has_order};
+use super::{ParquetFile, chunk_bounds, id_of};
+use crate::error::{ErrorKind, Result};
+use crate::file_names::{TableStamp, is_writer_name, name_in};
+use crate::manifest::Entry;
+use crate::table::Table;
+use crate::types::ticks_per_day;
+use crate::value::Value;
+
+const CONCURRENT_READS: usize = 64;
+/// The days since 1970 on which a time falls that is counted in too coarse a unit: up to 1978.
+const DAYS_NEAR_EPOCH: Range<i128> = -720..2933;
+/// The years 1 to 9999. A time that is counted in too fine a unit falls outside them.
+const DAYS_OF_SQL: Range<i128> = -719_162..2_932_897;
+
+/// Whether the file's metrics must be audited before they rule out any of its rows.
+pub(crate) fn is_suspect(file: &DataFile, types: &HashMap<i32, PrimitiveType>) -> bool {
+    let is_implausible = |(id, bound): (&i32, &Datum)| {
+        let ticks = types.get(id).and_then(ticks_per_day).filter(|ticks| *ticks > 1);
+        let Some((ticks, Some(Value::Int(time)))) =
+            ticks.map(|it| (it, Value::from_literal(bound.literal())))
+        else {
+            return false;
+        };
+        let day = time.div_euclid(ticks.into());
+        DAYS_NEAR_EPOCH.contains(&day) || !DAYS_OF_SQL.contains(&day)
+    };
+    is_others(file)
+        && (!is_writer_name(name_in(file.file_path()))
+            || file.upper_bounds().iter().any(is_implausible))
+}
+
+/// Whether it is a Parquet file that we have not written.
+pub(crate) fn is_others(file: &DataFile) -> bool {
+    file.file_format() == DataFileFormat::Parquet
+        && TableStamp::in_name(name_in(file.file_path())).is_none()
+}
+
+/// Sets [`Entry::has_sound_metrics`] of each.
+pub(crate) async fn audit(table: &Table, entries: Vec<Arc<Entry>>) -> Result<()> {
+    let audits = stream::iter(entries).map(|entry| {
+        let table = table.clone();
+        let audit = move || {
+            let is_sound = match ParquetFile::open(&table, &entry) {
+                Ok(file) => agrees(&entry.file, file.metadata(), table.primitive_types()),
+                // There is no footer to contradict them.
+                Err(error) if error.is_missing_file() || error.kind() == ErrorKind::Unsupported => {
+                    true
+                }
+                // Reading the file will report what is wrong.
+                Err(_) => false,
+            };
+            entry.has_sound_metrics.get_or_init(|| is_sound);
+        };
+        tokio::task::spawn_blocking(audit)
+    });
+    Ok(audits.buffer_unordered(CONCURRENT_READS).boxed().try_collect().await?)
+}
+
+fn agrees(file: &DataFile, footer: &ParquetMetaData, types: &HashMap<i32, PrimitiveType>) -> bool {
+    let mut leaves = footer.file_metadata().schema_descr().columns().iter().enumerate();
+    leaves.all(|(leaf, column)| {
+        let id = id_of(column.self_type()).filter(|_| column.max_rep_level() == 0);
+        match id.and_then(|id| Some((id, types.get(&id)?))) {
+            // No filter uses the bounds of a UUID.
+            None | Some((_, PrimitiveType::Uuid)) => true,
+            Some((id, of)) => column_agrees(file, footer, leaf, id, Unit::of(column, of)),
+        }
+    })
+}
+
+fn column_agrees(
+    file: &DataFile,
+    footer: &ParquetMetaData,
+    leaf: usize,
+    id: i32,
+    unit: Unit,
+) -> bool {
+    let [lower, upper] = [file.lower_bounds(), file.upper_bounds()]
+        .map(|bounds| bounds.get(&id).and_then(|bound| Value::from_literal(bound.literal())));
+    if (lower.is_some() || upper.is_some()) && !has_order(footer, leaf) {
+        return false;
+    }
+    let mut nulls = Some(0);
+    for (group, chunks) in footer.row_groups().iter().enumerate() {
+        let chunk = chunks.column(leaf);
+        if !Sound::of(footer, group, leaf).has_statistics {
+            return false;
+        }
+        nulls =
+            nulls.zip(chunk.statistics().and_then(|it| it.null_count_opt())).map(|(a, b)| a + b);
+        if let Some((min, max)) = chunk_bounds(chunk)
+            && (lower.as_ref().is_some_and(|lower| *lower > unit.to_table(min))
+                || upper.as_ref().is_some_and(|upper| *upper < unit.to_table(max)))
+        {
+            return false;
+        }
+    }
+    // Java leaves a float under a null struct out of both counts.
+    let claimed = file.null_value_counts().get(&id).map(|nulls| {
+        let values = file.value_counts().get(&id).copied().unwrap_or(file.record_count());
+        nulls.saturating_add(file.record_count().saturating_sub(values))
+    });
+    claimed.zip(nulls).is_none_or(|(claimed, stored)| claimed == stored)
+}
