@@ -7,6 +7,7 @@ import metadata_json
 from lineage import read_lineage
 from metrics import assert_metrics_match_data
 from modes import COPY_ON_WRITE_V1, MERGE_ON_READ, MERGE_ON_READ_V3
+from peers.icesql import IcesqlError
 
 FUTURE = "TIMESTAMP '2200-01-01 00:00:00'"
 ALTERATIONS = [
@@ -159,3 +160,29 @@ def test_the_tags_of_a_v1_table_outlast_expiry_and_an_upgrade(lake):
     script(lake, "UPDATE t SET id = 2", "UPDATE t SET id = 3", vacuum, upgrade, vacuum)
     assert lake.assert_answers_as_spark("SELECT * FROM t VERSION AS OF 'first'") == [{"id": 1}]
     assert len(lake.table("t").metadata.snapshots) == 2
+
+
+def test_a_former_partition_column_is_dropped_only_after_its_files_are_rewritten(lake):
+    script(
+        lake,
+        "CREATE TABLE t PARTITIONED BY (c) AS SELECT 1 AS id, 'x' AS c",
+        "ALTER TABLE t DROP PARTITION FIELD c",
+    )
+    drop = "ALTER TABLE t DROP COLUMN c"
+    with pytest.raises(IcesqlError, match="CALL system") as refusal:
+        lake.icesql.sql(drop)
+
+    script(lake, str(refusal.value).partition(", with ")[2], drop)
+    lake.assert_holds("t", [{"id": 1}])
+
+
+def test_a_batch_that_spark_has_rolled_back_loads_again(lake):
+    load = "SET iceberg.application_id = a; SET iceberg.batch_id = 1; INSERT INTO t VALUES ({})"
+    lake.icesql.sql("CREATE TABLE t AS SELECT 1 AS id")
+    good = lake.table("t").current_snapshot().snapshot_id
+    lake.icesql.sql(load.format(666))
+    lake.spark.sql(f"CALL system.rollback_to_snapshot('default.t', {good})")
+
+    assert lake.icesql.sql(load.format(2)) == [{"count": 1, "skipped": False}]
+    assert lake.icesql.sql(load.format(2)) == [{"count": 0, "skipped": True}]
+    lake.assert_holds("t", [{"id": 1}, {"id": 2}])

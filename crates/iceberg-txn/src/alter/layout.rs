@@ -61,7 +61,10 @@ pub(crate) fn sort_fields(schema: &Schema, terms: &[SortTerm]) -> Result<Vec<Sor
 
 /// Refuses to drop a column by which live files are partitioned, under an earlier spec. Java 1.9 and
 /// DuckDB could not read the table.
-pub(crate) async fn check_partition_sources(before: &Table, after: &Table) -> Result<()> {
+///
+/// Returns whether the current snapshot has a manifest of such files that are all removed. DuckDB
+/// aborts on that too.
+pub(crate) async fn check_partition_sources(before: &Table, after: &Table) -> Result<bool> {
     let dropped_source = |spec_id: i32| {
         let fields = before.metadata().partition_spec_by_id(spec_id)?.fields();
         let mut dropped =
@@ -73,7 +76,7 @@ pub(crate) async fn check_partition_sources(before: &Table, after: &Table) -> Re
         .partition_specs_iter()
         .any(|spec| dropped_source(spec.spec_id()).is_some())
     {
-        return Ok(());
+        return Ok(false);
     }
     // All branches share the schema.
     for (branch, _) in Vec::from_iter(before.refs.0.iter().filter(|(_, it)| it.is_branch())) {
@@ -88,7 +91,8 @@ pub(crate) async fn check_partition_sources(before: &Table, after: &Table) -> Re
             )));
         }
     }
-    Ok(())
+    let manifests = before.current_manifests().await?;
+    Ok(manifests.iter().any(|manifest| dropped_source(manifest.partition_spec_id).is_some()))
 }
 
 pub(super) fn set_order(fields: Vec<SortField>) -> Vec<TableUpdate> {

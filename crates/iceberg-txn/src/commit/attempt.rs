@@ -84,13 +84,15 @@ impl Attempt {
         }
         let before = self.table.clone();
         self.change(alteration.updates(&before)?)?;
-        if let Alteration::Columns(_) = alteration {
-            check_partition_sources(&before, &self.table).await?;
-        }
-        // Other engines could not write the upgraded table.
-        let is_upgraded =
-            self.table.metadata().format_version() > before.metadata().format_version();
-        if is_upgraded && self.table.lacks_manifest_counts().await? {
+        // Other engines would fail on the manifest list as it is.
+        let has_outdated_list = match alteration {
+            Alteration::Columns(_) => check_partition_sources(&before, &self.table).await?,
+            _ => {
+                self.table.metadata().format_version() > before.metadata().format_version()
+                    && self.table.lacks_manifest_counts().await?
+            }
+        };
+        if has_outdated_list {
             self.apply(&Rewrite::manifest_list().into(), rand::random_range(1..=i64::MAX)).await?;
         }
         Ok(())
