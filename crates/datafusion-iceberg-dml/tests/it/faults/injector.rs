@@ -15,6 +15,8 @@ use parking_lot::Mutex;
 pub(super) struct Fault {
     /// How many points pass first. Each call has two: before it takes effect, and after.
     pub(super) countdown: Option<usize>,
+    /// Whether the point after a commit fails, however many come first.
+    pub(super) loses_reply: bool,
     /// Whether all later calls fail too, but for removals.
     pub(super) lasts: bool,
     /// Whether a commit that never happened is reported as unknown.
@@ -29,8 +31,9 @@ pub(super) struct Fault {
 
 impl Fault {
     fn pass(&mut self, call: &str, is_after: bool) -> io::Result<()> {
-        let fails =
-            self.countdown == Some(0) || (self.lasts && self.hit.is_some() && call != "remove");
+        let fails = self.countdown == Some(0)
+            || (self.loses_reply && is_after && call == "commit")
+            || (self.lasts && self.hit.is_some() && call != "remove");
         self.countdown = self.countdown.and_then(|left| left.checked_sub(1));
         if !fails {
             return Ok(());

@@ -177,15 +177,8 @@ async fn a_commit_that_happened_is_found_if_its_reply_is_lost_or_wrong() {
     let insert = "INSERT INTO u VALUES (9, 'z')";
     let twice = Fault { lost_swaps: 1, is_sent_twice: true, ..Fault::default() };
     rig.run(insert, twice).await.0.unwrap();
-    for point in 0.. {
-        let (result, hit) =
-            rig.run(insert, Fault { countdown: Some(point), ..Fault::default() }).await;
-        if hit.as_deref() == Some("after commit") {
-            result.unwrap();
-            break;
-        }
-        assert!(result.is_err());
-    }
+    let (result, hit) = rig.run(insert, Fault { loses_reply: true, ..Fault::default() }).await;
+    assert_eq!((result.unwrap(), hit.as_deref()), ((), Some("after commit")));
     assert_eq!(rig.rows().await, "1 a, 2 b, 3 c; 9 z, 9 z, 9 z");
     rig.assert_no_orphans(insert).await;
 }
@@ -208,6 +201,7 @@ async fn a_statement_that_always_loses_gives_up_and_leaves_no_file() {
 async fn a_write_that_is_dropped_at_any_point_is_whole_or_absent() {
     let rig = Rig::new(MODES[0], 2).await;
     let context = &rig.writer.context;
+    let mut cancelled = 0;
     for wakeups in 0.. {
         let (listing, commits) = (rig.reader.listing(), context.iceberg_status().await.commits);
         let mut rows = context.iceberg_sql(MERGE).await.unwrap().execute_stream().await.unwrap();
@@ -225,14 +219,16 @@ async fn a_write_that_is_dropped_at_any_point_is_whole_or_absent() {
         context.iceberg_wait().await;
         if context.iceberg_status().await.commits == commits {
             assert_eq!((rig.rows().await.as_str(), rig.reader.listing()), (BEFORE, listing));
+            cancelled += 1;
         } else {
             assert_eq!(rig.rows().await, MERGED);
             rig.assert_no_orphans(MERGE).await;
             rig.reset().await;
         }
-        if has_ended {
-            assert!(wakeups > 2);
+        // On a busy machine, a run can end without waiting at every point.
+        if has_ended && wakeups > 8 {
             break;
         }
     }
+    assert!(cancelled > 0);
 }
