@@ -1,6 +1,7 @@
 """Parquet files that were written outside Iceberg have no field ids, and are read by name."""
 
 from datetime import UTC, datetime
+from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -147,7 +148,7 @@ def test_older_encodings_of_timestamps_are_read_over_their_whole_range(
         {"id": key, "note": "old", "ts": ts, "nested": {"ts": ts}, "several": [ts]}
         for key, ts in enumerate(instants)
     )
-    # Java would record bounds in the file's milliseconds, and every engine would prune wrongly.
+    # Java would record bounds in the file's milliseconds, and Spark would prune wrongly.
     clause = mode.clause({"write.metadata.metrics.default": "counts"})
     lake.spark.sql(
         "CREATE TABLE t (id INT, note STRING, ts TIMESTAMP_LTZ, nested STRUCT<ts: TIMESTAMP_LTZ>,"
@@ -187,3 +188,18 @@ def test_a_partition_value_counts_for_more_than_the_files_own_column(lake, tmp_p
     expected = [{"id": 0, "note": "new", "p": "a"}, {"id": 1, "note": None, "p": "a"}]
     lake.assert_holds("t", expected)
     assert new_files(lake)[0].read().to_pylist() == expected
+
+
+def test_bounds_in_the_wrong_unit_neither_skip_nor_drop_a_file(lake, tmp_path):
+    lake.spark.sql("CREATE TABLE t (id INT, ts TIMESTAMP_LTZ) USING iceberg")
+    rows = [{"id": 1, "ts": datetime(2024, 5, 1, tzinfo=UTC)}]
+    (tmp_path / "millis").mkdir()
+    schema = pa.schema({"id": pa.int32(), "ts": pa.timestamp("ms", "UTC")})
+    # Not even a name like an Iceberg writer's makes such bounds credible.
+    pq.write_table(pa.Table.from_pylist(rows, schema), tmp_path / "millis" / f"{uuid4()}.parquet")
+    add_files(lake, tmp_path / "millis")
+    assert lake.spark_rows("SELECT id FROM t WHERE ts > '2020-01-01'") == [], "Spark is mended"
+
+    assert lake.icesql.sql("SELECT id FROM t WHERE ts > '2020-01-01'") == [{"id": 1}]
+    assert lake.icesql.sql("DELETE FROM t WHERE ts < '2020-01-01'") == [{"count": 0}]
+    lake.assert_holds("t", rows, ["icesql"])
