@@ -60,8 +60,8 @@ def test_a_200_is_not_a_transaction(table, front, shell, body, cause):
 
 
 def test_expiry_stops_if_another_table_fails_to_load(table, front, shell):
-    twin, location = f"{table.namespace}.twin", table.load().metadata_location
-    shell.sql(f"CALL system.register_table('{twin}', '{location}')")
+    stored = table.load()
+    stored.catalog.register_table(f"{table.namespace}.twin", stored.metadata_location)
     shell.sql(table.merge)
     front.layers.append(Fault(lambda it: it.path.endswith("/twin"), instead(error(503, "busy"))))
     with pytest.raises(IcesqlError, match=r"twin.*busy"):

@@ -2,10 +2,9 @@
 
 import hashlib
 import io
-import re
 import subprocess
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,6 +13,7 @@ import pytest
 from peers.icesql import IcesqlError
 from servers.lake import Lake, azure_connection_string, values, written_as
 from servers.mocks.proxy import proxy
+from servers.mocks.s3 import a_week_older
 from servers.stores import BUCKET, aws_client, container_client
 
 PART_SIZE = {"s3.multipart.part-size-bytes": "5242880"}
@@ -143,19 +143,13 @@ def test_expiry_deletes_just_what_no_snapshot_needs(lake: Lake, s3):
 
 
 def test_orphans_on_s3_go_once_they_are_old(s3, rest, tmp_path):
-    def a_week_older(request, behind):
-        reply = behind(request)
-        if "list-type" not in request.query:
-            return reply
-        day = (datetime.now(UTC) - timedelta(days=7)).date().isoformat().encode()
-        return replace(reply, body=re.sub(rb"(?<=<LastModified>).{10}", day, reply.body))
-
     with proxy(s3["s3.endpoint"]) as store:
         lake = Lake(s3 | rest | {"s3.endpoint": store.url}, tmp_path)
         create_partitioned(lake)
         live = objects(s3, lake)
         directory = f"warehouse/{lake.namespace}"
-        orphan, neighbour = f"{directory}/t/data/p=a+b/%2F é.parquet", f"{directory}/t2/a.parquet"
+        orphan = f"{directory}/t/data/p=a+b/%2F é/{uuid4()}.parquet"
+        neighbour = f"{directory}/t2/data/{uuid4()}.parquet"
         for key in (orphan, neighbour):
             aws_client(s3).put_object(Bucket=BUCKET, Key=key, Body=b"stray")
         sweep = f"CALL system.remove_orphan_files('{lake.table}')"
@@ -174,7 +168,7 @@ def test_orphans_on_hdfs_go_once_they_are_old(lake: Lake):
     path = lake.spark._jvm.org.apache.hadoop.fs.Path
     hdfs = path(lake.properties["warehouse"]).getFileSystem(lake.spark._jsc.hadoopConfiguration())
     directory = next(each for each in live if "/data/" in each).rpartition("/")[0]
-    old, young = f"{directory}/old.parquet", f"{directory}/young.parquet"
+    old, young = (f"{directory}/{uuid4()}.parquet" for _ in range(2))
     for each in (old, young):
         hdfs.create(path(each)).close()
     a_week_ago = int((datetime.now(UTC) - timedelta(days=7)).timestamp() * 1000)
@@ -262,3 +256,19 @@ def test_a_refused_sas_is_not_shown(azurite, postgres, tmp_path):
     )
     assert "403" in done.stderr
     assert "hunter2" not in done.stderr
+
+
+def test_a_catalogs_credentials_serve_only_its_own_statements(lake: Lake, s3):
+    key = f"warehouse/{lake.namespace}/a.parquet"
+    aws_client(s3).put_object(Bucket=BUCKET, Key=key, Body=parquet(id=[1]))
+    source = f"'s3://{BUCKET}/{key}'"
+    declare = f"CREATE EXTERNAL TABLE e STORED AS PARQUET LOCATION {source}"
+    assert lake.run(declare, "SELECT id FROM e") == [{"id": 1}]
+
+    other = lake.properties | {"s3.secret-access-key": "wrong"}
+    settings = [f"--conf=catalog.other.{name}={value}" for name, value in other.items()]
+    read = f"SELECT id FROM {source}"
+    with pytest.raises(IcesqlError, match="catalog other"):
+        lake.icesql.run(
+            *settings, "-c", f"{read}; SET datafusion.catalog.default_catalog = other; {read}"
+        )
