@@ -48,6 +48,22 @@ async fn a_copy_of_a_warehouse_can_be_read_and_made_its_own_but_not_written() {
 }
 
 #[tokio::test]
+async fn a_copy_that_cannot_find_its_original_deletes_nothing_until_it_is_told_to() {
+    let (prod, root) = prod("LOCATION 'ROOT/elsewhere'").await;
+    // The clock of file times ticks only every few milliseconds.
+    tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    fs::create_dir(root.join("copy")).unwrap();
+    fs::copy(root.join("prod/catalog.db"), root.join("copy/catalog.db")).unwrap();
+    let copy = prod.at(&root.join("copy")).await;
+
+    let error = copy.error(&format!("UPDATE t SET id = 2; {VACUUM}")).await;
+    assert!(error.contains("may be a copy"), "{error}");
+    assert_eq!(prod.sql("SELECT id FROM t").await, ["1"]);
+    copy.sql("ALTER TABLE t SET TBLPROPERTIES ('gc.enabled' = 'true')").await;
+    assert!(!copy.sql(VACUUM).await.is_empty());
+}
+
+#[tokio::test]
 async fn a_backup_is_read_from_its_own_files() {
     let (prod, root) = prod("").await;
     copy_directory(&root.join("prod"), &root.join("backup"));

@@ -195,8 +195,16 @@ impl World {
 
     async fn add_orphan(&mut self, table: usize) {
         let (mut path, _) = self.unstamped_file(table).await;
-        match self.random.random_range(0..3) {
+        match self.random.random_range(0..4) {
             0 => fs::write(&path, "PAR1 and no footer").unwrap(),
+            // As our own writer leaves one, with the table's stamp.
+            2 => {
+                let uuid = self.lake(table).table(&self.tables[table].name).await.metadata().uuid();
+                let name =
+                    format!("{}-t{:08x}.parquet", uuid::Uuid::new_v4(), uuid.as_u128() as u32);
+                let stamped = path.with_file_name(name);
+                fs::rename(std::mem::replace(&mut path, stamped.clone()), stamped).unwrap();
+            }
             1 => {
                 let manifest = self.tables[table]
                     .home

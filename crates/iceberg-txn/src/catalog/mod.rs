@@ -22,6 +22,7 @@ mod rest;
 mod sql;
 
 use std::fmt::Debug;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use iceberg::spec::TableMetadata;
@@ -159,6 +160,13 @@ pub trait Catalog: Committer + Debug {
     /// Whether `location` is in the directory that holds the catalog itself, if it has one.
     fn is_in_own_directory(&self, _location: &str) -> bool {
         false
+    }
+
+    /// When the catalog's file was made, if it is one that a user can copy.
+    ///
+    /// What was committed before then was committed in another file, which may still be in use.
+    fn created(&self) -> Option<SystemTime> {
+        None
     }
 
     /// Whether it is cheap to list all tables before anyone asks.

@@ -5,7 +5,7 @@
 //! our view of the table is stale. This module looks for those last two.
 
 use std::collections::{BTreeMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use futures::{StreamExt, TryStreamExt, future};
 use uuid::Uuid;
@@ -80,6 +80,7 @@ impl<'a> Claims<'a> {
         if garbage.files.is_empty() && later.is_none() {
             return Ok(());
         }
+        self.check_is_not_inherited()?;
         let wanted = Vec::from_iter(garbage.files.keys().chain(later.map(|file| &file.place)));
         let claimed = self.claimed_by_neighbours(&wanted, unproven).await?;
         // A later version that this catalog has under another name is no sign of a stale catalog.
@@ -92,7 +93,7 @@ impl<'a> Claims<'a> {
             garbage.files.retain(|place, _| !needed.has(place));
             if garbage.files.len() < before {
                 log::warn!(
-                    "{} files of {} stay, since {} names them, which is another table's or another catalog's. {}",
+                    "{} files of {} stay, since {} names them: that is another table's, another catalog's, or left by a writer that was killed. {}",
                     before - garbage.files.len(),
                     self.latest.ident(),
                     other.metadata_location().unwrap_or_default(),
@@ -112,6 +113,32 @@ impl<'a> Claims<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A copy of a catalog's file has the original's tables. For those outside its directory, the only
+    /// sign may be that the file is younger than a commit which it did not make.
+    fn check_is_not_inherited(&self) -> Result<()> {
+        let (table, catalog) = (&self.latest, self.catalog);
+        let Some(created) = catalog.created() else { return Ok(()) };
+        if catalog.is_in_own_directory(table.metadata().location())
+            || table.properties().or("gc.enabled", false)?
+        {
+            return Ok(());
+        }
+        // A backfill claims a past time, and a tool that copies files may set theirs.
+        let written = |(file, claimed): &(Place, i64)| {
+            let claimed = UNIX_EPOCH + Duration::from_millis((*claimed).max(0) as u64);
+            Some((self.files.get(file)?.modified.max(claimed), file.to_string()))
+        };
+        let earlier = self.versions.earlier.iter().filter_map(written);
+        match earlier.filter(|(time, _)| *time < created).max() {
+            Some((_, file)) if !catalog.has_written(&file) => Err(Error::invalid(format!(
+                "nothing was deleted, since the catalog's database is younger than {file}. So it may be a \
+                 copy, whose original still uses the table's files. If no other catalog does, set the table's \
+                 gc.enabled to true. Otherwise copy its rows with CREATE TABLE ... AS SELECT, and DROP it"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     async fn claimed_by_neighbours(

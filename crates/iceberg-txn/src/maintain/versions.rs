@@ -165,8 +165,8 @@ pub(super) fn how_to_abandon(table: &Table, uuid: Uuid) -> String {
 pub(super) fn stale(table: &Table, later: &Listed) -> Error {
     Error::invalid(format!(
         "nothing was deleted, since {} is a later version of the table than the catalog's, {}. \
-         If this catalog is an old copy, run upkeep in the current one. If a commit is under way or \
-         was cut short, run it after the table's next write, or delete that file",
+         If this catalog is an old copy, do not write to it, and use the current one. If instead a \
+         commit is under way or was cut short, run it after the table's next write, or delete that file",
         later.place,
         current_name(table),
     ))

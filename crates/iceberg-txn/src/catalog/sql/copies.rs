@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use iceberg::TableIdent;
 use tokio::sync::OnceCell;
@@ -18,7 +19,7 @@ use crate::table::Table;
 
 /// Lists the directories that the catalog has been in. A table outside the warehouse has no path
 /// that shows this, so the file is written with the first such table.
-const HOMES_FILE: &str = ".catalog-homes";
+const HOMES_FILE: &str = "catalog.homes";
 /// `namespace/table/metadata/file`
 const USUAL_DEPTH: usize = 4;
 const ALL_FILES: &str =
@@ -41,6 +42,11 @@ impl Warehouse {
 
     pub(super) fn contains(&self, location: &str) -> bool {
         local_path(location).is_some_and(|path| path.starts_with(&self.directory))
+    }
+
+    /// No way of copying a file keeps this time. Some file systems do not record it.
+    pub(super) fn created(&self) -> Option<SystemTime> {
+        self.database.metadata().ok()?.created().ok()
     }
 
     /// Call this before the catalog points at `metadata_file`.

@@ -367,6 +367,11 @@ impl Catalog for SqlCatalog {
         self.warehouse.as_ref().is_some_and(|warehouse| warehouse.contains(location))
     }
 
+    #[cfg(feature = "sqlite")]
+    fn created(&self) -> Option<std::time::SystemTime> {
+        self.warehouse.as_ref()?.created()
+    }
+
     fn is_local(&self) -> bool {
         match self.address {
             #[cfg(feature = "sqlite")]
