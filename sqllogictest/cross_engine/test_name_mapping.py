@@ -79,3 +79,36 @@ def test_a_name_that_two_columns_have_had_is_refused_in_a_later_file(lake, tmp_p
     lake.icesql.sql("INSERT INTO t (id) VALUES (0); VACUUM t RETAIN 0 HOURS")
     with pytest.raises(IcesqlError, match="column x is ambiguous"):
         lake.icesql.sql("SELECT * FROM t")
+
+
+def test_the_refusal_outlasts_expiry_and_its_remedy_works(lake, tmp_path):
+    lake.icesql.sql("CREATE TABLE t (id BIGINT, x STRING)")
+    add_file(lake, tmp_path / "before", id=[1], x=["old"])
+    good = lake.table("t").current_snapshot().snapshot_id
+    # As if another engine had changed the columns, and left the mapping as it was.
+    lake.icesql.sql(
+        "ALTER TABLE t RENAME COLUMN x TO x_old; ALTER TABLE t ADD COLUMN x STRING;"
+        "ALTER TABLE t UNSET TBLPROPERTIES ('schema.name-mapping.reused-after.3')"
+    )
+    add_file(lake, tmp_path / "after", id=[2], x=["new"])
+    with pytest.raises(IcesqlError, match=r"nothing has expired.*column x is ambiguous"):
+        lake.icesql.sql("INSERT INTO t (id) VALUES (0); VACUUM t RETAIN 0 HOURS")
+
+    lake.icesql.sql(
+        f"CALL system.rollback_to_snapshot('t', {good});"
+        "CALL system.rewrite_data_files('t', options => map('rewrite-all', 'true'))"
+    )
+    set_mapping(lake, ["id"], ["x_old"], ["x"])
+    add_file(lake, tmp_path / "again", id=[2], x=["new"])
+    rows = [{"id": 1, "x_old": "old", "x": None}, {"id": 2, "x_old": None, "x": "new"}]
+    lake.assert_holds("t", rows, ["spark", "icesql"])
+
+
+def test_metrics_of_a_field_that_no_longer_has_the_column_are_not_believed(lake, tmp_path):
+    lake.icesql.sql("CREATE TABLE t (id BIGINT, a STRING, b STRING)")
+    set_mapping(lake, ["id"], ["a", "x"], ["b"])
+    add_file(lake, tmp_path / "a", id=[1], x=["value"])
+    set_mapping(lake, ["id"], ["a"], ["b", "x"])
+
+    assert lake.icesql.sql("DELETE FROM t WHERE a = 'value'") == [{"count": 0}]
+    assert lake.icesql.sql("SELECT * FROM t WHERE a IS NULL") == [{"id": 1, "b": "value"}]

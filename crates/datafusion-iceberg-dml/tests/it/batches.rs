@@ -17,6 +17,14 @@ async fn roll_back(lake: &Lake, to: Option<i64>) {
     lake.sql(&format!("CALL system.set_current_snapshot('t', {})", to.unwrap())).await;
 }
 
+/// Leaves the snapshots' summaries as the first release wrote them.
+fn remove_batch_names(lake: &Lake) {
+    for file in lake.listing().iter().filter(|it| it.extension().is_some_and(|it| it == "json")) {
+        let json = std::fs::read_to_string(file).unwrap();
+        std::fs::write(file, json.replace("\"committed-batch\"", "\"other\"")).unwrap();
+    }
+}
+
 #[tokio::test]
 async fn the_statements_of_a_batch_run_once_each_across_crashes() {
     let lake = with_rows(MODES[0]).await;
@@ -28,6 +36,10 @@ async fn the_statements_of_a_batch_run_once_each_across_crashes() {
             again.error("INSERT INTO t SELECT 1 / (value - value), 'x' FROM range(1)").await;
         }
         assert_eq!(again.sql(INSERT).await, [inserted]);
+        assert_eq!(
+            again.sql(&format!("-- A retry.\n{};", INSERT.replace(", ", ","))).await,
+            ["0 true"]
+        );
         assert_eq!(lake.sql(ROWS).await, ["1", "3"]);
     }
 }
@@ -82,19 +94,20 @@ async fn a_gap_in_the_history_is_not_taken_for_a_rollback() {
 
 #[tokio::test]
 async fn a_rolled_back_snapshot_that_does_not_name_its_batch_is_found_in_the_log() {
-    let lake = with_rows(MODES[0]).await;
-    let good = lake.table("t").await.snapshot_id();
-    loader(&lake).await.sql(INSERT).await;
-    let file = local(lake.table("t").await.metadata_location().unwrap());
-    let json = std::fs::read_to_string(&file).unwrap();
-    std::fs::write(file, json.replace("\"committed-batch\"", "\"other\"")).unwrap();
-    let loaded = lake.table("t").await.snapshot_id();
+    for upkeep in ["SELECT 1", "VACUUM t RETAIN 0 HOURS"] {
+        let lake = with_rows(MODES[0]).await;
+        let good = lake.table("t").await.snapshot_id();
+        loader(&lake).await.sql(INSERT).await;
+        remove_batch_names(&lake);
+        let loaded = lake.table("t").await.snapshot_id();
 
-    lake.sql("DELETE FROM t").await;
-    roll_back(&lake, loaded).await;
-    assert_eq!(loader(&lake).await.sql(INSERT).await, ["0 true"]);
-    roll_back(&lake, good).await;
-    assert_eq!(loader(&lake).await.sql(INSERT).await, ["1 false"]);
+        lake.sql("DELETE FROM t").await;
+        roll_back(&lake, loaded).await;
+        assert_eq!(loader(&lake).await.sql(INSERT).await, ["0 true"]);
+        roll_back(&lake, good).await;
+        lake.sql(upkeep).await;
+        assert_eq!(loader(&lake).await.sql(INSERT).await, ["1 false"], "{upkeep}");
+    }
 }
 
 #[tokio::test]
@@ -104,5 +117,20 @@ async fn unsetting_the_property_runs_every_step_again() {
         loader(&lake).await.script(&format!("{DELETE}; {INSERT}")).await;
         assert_eq!(lake.sql(ROWS).await, ["1", "3"]);
         lake.sql("ALTER TABLE t UNSET TBLPROPERTIES ('committed-batches.loader')").await;
+    }
+}
+
+#[tokio::test]
+async fn of_two_loads_whose_snapshots_do_not_name_their_batch_the_later_counts() {
+    let lake = with_rows(MODES[0]).await;
+    let good = lake.table("t").await.snapshot_id();
+    loader(&lake).await.sql(INSERT).await;
+    roll_back(&lake, good).await;
+    lake.sql("ALTER TABLE t UNSET TBLPROPERTIES ('committed-batches.loader')").await;
+    loader(&lake).await.sql(INSERT).await;
+    remove_batch_names(&lake);
+    for upkeep in ["SELECT 1", "VACUUM t RETAIN 0 HOURS"] {
+        lake.sql(upkeep).await;
+        assert_eq!(loader(&lake).await.sql(INSERT).await, ["0 true"], "{upkeep}");
     }
 }

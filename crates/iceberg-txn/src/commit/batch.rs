@@ -47,7 +47,10 @@ impl BatchId {
 
     /// Whether the table has this commit, and no rollback has undone it.
     pub async fn is_committed(&self, table: &Table) -> Result<bool> {
-        Ok(self.is_recorded(table)? && !self.was_undone_unnamed(table).await?)
+        let name = self.to_summary();
+        let is_named = table.metadata().snapshots().any(|it| batch_of(it) == Some(&name));
+        Ok(self.is_recorded(table)?
+            && (is_named || !undone_unnamed(table).await?.values().any(|batch| *batch == name)))
     }
 
     fn is_recorded(&self, table: &Table) -> Result<bool> {
@@ -58,34 +61,6 @@ impl BatchId {
         let mut own =
             table.metadata().snapshots().filter(|it| batch_of(it) == Some(&name)).peekable();
         Ok(own.peek().is_none() || !own.all(|snapshot| histories.is_abandoned(snapshot)))
-    }
-
-    /// A snapshot whose summary does not name its batch is found in the metadata log: it came with
-    /// the version that first listed the batch.
-    async fn was_undone_unnamed(&self, table: &Table) -> Result<bool> {
-        let (histories, name) = (Histories::of(table), self.to_summary());
-        let snapshots = || table.metadata().snapshots();
-        if snapshots().any(|it| batch_of(it) == Some(&name)) {
-            return Ok(false);
-        }
-        let unnamed = snapshots().filter(|it| batch_of(it).is_none() && histories.is_abandoned(it));
-        let mut abandoned = Vec::from_iter(unnamed.map(|it| it.snapshot_id()));
-        for entry in table.metadata().metadata_log().iter().rev() {
-            if abandoned.is_empty() {
-                break;
-            }
-            let earlier =
-                match MetadataFile::read(&table.storage, entry.metadata_file.clone()).await {
-                    Err(error) if !error.may_pass() => break,
-                    file => file?.metadata,
-                };
-            let count = abandoned.len();
-            abandoned.retain(|id| earlier.snapshot_by_id(*id).is_some());
-            if !list(&earlier, &self.list_name())?.contains(self.number)? {
-                return Ok(abandoned.len() < count);
-            }
-        }
-        Ok(false)
     }
 
     pub(super) async fn refuse_if_committed(&self, table: &Table) -> Result<()> {
@@ -122,10 +97,42 @@ impl Table {
     }
 }
 
+/// The batches of the rolled-back snapshots whose summaries name none, by snapshot id.
+///
+/// The metadata log tells: such a snapshot came with the version that first listed its batch.
+pub(crate) async fn undone_unnamed(table: &Table) -> Result<HashMap<i64, String>> {
+    let (histories, mut later) = (Histories::of(table), lists(table.metadata()));
+    let unnamed = table.metadata().snapshots().filter(|it| batch_of(it).is_none());
+    let mut abandoned =
+        Vec::from_iter(unnamed.filter(|it| histories.is_abandoned(it)).map(|it| it.snapshot_id()));
+    // Only the latest load of a batch counts.
+    let (mut found, mut loaded_later) = (HashMap::new(), HashSet::new());
+    for entry in table.metadata().metadata_log().iter().rev() {
+        if abandoned.is_empty() || later.is_empty() {
+            break;
+        }
+        let version = match MetadataFile::read(&table.storage, entry.metadata_file.clone()).await {
+            Err(error) if !error.may_pass() => break,
+            file => file?.metadata,
+        };
+        let (earlier, none) = (lists(&version), BatchList::default());
+        let batch = later.iter().find_map(|(name, list)| {
+            Some(format!("{name}:{}", list.first_added(earlier.get(name).unwrap_or(&none))?))
+        });
+        let batch = batch.filter(|batch| loaded_later.insert(batch.clone()));
+        loaded_later.extend(version.snapshots().filter_map(|it| batch_of(it).cloned()));
+        let added = abandoned.extract_if(.., |id| version.snapshot_by_id(*id).is_none());
+        found.extend(added.filter_map(|id| Some((id, batch.clone()?))));
+        later = earlier;
+    }
+    Ok(found)
+}
+
 /// Unlists the rolled-back batches of the snapshots that are `expiring`, which alone show that.
 pub(crate) fn forget_abandoned_batches(
     table: &Table,
     expiring: &[&SnapshotRef],
+    unnamed: &HashMap<i64, String>,
 ) -> Result<Vec<TableUpdate>> {
     let (histories, snapshots) = (Histories::of(table), || table.metadata().snapshots());
     let gone: HashSet<i64> = expiring.iter().map(|it| it.snapshot_id()).collect();
@@ -139,7 +146,7 @@ pub(crate) fn forget_abandoned_batches(
     }
     let mut is_undone: HashMap<&str, bool> = HashMap::new();
     for snapshot in snapshots() {
-        if let Some(batch) = batch_of(snapshot) {
+        if let Some(batch) = batch_of(snapshot).or(unnamed.get(&snapshot.snapshot_id())) {
             *is_undone.entry(batch).or_insert(true) &=
                 !reachable.contains(&snapshot.snapshot_id()) && histories.is_abandoned(snapshot);
         }
@@ -165,6 +172,14 @@ fn list(metadata: &TableMetadata, name: &str) -> Result<BatchList> {
         (Properties(metadata.properties()), format!("{BATCH_PROPERTY_PREFIX}{name}"));
     let parse = |text| BatchList::parse(text).ok_or_else(|| properties.bad(&key));
     properties.text(&key).map_or(Ok(BatchList::default()), parse)
+}
+
+/// By name, without any that is malformed.
+fn lists(metadata: &TableMetadata) -> BTreeMap<String, BatchList> {
+    let parse = |(key, text): (&String, &String)| {
+        Some((key.strip_prefix(BATCH_PROPERTY_PREFIX)?.to_owned(), BatchList::parse(text)?))
+    };
+    metadata.properties().iter().filter_map(parse).collect()
 }
 
 fn store(lists: BTreeMap<String, BatchList>) -> Vec<TableUpdate> {

@@ -34,7 +34,19 @@ impl BatchList {
                  consecutive numbers are kept"
             )));
         }
-        Ok(self.ranges.iter().any(|range| range.contains(&number)))
+        Ok(self.has(number))
+    }
+
+    fn has(&self, number: u64) -> bool {
+        self.ranges.iter().any(|range| range.contains(&number))
+    }
+
+    /// A number that is listed here, and was not `earlier`.
+    pub(super) fn first_added(&self, earlier: &Self) -> Option<u64> {
+        let starts = self.ranges.iter().map(|range| *range.start());
+        let mut edges =
+            starts.chain(earlier.ranges.iter().filter_map(|it| it.end().checked_add(1)));
+        edges.find(|number| self.has(*number) && !earlier.has(*number))
     }
 
     pub(super) fn insert(&mut self, number: u64) {
@@ -97,6 +109,17 @@ mod tests {
         let mut list = after(0..6);
         assert_eq!([0, 3, 3].map(|number| list.remove(number)), [true, true, false]);
         assert_eq!(list.to_string(), "1-2,4-5");
+    }
+
+    #[test]
+    fn an_added_number_is_found_wherever_it_joins() {
+        for number in [0, 2, 4, 7, 9] {
+            let earlier = [1, 3, 8];
+            assert_eq!(
+                after(earlier.into_iter().chain([number])).first_added(&after(earlier)),
+                Some(number)
+            );
+        }
     }
 
     #[test]

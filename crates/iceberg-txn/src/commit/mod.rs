@@ -16,8 +16,8 @@ mod summary;
 mod transaction;
 mod validate;
 
-pub(crate) use batch::forget_abandoned_batches;
 pub use batch::{BATCH_PROPERTY_PREFIX, BatchId};
+pub(crate) use batch::{forget_abandoned_batches, undone_unnamed};
 pub use operation::{Append, Isolation, Operation, Overwrite, Rewrite, RowDelta};
 pub(crate) use removals::dangling;
 pub use transaction::Transaction;

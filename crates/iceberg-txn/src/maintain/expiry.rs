@@ -1,6 +1,6 @@
 //! Removes old snapshots, and then the files that only they needed.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::authorship::written_for;
@@ -10,8 +10,9 @@ use super::reach::Reach;
 use super::retention::WriteTimes;
 use crate::alter::Alteration;
 use crate::catalog::{Catalog, MetadataFile};
-use crate::commit::Transaction;
+use crate::commit::{Transaction, undone_unnamed};
 use crate::error::{Context, Error, Result};
+use crate::read::check_expiry_hides_no_ambiguity;
 use crate::table::Table;
 
 /// Which snapshots to remove. Those of branches and tags stay, as does what their limits keep.
@@ -33,6 +34,7 @@ pub struct Expiry {
     /// Whether only to list the files.
     pub dry_run: bool,
     pub(super) write_times: Arc<WriteTimes>,
+    pub(super) unnamed_batches: HashMap<i64, String>,
 }
 
 impl Expiry {
@@ -50,12 +52,14 @@ impl Expiry {
         let claims = Claims::gather(catalog.as_ref(), table, Vec::new(), &[]).await;
         let claims = claims.within(table.ident())?;
         let write_times = Arc::new(WriteTimes::of(claims.files.values()));
-        let (this, table) = (Self { write_times, ..self.clone() }, &claims.latest);
+        let unnamed_batches = undone_unnamed(&claims.latest).await.within(table.ident())?;
+        let (this, table) = (Self { write_times, unnamed_batches, ..self.clone() }, &claims.latest);
         let expire = vec![Alteration::Expire(this.clone())];
         let transaction =
             Transaction::altering(Arc::clone(&catalog), table.clone(), expire, time).await?;
 
         let (mut kept, mut after) = (Reach::default(), transaction.table().clone());
+        check_expiry_hides_no_ambiguity(table, &after).await.within(table.ident())?;
         kept.add_snapshots(&after, after.metadata().snapshots().cloned().collect()).await?;
         let mut garbage = this.find(&claims, &after, &kept).await.within(table.ident())?;
         // Others may have committed in between.

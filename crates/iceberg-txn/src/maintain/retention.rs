@@ -116,7 +116,7 @@ impl Expiry {
             let is_young_stray = !in_refs.contains(&id) && !is_old(it, cutoff);
             self.snapshot_ids.contains(&id) || !(kept.contains(&id) || is_young_stray)
         }));
-        updates.extend(forget_abandoned_batches(table, &gone)?);
+        updates.extend(forget_abandoned_batches(table, &gone, &self.unnamed_batches)?);
         let snapshot_ids = Vec::from_iter(gone.iter().map(|it| it.snapshot_id()));
         for snapshot_id in snapshot_ids.iter().copied() {
             if metadata.statistics_for_snapshot(snapshot_id).is_some() {

@@ -5,7 +5,7 @@
 //! timestamp's bounds as if they were microseconds. So an imported file is neither skipped nor
 //! dropped on its metrics before its footer has been read.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -58,7 +58,10 @@ pub(crate) async fn audit(table: &Table, entries: Vec<Arc<Entry>>) -> Result<()>
         let table = table.clone();
         let audit = move || {
             let is_sound = match ParquetFile::open(&table, &entry) {
-                Ok(file) => agrees(&entry.file, file.metadata(), table.primitive_types()),
+                Ok(file) => {
+                    agrees(&entry.file, file.metadata(), table.primitive_types())
+                        && !measures_absent_column(&table, &entry, file.metadata())
+                }
                 // There is no footer to contradict them.
                 Err(error) if error.is_missing_file() || error.kind() == ErrorKind::Unsupported => {
                     true
@@ -71,6 +74,16 @@ pub(crate) async fn audit(table: &Table, entries: Vec<Arc<Entry>>) -> Result<()>
         tokio::task::spawn_blocking(audit)
     });
     Ok(audits.buffer_unordered(CONCURRENT_READS).boxed().try_collect().await?)
+}
+
+/// As when the name mapping has given a column to another field since the import.
+fn measures_absent_column(table: &Table, entry: &Entry, footer: &ParquetMetaData) -> bool {
+    let (file, leaves) = (&entry.file, footer.file_metadata().schema_descr().columns());
+    let mut present: HashSet<i32> = leaves.iter().filter_map(|it| id_of(it.self_type())).collect();
+    // The file's partition says what these hold.
+    present.extend(table.spec(entry.partition.spec_id).iter().flat_map(|it| it.identity_sources()));
+    let mut measured = file.null_value_counts().keys().chain(file.lower_bounds().keys());
+    measured.any(|id| !present.contains(id) && table.primitive_types().contains_key(id))
 }
 
 fn agrees(file: &DataFile, footer: &ParquetMetaData, types: &HashMap<i32, PrimitiveType>) -> bool {

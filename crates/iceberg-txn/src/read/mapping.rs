@@ -1,16 +1,19 @@
 //! Matches the columns of a file without field ids to a table's, through its name mapping.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use iceberg::spec::{MappedField, NestedFieldRef, SchemaRef, Type as TableType};
 use parquet::basic::ConvertedType;
 use parquet::schema::types::{Type, TypePtr};
 
-use super::id_of;
 use super::imported::is_wrapper;
+use super::{ParquetFile, id_of, is_others};
 use crate::alter::name_reused_after;
 use crate::error::{Error, Result};
+use crate::filter::Filter;
 use crate::manifest::Entry;
+use crate::plan::FileTask;
 use crate::table::Table;
 
 pub(super) struct Matcher<'a> {
@@ -85,12 +88,38 @@ impl<'a> Matcher<'a> {
         match meant.zip(found.field_id()) {
             Some((meant, mapped)) if meant != mapped => Err(Error::invalid(format!(
                 "its column {name} is ambiguous: it was field {meant} when the file was imported, and is field \
-                 {mapped} in schema.name-mapping.default. Give the name to field {meant} there, once the files \
-                 that mean the other are compacted"
+                 {mapped} in schema.name-mapping.default. Give the name to field {meant} there. If other files mean \
+                 field {mapped} by it, first roll back the later import and compact the table"
             ))),
             _ => Ok(()),
         }
     }
+}
+
+/// Refuses to expire a snapshot which alone shows that a column of an imported file is ambiguous.
+pub(crate) async fn check_expiry_hides_no_ambiguity(before: &Table, after: &Table) -> Result<()> {
+    let mut fields = HashMap::new();
+    let mut names = before.metadata().schemas_iter().flat_map(|it| it.field_id_to_name_map());
+    let is_reused = |(id, name): (_, &String)| {
+        fields.insert(name.to_lowercase(), id).is_some_and(|other| other != id)
+    };
+    if !before.has_name_mapping() || !names.any(is_reused) {
+        return Ok(());
+    }
+    let mut tasks = before.plan(&Filter::ALL).await?;
+    tasks.retain(|task| {
+        let has_snapshot =
+            |table: &Table| table.metadata().snapshot_by_id(task.entry.snapshot_id).is_some();
+        is_others(&task.entry.file) && has_snapshot(before) && !has_snapshot(after)
+    });
+    let (before, after) = (before.clone(), after.clone());
+    let check = move |task: FileTask| match ParquetFile::open(&before, &task.entry) {
+        Err(error) if ParquetFile::open(&after, &task.entry).is_ok() => {
+            Err(error.within("nothing has expired"))
+        }
+        _ => Ok(()),
+    };
+    tokio::task::spawn_blocking(|| tasks.into_iter().try_for_each(check)).await?
 }
 
 /// A column of `stored` that matched no field, though one of `fields` that the file lacks has nearly

@@ -24,6 +24,7 @@ pub(crate) use equality::DeletedKeys;
 use equality::Matcher;
 use iceberg::spec::NestedFieldRef;
 pub(crate) use imported::id_of;
+pub(crate) use mapping::check_expiry_hides_no_ambiguity;
 pub(crate) use parquet_file::{ParquetFile, damaged, guarded};
 use roaring::RoaringBitmap;
 use shape::Shape;
