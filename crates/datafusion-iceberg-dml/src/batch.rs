@@ -5,11 +5,12 @@
 //! statement that the session repeats word for word is the same step, and is skipped too.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Weak};
 
 use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::prelude::SessionConfig;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use iceberg_txn::Table;
 use iceberg_txn::internal::BatchId;
 use tokio::sync::Mutex;
@@ -35,14 +36,16 @@ struct TableBatch {
     running: Weak<()>,
 }
 
-/// A hash of the text.
+/// A hash of its tokens, so that layout and comments make no difference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Statement(u64);
 
 impl Statement {
-    pub(crate) fn set(config: &mut SessionConfig, text: &str) {
-        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(text.trim());
-        config.set_extension(Arc::new(Self(hash)));
+    pub(crate) fn set(config: &mut SessionConfig, tokens: &[TokenWithSpan]) {
+        let mut hasher = DefaultHasher::new();
+        let words = tokens.iter().map(|it| &it.token).filter(|token| **token != Token::SemiColon);
+        words.for_each(|token| token.hash(&mut hasher));
+        config.set_extension(Arc::new(Self(hasher.finish())));
     }
 }
 

@@ -19,13 +19,25 @@ const SECRET_PARTS: [&str; 16] = [
     "signingkey",
     "ssekey",
 ];
-/// Under these, any key or shared access signature is a secret. Elsewhere `key` may be a column.
-const SERVICES: [&str; 14] = [
-    "abfs", "adls", "aws", "azure", "client", "fs", "gcp", "gcs", "google", "hadoop", "jdbc",
-    "oss", "rest", "s3",
+/// After one of these words, `key` means columns. After any other it may be a secret.
+const COLUMN_KEYS: [&str; 14] = [
+    "bucket",
+    "business",
+    "cluster",
+    "distribution",
+    "foreign",
+    "join",
+    "merge",
+    "natural",
+    "partition",
+    "primary",
+    "record",
+    "sort",
+    "unique",
+    "upsert",
 ];
-/// A key that ends so says where or whether, and holds no secret itself.
-const PLAIN_ENDS: [&str; 4] = ["uri", "endpoint", "enabled", "ms"];
+/// A key that ends so says where, whether or how long, and holds no secret itself.
+const PLAIN_ENDS: [&str; 5] = ["uri", "endpoint", "enabled", "-ms", "_ms"];
 
 /// Whether the value of a property must stay out of results, errors and logs.
 pub fn is_secret(key: &str, value: &str) -> bool {
@@ -41,26 +53,30 @@ fn has_secret_key(key: &str) -> bool {
         return false;
     }
     let words = Vec::from_iter(key.split(['.', '-', '_']));
-    let is_of_service = words.iter().any(|word| SERVICES.contains(word));
-    let is_key = |word: &&str| word.ends_with("key") || *word == "sas";
+    let is_key = |pair: &[&str]| pair[1].ends_with("key") && !COLUMN_KEYS.contains(&pair[0]);
     let joined = words.concat();
     let has_sign = SECRET_PARTS.iter().any(|part| joined.contains(part))
-        || (is_of_service && words.iter().any(is_key));
+        || words.iter().any(|word| ["pwd", "sas"].contains(word))
+        || words.windows(2).any(is_key);
     words.contains(&"header") && words.last() != Some(&"header")
-        || (has_sign && !words.last().is_some_and(|end| PLAIN_ENDS.contains(end)))
+        || (has_sign && !PLAIN_ENDS.iter().any(|end| key.ends_with(end)))
 }
 
-/// A URL with a password or a signature, or a connection string.
+/// A URL with a password or a signature, or settings of its own: a connection string, or JSON.
 fn has_login(value: &str) -> bool {
     let value = value.to_lowercase();
     let has_password = |url: &str| {
         let authority = url.split('/').next().unwrap_or_default();
         authority.rsplit_once('@').is_some_and(|(user, _)| user.contains(':'))
     };
-    let mut parameters = value.split(['?', '&', ';']).filter_map(|it| it.split_once('='));
+    let is_signature = |name: &str| name == "sig" || name.ends_with("signature");
+    let ends = value.match_indices('=').chain(value.match_indices("\":")).map(|(at, _)| at);
+    let is_separator = |letter: char| !letter.is_alphanumeric() && !"._-".contains(letter);
+    let mut names = ends.filter_map(|end| value[..end].rsplit(is_separator).next());
     value.split("://").skip(1).any(has_password)
-        || parameters
-            .any(|(name, _)| name == "sig" || name.ends_with("signature") || has_secret_key(name))
+        // As in Oracle's `jdbc:oracle:thin:user/password@host`.
+        || (value.starts_with("jdbc:") && value.split_once('@').is_some_and(|(user, _)| user.contains('/') && !user.contains("//")))
+        || names.any(|name| is_signature(name) || has_secret_key(name))
 }
 
 #[cfg(test)]
@@ -82,6 +98,10 @@ mod tests {
             "s3.sse.key",
             "AWS_SECRET_ACCESS_KEY",
             "myApiKey",
+            "adls.sas-token.ms",
+            "format.crypto.file_encryption.footer_key_as_hex",
+            "jdbc.pwd",
+            "master-key",
         ] {
             assert!(is_secret(key, "x"), "{key}");
         }
@@ -89,7 +109,14 @@ mod tests {
 
     #[test]
     fn a_login_in_a_value_is_secret_under_any_key() {
-        for value in ["postgresql://me:pw@db/x", "https://a/b?sv=1&sig=x", "Host=a;AccountKey=x"] {
+        for value in [
+            "postgresql://me:pw@db/x",
+            "https://a/b?sv=1&sig=x",
+            "Host=a;AccountKey=x",
+            "host=a password=x",
+            r#"{"private_key":"x"}"#,
+            "jdbc:oracle:thin:me/pw@db",
+        ] {
             assert!(is_secret("source", value), "{value}");
         }
     }
@@ -103,6 +130,8 @@ mod tests {
             ("write.data.path", "abfss://box@acct.dfs.core.windows.net/day=1"),
             ("oauth2-server-uri", "https://login/token"),
             ("token-refresh-enabled", "true"),
+            ("token-expires-in-ms", "1"),
+            ("schema.name-mapping.default", r#"[{"field-id":1,"names":["password"]}]"#),
         ] {
             assert!(!is_secret(key, value), "{key}");
         }

@@ -16,6 +16,7 @@ mod output;
 mod procedures;
 mod refusals;
 mod respell;
+mod secrets;
 mod selectors;
 mod settings;
 mod show_create;
@@ -66,8 +67,17 @@ async fn run_statement(
 ) -> Result<DataFrame> {
     let mut state = statement_state(context.state())?;
     state.config_mut().set_extension(retyped);
-    batch::Statement::set(state.config_mut(), sql);
     let tokens = tokens::tokenize(&state, sql)?;
+    batch::Statement::set(state.config_mut(), &tokens);
+    let secrets = secrets::Secrets::of(&tokens)?;
+    run_tokens(context, state, tokens).await.map_err(|error| secrets.hide(error))
+}
+
+async fn run_tokens(
+    context: &SessionContext,
+    state: SessionState,
+    tokens: Vec<TokenWithSpan>,
+) -> Result<DataFrame> {
     if let Some(result) = run_at_once(context, &state, &tokens).await? {
         return Ok(result);
     }
@@ -151,7 +161,7 @@ pub(crate) async fn plan_upsert(
     let mut settings = IcebergOptions::of(state.config_options()).clone();
     if options.batch.is_some() {
         (settings.application_id, settings.batch_id) = options.batch.clone().unzip();
-        batch::Statement::set(state.config_mut(), "");
+        batch::Statement::set(state.config_mut(), &[]);
     }
     settings.snapshot_properties.extend(options.summary.iter().cloned());
     state.config_mut().options_mut().extensions.insert(settings);

@@ -48,3 +48,18 @@ async fn a_secret_is_not_shown() {
         }
     }
 }
+
+#[tokio::test]
+async fn neither_an_error_nor_explain_shows_a_secret() {
+    let lake = Lake::new(MODES[0]).await;
+    let secret = "'fs.s3a.access.key' = 'hunter2'";
+    for statement in [
+        format!("EXPLAIN CREATE TABLE t TBLPROPERTIES ({secret}) AS SELECT 1"),
+        format!("CREATE DATABASE d OPTIONS ({secret})"),
+        format!("CREATE SCHEMA s OPTIONS ({}) x", secret.replace('=', "")),
+        "EXPLAIN COPY (SELECT 1) TO 'x.parquet' OPTIONS ('format.crypto.file_encryption.footer_key_as_hex' 'hunter2')".into(),
+    ] {
+        let error = lake.error(&statement).await;
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+}
