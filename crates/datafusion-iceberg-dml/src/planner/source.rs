@@ -57,21 +57,20 @@ pub(super) fn files_if_repeatable(
     Ok(is_repeatable.then_some(files))
 }
 
-/// DataFusion skips a zero-byte file among others, as if it had no rows.
+/// DataFusion skips a zero-byte file, as if it had no rows.
 pub(super) async fn refuse_empty_files(source: &LogicalPlan, state: &SessionState) -> Result<()> {
-    let mut directories = Vec::new();
+    let mut locations = Vec::new();
     source.apply_with_subqueries(|plan| {
         if let LogicalPlan::TableScan(scan) = plan
             && let Ok(table) = source_as_provider(&scan.source)
             && let Some(files) = table.downcast_ref::<ListingTable>()
         {
             let extension = &files.options().file_extension;
-            directories
-                .extend(files.table_paths().iter().map(|it| (it.clone(), extension.clone())));
+            locations.extend(files.table_paths().iter().map(|it| (it.clone(), extension.clone())));
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
-    for (url, extension) in directories.into_iter().filter(|(url, _)| url.is_collection()) {
+    for (url, extension) in locations {
         let store = state.runtime_env().object_store(&url)?;
         let mut files = url.list_all_files(state, &store, &extension).await?;
         while let Some(file) = files.try_next().await? {

@@ -51,7 +51,8 @@ pub(super) async fn open(state: &SessionState, location: &str) -> Result<Files> 
     let open = async {
         let store = state.runtime_env().object_store(&url)?;
         let found: Vec<_> = url.list_all_files(state, &store, "").await?.try_collect().await?;
-        if url.is_collection() {
+        // The readers of text have more to say about one empty file.
+        if url.is_collection() || Format::of(location).is_none() {
             found.iter().try_for_each(|file| check_has_bytes(state, file))?;
         }
         if found.is_empty() {

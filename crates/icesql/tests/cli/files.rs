@@ -164,7 +164,10 @@ fn a_zero_byte_part_is_an_error_that_names_it() {
         }
         let declare = format!("CREATE EXTERNAL TABLE e STORED AS {format} LOCATION 'parts/';");
         let pattern = format!("'parts/*.{format}'");
-        for (first, source) in [("", "'parts/'"), ("", &pattern), (&declare, "e")] {
+        let alone = format!(
+            "CREATE EXTERNAL TABLE e (id BIGINT) STORED AS {format} LOCATION 'parts/b.{format}';"
+        );
+        for (first, source) in [("", "'parts/'"), ("", &pattern), (&declare, "e"), (&alone, "e")] {
             let (status, _, errors) = run(&format!(
                 "{first} MERGE INTO t USING {source} s ON t.id = s.id WHEN NOT MATCHED BY SOURCE THEN DELETE"
             ));
