@@ -19,6 +19,8 @@ from servers.mocks.proxy import proxy
 from servers.process import HOST, closed_port
 from servers.tests.test_cluster import Accounts
 
+pytestmark = pytest.mark.slow
+
 PATIENCE_SECONDS = 45
 # So that a lost executor is missed in seconds.
 IMPATIENT = ["--executor-timeout-seconds=4", "--expire-dead-executor-interval-seconds=1"]

@@ -42,8 +42,8 @@ def write(lake, nth, *, transactions):
     [
         ("rest+s3", 3, "merge-on-read", None),
         ("postgres+azurite", 2, "copy-on-write", None),
-        ("hive+hdfs", 2, "merge-on-read", "true"),
-        ("hive4+hdfs", 3, "copy-on-write", "false"),
+        pytest.param("hive+hdfs", 2, "merge-on-read", "true", marks=pytest.mark.slow),
+        pytest.param("hive4+hdfs", 3, "copy-on-write", "false", marks=pytest.mark.slow),
     ],
     indirect=["lake"],
 )

@@ -16,7 +16,8 @@ from servers.mocks.table import sqlite
 ROOT = Path(__file__).parents[2]
 # The tests run with an empty home, and cargo needs the real one.
 HOME = str(Path.home())
-OTHER_MODE = {"copy-on-write": "merge-on-read", "merge-on-read": "copy-on-write"}
+MODES = ["copy-on-write", "merge-on-read"]
+SLOW = pytest.mark.slow
 
 
 def run_suites(properties, *arguments, **variables):
@@ -38,25 +39,21 @@ def apart(store):
     return store | {"warehouse": f"{store['warehouse']}-of-suites"}
 
 
-def modes(usual):
-    """A mode is no matter to a catalog or a store, so CI gives each of them one."""
-    other = pytest.param(OTHER_MODE[usual], marks=pytest.mark.exhaustive)
-    return pytest.mark.parametrize("mode", [usual, other])
-
-
-@modes("merge-on-read")
+@pytest.mark.parametrize("mode", ["merge-on-read", pytest.param("copy-on-write", marks=SLOW)])
 def test_rest_on_s3(s3, mode):
     with catalogs.rest(apart(s3)) as rest:
         # The server dates its commits.
         run_suites(apart(s3) | rest, mode, "--skip", "commit_time")
 
 
-@modes("copy-on-write")
+@SLOW
+@pytest.mark.parametrize("mode", MODES)
 def test_postgres_on_azure(postgres, azurite, mode):
     run_suites(apart(azurite) | catalogs.new_database(postgres), mode)
 
 
-@modes("copy-on-write")
+@SLOW
+@pytest.mark.parametrize("mode", MODES)
 def test_hive_on_hdfs(hdfs, mode):
     with catalogs.hive() as hive:
         # That suite changes two tables at once.
@@ -70,13 +67,7 @@ def test_hive_on_hdfs(hdfs, mode):
         "merge::copy-on-write::cluster",
         "merge::copy-on-write::spread",
         "merge::merge-on-read::spread",
-        "update::copy-on-write::spread",
-        "delete::merge-on-read::spread",
-        "insert::copy-on-write::spread",
-        "overwrite::copy-on-write::spread",
-        "select::merge-on-read::spread",
-        "v3::merge-on-read::spread",
-        pytest.param("::spread", marks=pytest.mark.exhaustive),
+        pytest.param("::spread", marks=SLOW),
     ],
 )
 def test_a_cluster_on_s3(s3, tmp_path, selection):
