@@ -69,13 +69,16 @@ fn has_login(value: &str) -> bool {
         let authority = url.split('/').next().unwrap_or_default();
         authority.rsplit_once('@').is_some_and(|(user, _)| user.contains(':'))
     };
+    // As in `oracle:thin:user/password@host`.
+    let has_oracle_login = |url: &str| {
+        url.split_once('@').is_some_and(|(user, _)| user.contains('/') && !user.contains("//"))
+    };
     let is_signature = |name: &str| name == "sig" || name.ends_with("signature");
     let ends = value.match_indices('=').chain(value.match_indices("\":")).map(|(at, _)| at);
     let is_separator = |letter: char| !letter.is_alphanumeric() && !"._-".contains(letter);
     let mut names = ends.filter_map(|end| value[..end].rsplit(is_separator).next());
     value.split("://").skip(1).any(has_password)
-        // As in Oracle's `jdbc:oracle:thin:user/password@host`.
-        || (value.starts_with("jdbc:") && value.split_once('@').is_some_and(|(user, _)| user.contains('/') && !user.contains("//")))
+        || value.strip_prefix("jdbc:").is_some_and(has_oracle_login)
         || names.any(|name| is_signature(name) || has_secret_key(name))
 }
 
