@@ -7,18 +7,22 @@ use std::fmt::Display;
 
 use datafusion::common::{DataFusionError, Result};
 
+#[cold]
 pub(crate) fn refused<T>(what: impl Display) -> Result<T> {
     Err(DataFusionError::NotImplemented(format!("{what} is not supported")))
 }
 
+#[cold]
 pub(crate) fn failure(message: impl Display) -> DataFusionError {
     DataFusionError::Execution(message.to_string())
 }
 
+#[cold]
 pub(crate) fn overflow(of: impl Display) -> DataFusionError {
     failure(format_args!("arithmetic overflow: the result does not fit in {of}"))
 }
 
+#[cold]
 pub(crate) fn division_by_zero() -> DataFusionError {
     failure("division by zero: try_divide and try_mod give NULL instead")
 }

@@ -30,9 +30,8 @@ pub fn type_name(field: &Field) -> String {
 pub fn cast_array(values: &ArrayRef, to: &DataType, zone: Zone) -> Option<Result<ArrayRef>> {
     let (from, to) = (Type::of_arrow(values.data_type(), None), Type::of_arrow(to, None));
     let is_foreign = |of: &Type| of.contains(|it| matches!(it, Type::Foreign(_)));
-    let becomes_local = from.nearest() == Type::Timestamp && to.nearest() == Type::TimestampNtz;
-    let is_sparks = becomes_local || !(is_foreign(&from.nearest()) || is_foreign(&to));
-    (is_sparks && is_castable(&from, &to))
+    let is_sparks = from.becomes_local(&to) || !(is_foreign(&from.nearest()) || is_foreign(&to));
+    (is_sparks && !from.is_uuid() && is_castable(&from, &to))
         .then(|| crate::cast::cast(values, &from, &to, zone, false))
 }
 

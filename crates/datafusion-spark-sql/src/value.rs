@@ -46,6 +46,17 @@ impl Value {
         if self.of.is_duration() && !keeps_metadata { self.relabelled() } else { self.expr }
     }
 
+    /// Whether it has values of 16 bytes, at any depth. Those are taken for UUIDs, and so for text.
+    pub fn has_uuids(&self) -> bool {
+        self.of.contains(Type::is_uuid)
+    }
+
+    /// Takes its values of 16 bytes for binary.
+    pub fn uuids_as_bytes(self) -> Self {
+        let of = self.of.with_leaves(|of| if of.is_uuid() { Type::Binary } else { of.clone() });
+        Self { of, ..self }
+    }
+
     /// `expr` must have the plain Arrow form of `of`.
     pub(crate) fn typed(expr: Expr, of: Type) -> Self {
         Self { expr, stored: of.arrow(), of, is_written: false, name: None }
@@ -103,9 +114,8 @@ impl Value {
         if to.has_nanoseconds() && from.is_datetime() && *from != to.nearest() {
             return self.cast(&to.nearest(), zone, is_try)?.cast(to, zone, is_try);
         }
-        let becomes_local = from.nearest() == Type::Timestamp && to.nearest() == Type::TimestampNtz;
         let native = match to {
-            Type::Foreign(_) if becomes_local => {
+            Type::Foreign(_) if from.becomes_local(to) => {
                 return Ok(Self::apply(&CAST, vec![self], to.clone(), zone, is_try));
             }
             Type::Foreign(_) if is_try => try_cast,

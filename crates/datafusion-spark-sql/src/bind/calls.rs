@@ -217,6 +217,10 @@ impl Binder<'_> {
             return Err(datafusion::common::not_impl_datafusion_err!(
                 "{name} is one of Spark's functions, and is not built here"
             ));
+        } else if name == "identifier" {
+            return refused("IDENTIFIER(...)");
+        } else if matches!(name, "rollup" | "cube") {
+            return refused(format!("{} within GROUPING SETS", name.to_uppercase()));
         } else if call.null_treatment.is_some()
             || !call.within_group.is_empty()
             || arguments.iter().any(|it| !matches!(it, FunctionArg::Unnamed(_)))

@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::ast::{self, Ident, LambdaFunction};
 
 use super::Binder;
 use crate::error::refused;
-use crate::functions::{Body, member, variable};
+use crate::functions::{Body, is_not_built, member, variable};
 use crate::types::Type;
 use crate::value::Value;
 
@@ -37,6 +37,9 @@ impl Binder<'_> {
                     None if path.len() > 1 => Err(self.scope.unknown_column(path)),
                     None if first == "grouping__id" => self.grouping_id(),
                     None if BARE_FUNCTIONS.contains(&first.as_str()) => self.call(&first, &[]),
+                    None if first.starts_with("current_") && is_not_built(&first) => {
+                        refused(format!("Spark's {first}"))
+                    }
                     None => Err(self.scope.unknown_column(path)),
                 })?
             }

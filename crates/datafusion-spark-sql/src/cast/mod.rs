@@ -13,7 +13,7 @@ use datafusion::common::{Result, internal_err};
 use crate::error::{failure, refused};
 use crate::kernel::nested::{compacted, list, map, member, structure};
 use crate::kernel::{Binding, Call, Kernel, conform};
-use crate::time::{Zone, intervals};
+use crate::time::{DAY, Zone, intervals};
 use crate::types::Type::{self, *};
 
 pub(crate) static CAST: LazyLock<Kernel> = LazyLock::new(|| Kernel::new("cast", run));
@@ -40,6 +40,7 @@ fn run(call: &Call) -> Result<ArrayRef> {
             cast(values, &from.nearest(), to, zone, call.is_try)
         }
         (_, Text) => to_text::cast(call),
+        _ if from.is_uuid() => cast(&part(values, from, &Text)?, &Text, to, zone, call.is_try),
         // Arrow would convert between an instant and a local time in UTC.
         _ if to.has_nanoseconds() && from.nearest() != to.nearest() && zone != Zone::UTC => {
             if !from.is_datetime() {
@@ -76,6 +77,7 @@ fn run(call: &Call) -> Result<ArrayRef> {
                 values.len(),
             )
         }
+        (Date, Timestamp | TimestampNtz) if let Some(all) = midnights(call) => Ok(all),
         (Date, Timestamp) => call.try_map(|day| zone.start_of_day(day).map(Some)),
         (Date, TimestampNtz) => call.try_map(|day| Zone::UTC.start_of_day(day).map(Some)),
         (Timestamp, Date) => call.try_map(|instant| zone.day(instant).map(Some)),
@@ -91,6 +93,15 @@ fn run(call: &Call) -> Result<ArrayRef> {
         _ if from.is_numeric() || to.is_numeric() => numeric::cast(call),
         _ => internal_err!("there is no cast from {from} to {to}"),
     }
+}
+
+/// The start of each day, unless the zone's offset changes or a day is far away.
+fn midnights(call: &Call) -> Option<ArrayRef> {
+    let zone = if call.returns == Timestamp { call.zone } else { Zone::UTC };
+    let offset = zone.is_fixed().then(|| zone.offset(0))?;
+    call.vector(|day: i32| {
+        (i64::from(day).wrapping_mul(DAY).wrapping_sub(offset), day.unsigned_abs() < 1 << 26)
+    })
 }
 
 /// The text of bytes. Spark's strings may be invalid UTF-8, and Arrow's may not.

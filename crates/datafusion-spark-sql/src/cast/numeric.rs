@@ -6,7 +6,7 @@ use datafusion::common::{Result, internal_err};
 use crate::error::{failure, refused};
 use crate::kernel::Call;
 use crate::numbers::decimal::{self, Rounding, power, within};
-use crate::numbers::floats::Digits;
+use crate::numbers::floats::{Digits, Rounder};
 use crate::time::{SECOND, intervals};
 use crate::types::Type::*;
 use crate::types::Unit;
@@ -48,12 +48,18 @@ pub(super) fn cast(call: &Call) -> Result<ArrayRef> {
 }
 
 /// Drops the fraction. As in Java, 2^63 itself becomes the largest bigint.
+#[inline]
 pub(crate) fn truncated(value: f64) -> Option<i64> {
-    (value.floor() <= i64::MAX as f64 && value.ceil() >= i64::MIN as f64).then_some(value as i64)
+    (i64::MIN as f64..=i64::MAX as f64).contains(&value).then_some(value as i64)
 }
 
 fn to_integral(call: &Call) -> Result<ArrayRef> {
     match &call.takes[0] {
+        Long if call.returns == Int
+            && let Some(all) = call.vector(|it: i64| (it as i32, it as i32 as i64 == it)) =>
+        {
+            Ok(all)
+        }
         Boolean => call.map(|value: bool| i64::from(value)),
         Float | Double => call.try_map(|value| call.fit(truncated(value))),
         Decimal(_, scale) => call.try_map(|value| {
@@ -73,6 +79,7 @@ fn to_floating(call: &Call) -> Result<ArrayRef> {
     let is_narrow = call.returns == Float;
     match &call.takes[0] {
         Boolean => call.map(|value: bool| f64::from(value)),
+        Double if let Some(all) = call.vector(|it: f64| (it as f32, is_narrow)) => Ok(all),
         Float | Double => call.map(|value: f64| value),
         Decimal(_, scale) if is_narrow => call.map(|it| f64::from(decimal::to_float(it, *scale))),
         Decimal(_, scale) => call.map(|value| decimal::to_double(value, (*scale).into())),
@@ -87,10 +94,12 @@ fn to_decimal(call: &Call) -> Result<ArrayRef> {
     let fit = |value: Option<i128>| call.checked(value.and_then(|value| within(value, to)));
     let rescaled =
         |value: i128, from: u8| fit(Rounding::HalfUp.shift(value, scale - i32::from(from)));
+    let rounder = Rounder::new(scale, Rounding::HalfUp);
     // NaN and the infinities become NULL, even in ANSI mode.
-    let of_double = |value: f64| match Digits::of_double(value) {
-        Some(digits) => fit(digits.unscaled(scale, Rounding::HalfUp)),
-        None => Ok(None),
+    let of_double = |value: f64| match rounder.and_then(|it| it.unscaled(value)) {
+        Some(whole) => fit(Some(whole.into())),
+        None => Digits::of_double(value)
+            .map_or(Ok(None), |it| fit(it.unscaled(scale, Rounding::HalfUp))),
     };
     match &call.takes[0] {
         Boolean => call.try_map(|value: bool| rescaled(value.into(), 0)),

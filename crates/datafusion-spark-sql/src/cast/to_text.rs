@@ -28,6 +28,12 @@ pub(super) fn cast(call: &Call) -> Result<ArrayRef> {
     if from.is_integral() || *from == Boolean {
         return Ok(compute::cast(values, &DataType::Utf8)?);
     }
+    let strict = compute::CastOptions { safe: false, ..Default::default() };
+    if *from == Binary
+        && let Ok(texts) = compute::cast_with_options(values, &DataType::Utf8, &strict)
+    {
+        return Ok(texts);
+    }
     let write = writer(values, from, call.zone)?;
     call.try_text(|Row(at), out| write(at, out).map(|()| true))
 }

@@ -11,7 +11,7 @@ use rand::RngCore;
 
 use super::Registry;
 use crate::error::failure;
-use crate::kernel::Call;
+use crate::kernel::{Call, Rest};
 use crate::types::Type::{Binary, Text};
 
 const BLOCK: usize = 16;
@@ -47,7 +47,7 @@ pub(super) fn register(r: &mut Registry) {
 }
 
 fn run(call: &Call) -> Result<ArrayRef> {
-    call.try_bytes(|((input, key), (mode, padding), rest): (_, (&str, &str), Vec<&[u8]>), out| {
+    call.try_bytes(|((input, key), (mode, padding), rest): (_, (&str, &str), Rest<&[u8]>), out| {
         let key: &[u8] = key;
         let mode = match (mode.to_uppercase().as_str(), padding.to_uppercase().as_str()) {
             ("ECB", "PKCS" | "DEFAULT") => Mode::Ecb,

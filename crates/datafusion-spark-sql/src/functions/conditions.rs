@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::compute::kernels::cmp;
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{is_not_null, nullif};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -248,7 +249,17 @@ fn first_valid(call: &Call) -> Result<ArrayRef> {
 /// The first of the arguments that no other is beyond. NULLs are skipped.
 fn extreme(call: &Call, beyond: std::cmp::Ordering) -> Result<ArrayRef> {
     let mut best = call.array(0)?;
-    for next in &call.args[1..] {
+    for at in 1..call.args.len() {
+        let (next, of) = (&call.args[at], &call.returns);
+        // Arrow orders floats by their bits, and has no kernel for nested values.
+        if best.null_count() + next.null_count() == 0
+            && !(of.is_floating() || of.is_nested() || *of == Null)
+        {
+            let test = if beyond.is_gt() { cmp::gt } else { cmp::lt };
+            let next = call.datum(at);
+            best = zip(&test(next.as_ref(), &best)?, next.as_ref(), &best)?;
+            continue;
+        }
         let sources = [best, Arc::clone(next)];
         let compare = comparator(&sources[1], &sources[0])?;
         let pair = Call::new(sources.to_vec(), call.rows, call);

@@ -230,8 +230,10 @@ impl<T> Memo<T> {
     }
 
     fn get(&mut self, key: &str, make: impl FnOnce(&str) -> Result<T>) -> Result<&T> {
-        let known = self.0.take().filter(|(known, _)| known == key);
-        let entry = known.map_or_else(|| make(key).map(|made| (key.to_owned(), made)), Ok)?;
-        Ok(&self.0.insert(entry).1)
+        self.0.take_if(|(known, _)| known != key);
+        match &mut self.0 {
+            Some((_, made)) => Ok(made),
+            empty => Ok(&empty.insert((key.to_owned(), make(key)?)).1),
+        }
     }
 }

@@ -2,11 +2,11 @@
 //!
 //! In each loop, a row is NULL without a call if one of the arguments that are read is NULL.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, BinaryArray, Datum, NullBufferBuilder, Scalar, StringArray, UInt32Array,
+    ArrayRef, BinaryArray, BooleanBufferBuilder, Datum, Scalar, StringArray, UInt32Array,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::take;
@@ -24,6 +24,8 @@ pub(crate) struct Call<'a> {
     pub(crate) args: Vec<ArrayRef>,
     pub(crate) rows: usize,
     binding: &'a Binding,
+    /// How many of 64 bits the type of the result lacks.
+    unused_bits: u32,
 }
 
 impl Deref for Call<'_> {
@@ -36,7 +38,7 @@ impl Deref for Call<'_> {
 
 impl<'b> Call<'b> {
     pub(crate) fn new(args: Vec<ArrayRef>, rows: usize, binding: &'b Binding) -> Self {
-        Self { args, rows, binding }
+        Self { args, rows, binding, unused_bits: 64 - binding.returns.bits() }
     }
 
     /// An argument with a value for every row.
@@ -65,7 +67,9 @@ impl<'b> Call<'b> {
     /// `value`, if it is within the whole-number type that the call returns.
     #[inline]
     pub(crate) fn fit(&self, value: Option<i64>) -> Result<Option<i64>> {
-        self.checked(value.filter(|value| self.returns.holds(*value)))
+        self.checked(
+            value.filter(|value| (value << self.unused_bits) >> self.unused_bits == *value),
+        )
     }
 
     /// Takes `None` for an overflow.
@@ -75,6 +79,7 @@ impl<'b> Call<'b> {
     }
 
     /// Refuses a result of `bytes` before it is built, if it is too large.
+    #[inline]
     pub(crate) fn check_size(&self, bytes: impl TryInto<usize>) -> Result<usize> {
         match bytes.try_into() {
             Ok(bytes) if bytes <= MAX_BYTES => Ok(bytes),
@@ -82,13 +87,33 @@ impl<'b> Call<'b> {
         }
     }
 
-    /// Turns the failure of a row into NULL, if this is a `try_` call.
-    #[inline]
-    fn caught<T>(&self, result: Result<Option<T>>) -> Result<Option<T>> {
-        match result {
-            Err(DataFusionError::Execution(_)) if self.is_try => Ok(None),
-            other => other,
+    /// Forgives the failure of a row, which becomes NULL, if this is a `try_` call.
+    #[cold]
+    fn catch(&self, error: DataFusionError) -> Result<()> {
+        if self.is_try && matches!(error, DataFusionError::Execution(_)) {
+            Ok(())
+        } else {
+            Err(error)
         }
+    }
+
+    /// The runs of rows that are not among `nulls`, so that no loop has to test each row.
+    fn runs(&self, nulls: Option<&NullBuffer>) -> Vec<Range<usize>> {
+        match nulls {
+            Some(nulls) => nulls.valid_slices().map(|(start, end)| start..end).collect(),
+            None => std::iter::once(0..self.rows).collect(),
+        }
+    }
+
+    /// `nulls`, and the rows that are `absent` too.
+    fn with_nulls(&self, nulls: Option<NullBuffer>, absent: &[usize]) -> Option<NullBuffer> {
+        if absent.is_empty() {
+            return nulls;
+        }
+        let mut present = BooleanBufferBuilder::new(self.rows);
+        present.append_n(self.rows, true);
+        absent.iter().for_each(|row| present.set_bit(*row, false));
+        NullBuffer::union(nulls.as_ref(), Some(&present.finish().into()))
     }
 
     pub(crate) fn map<'a, A: Input<'a>, R: Output>(
@@ -103,17 +128,18 @@ impl<'b> Call<'b> {
         mut f: impl FnMut(A) -> Result<Option<R>>,
     ) -> Result<ArrayRef> {
         let reader = A::reader(&mut self.args.iter())?;
-        let (mut values, mut nulls) =
-            (Vec::with_capacity(self.rows), NullBufferBuilder::new(self.rows));
-        for row in 0..self.rows {
-            let value = match A::read(&reader, row) {
-                Some(args) => self.caught(f(args))?,
-                None => None,
-            };
-            nulls.append(value.is_some());
-            values.push(value.unwrap_or_default());
+        let (nulls, mut absent) = (A::nulls(&reader, self.rows), Vec::new());
+        let mut values = vec![R::default(); self.rows];
+        for run in self.runs(nulls.as_ref()) {
+            for (row, value) in run.clone().zip(&mut values[run]) {
+                match f(A::value(&reader, row)) {
+                    Ok(Some(result)) => *value = result,
+                    Ok(None) => absent.push(row),
+                    Err(error) => self.catch(error).map(|()| absent.push(row))?,
+                }
+            }
         }
-        R::array(values, nulls.finish(), &self.returns)
+        R::array(values, self.with_nulls(nulls, &absent), &self.returns)
     }
 
     /// Has `f` append each row's items to `out`. It returns false for NULL.
@@ -123,22 +149,25 @@ impl<'b> Call<'b> {
         mut f: impl FnMut(A, &mut S) -> Result<bool>,
     ) -> Result<(OffsetBuffer<i32>, Option<NullBuffer>)> {
         let reader = A::reader(&mut self.args.iter())?;
-        let (mut ends, mut nulls) =
-            (Vec::with_capacity(self.rows + 1), NullBufferBuilder::new(self.rows));
-        ends.push(0);
-        for row in 0..self.rows {
-            let start = out.count();
-            let is_valid = match A::read(&reader, row) {
-                Some(args) => self.caught(f(args, out).map(Some))? == Some(true),
-                None => false,
-            };
-            if !is_valid {
-                out.cut(start);
+        let (nulls, mut absent) = (A::nulls(&reader, self.rows), Vec::new());
+        let mut ends = Vec::with_capacity(self.rows + 1);
+        for run in self.runs(nulls.as_ref()) {
+            ends.resize(run.start + 1, out.count() as i32);
+            for row in run {
+                let start = out.count();
+                let is_valid = match f(A::value(&reader, row), out) {
+                    Ok(is_valid) => is_valid,
+                    Err(error) => self.catch(error).map(|()| false)?,
+                };
+                if !is_valid {
+                    out.cut(start);
+                    absent.push(row);
+                }
+                ends.push(self.check_size(out.count())? as i32);
             }
-            nulls.append(is_valid);
-            ends.push(self.check_size(out.count())? as i32);
         }
-        Ok((OffsetBuffer::new(ends.into()), nulls.finish()))
+        ends.resize(self.rows + 1, out.count() as i32);
+        Ok((OffsetBuffer::new(ends.into()), self.with_nulls(nulls, &absent)))
     }
 
     pub(crate) fn text<'a, A: Input<'a>>(

@@ -8,6 +8,7 @@ mod conform;
 pub(crate) mod keys;
 pub(crate) mod nested;
 mod rows;
+mod vectors;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -24,7 +25,8 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
 };
-pub(crate) use rows::{Input, Items, Output, Row, integers, natives};
+pub(crate) use rows::{Input, Items, Output, Rest, Row, integers, natives};
+pub(crate) use vectors::on_integers;
 
 use crate::time::{HOUR, Zone, days_of};
 use crate::types::Type;

@@ -109,6 +109,8 @@ pub(crate) fn gather(sources: &[ArrayRef], picks: &[Pick]) -> Result<ArrayRef> {
     let [first, ..] = sources else { return internal_err!("there is nothing to pick from") };
     if first.data_type().is_null() || sources.iter().all(|it| it.is_empty()) {
         return Ok(new_null_array(first.data_type(), picks.len()));
+    } else if !picks.contains(&NULL) {
+        return Ok(interleave(&Vec::from_iter(sources.iter().map(|it| it.as_ref())), picks)?);
     } else if sources.len() == 1 {
         let positions = picks.iter().map(|pick| (*pick != NULL).then_some(pick.1 as u32));
         return Ok(take(first, &UInt32Array::from_iter(positions), None)?);
@@ -136,7 +138,7 @@ impl Call<'_> {
         sources: &[ArrayRef],
         mut f: impl FnMut(A) -> Result<Option<Pick>>,
     ) -> Result<ArrayRef> {
-        let mut found = Vec::new();
+        let mut found = Vec::with_capacity(self.rows);
         let (ends, _) = self.extend(&mut found, |args, out| {
             out.extend(f(args)?);
             Ok(true)
@@ -152,7 +154,7 @@ impl Call<'_> {
         sources: &[ArrayRef],
         f: impl FnMut(A, &mut Vec<Pick>) -> Result<bool>,
     ) -> Result<ArrayRef> {
-        let mut picks = Vec::new();
+        let mut picks = Vec::with_capacity(self.rows);
         let shape = self.extend(&mut picks, f)?;
         list(self.element_type(), shape, &gather(sources, &picks)?)
     }

@@ -9,6 +9,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType, IntervalMonthDayNano};
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use smallvec::SmallVec;
 
 use crate::types::Type;
 
@@ -19,8 +20,26 @@ pub(crate) trait Input<'a>: Sized {
     /// Takes as many of `args` as it stands for.
     fn reader(args: &mut std::slice::Iter<'a, ArrayRef>) -> Result<Self::Reader>;
 
+    /// The rows for which [`read`](Self::read) gives `None`.
+    fn nulls(_reader: &Self::Reader, _rows: usize) -> Option<NullBuffer> {
+        None
+    }
+
+    /// The value in a row that is not one of the [`nulls`](Self::nulls).
+    fn value(reader: &Self::Reader, row: usize) -> Self;
+
     /// `None` if an argument is NULL, unless that is read as an `Option`.
-    fn read(reader: &Self::Reader, row: usize) -> Option<Self>;
+    #[inline]
+    fn read(reader: &Self::Reader, row: usize) -> Option<Self> {
+        Some(Self::value(reader, row))
+    }
+}
+
+/// All of the remaining arguments. A few take no allocation.
+pub(crate) type Rest<T> = SmallVec<[T; 4]>;
+
+fn union(all: impl IntoIterator<Item = Option<NullBuffer>>) -> Option<NullBuffer> {
+    all.into_iter().fold(None, |all, it| NullBuffer::union(all.as_ref(), it.as_ref()))
 }
 
 pub(crate) struct Column<Values> {
@@ -44,9 +63,14 @@ impl<Values> Column<Values> {
         Ok(Self { values, nulls: array.logical_nulls().filter(|it| it.null_count() > 0), mask })
     }
 
+    fn nulls(&self, rows: usize) -> Option<NullBuffer> {
+        let nulls = self.nulls.clone()?;
+        Some(if self.mask == 0 { NullBuffer::new_null(rows) } else { nulls })
+    }
+
     #[inline]
-    fn position(&self, row: usize) -> Option<usize> {
-        Some(row & self.mask).filter(|at| self.nulls.as_ref().is_none_or(|it| it.is_valid(*at)))
+    fn is_valid(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_none_or(|it| it.is_valid(row & self.mask))
     }
 }
 
@@ -99,10 +123,19 @@ macro_rules! inputs {
                 Column::new(args, $open)
             }
 
+            fn nulls(column: &Self::Reader, rows: usize) -> Option<NullBuffer> {
+                column.nulls(rows)
+            }
+
+            #[inline]
+            fn value(column: &Self::Reader, row: usize) -> Self {
+                let get: fn(&$values, usize) -> Self = $get;
+                get(&column.values, row & column.mask)
+            }
+
             #[inline]
             fn read(column: &Self::Reader, row: usize) -> Option<Self> {
-                let get: fn(&$values, usize) -> Self = $get;
-                column.position(row).map(|at| get(&column.values, at))
+                column.is_valid(row).then(|| Self::value(column, row))
             }
         }
     )*};
@@ -128,8 +161,8 @@ impl<'a, T: Input<'a>> Input<'a> for Option<T> {
     }
 
     #[inline]
-    fn read(reader: &Self::Reader, row: usize) -> Option<Self> {
-        Some(T::read(reader, row))
+    fn value(reader: &Self::Reader, row: usize) -> Self {
+        T::read(reader, row)
     }
 }
 
@@ -141,17 +174,23 @@ impl<'a> Input<'a> for () {
         Ok(())
     }
 
-    fn read((): &(), _: usize) -> Option<()> {
-        Some(())
-    }
+    fn value((): &(), _: usize) {}
 }
 
-/// All of the remaining arguments.
-impl<'a, T: Input<'a>> Input<'a> for Vec<T> {
+impl<'a, T: Input<'a>> Input<'a> for Rest<T> {
     type Reader = Vec<T::Reader>;
 
     fn reader(args: &mut std::slice::Iter<'a, ArrayRef>) -> Result<Self::Reader> {
         (0..args.len()).map(|_| T::reader(args)).collect()
+    }
+
+    fn nulls(readers: &Self::Reader, rows: usize) -> Option<NullBuffer> {
+        union(readers.iter().map(|reader| T::nulls(reader, rows)))
+    }
+
+    #[inline]
+    fn value(readers: &Self::Reader, row: usize) -> Self {
+        readers.iter().map(|reader| T::value(reader, row)).collect()
     }
 
     fn read(readers: &Self::Reader, row: usize) -> Option<Self> {
@@ -168,7 +207,15 @@ macro_rules! tuples {
                 Ok(($($part::reader(args)?,)*))
             }
 
+            fn nulls(readers: &Self::Reader, rows: usize) -> Option<NullBuffer> {
+                union([$($part::nulls(&readers.$at, rows)),*])
+            }
+
             #[inline]
+            fn value(readers: &Self::Reader, row: usize) -> Self {
+                ($($part::value(&readers.$at, row),)*)
+            }
+
             fn read(readers: &Self::Reader, row: usize) -> Option<Self> {
                 Some(($($part::read(&readers.$at, row)?,)*))
             }
@@ -179,12 +226,12 @@ macro_rules! tuples {
 tuples! { (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) }
 
 /// A Rust value that a kernel gives for a row.
-pub(crate) trait Output: Default {
+pub(crate) trait Output: Clone + Default {
     /// An `i64` or an `f64` is narrowed to `of` without a check.
     fn array(values: Vec<Self>, nulls: Option<NullBuffer>, of: &Type) -> Result<ArrayRef>;
 }
 
-fn primitive<T: ArrowNativeType>(
+pub(super) fn primitive<T: ArrowNativeType>(
     values: Vec<T>,
     nulls: Option<NullBuffer>,
     of: DataType,

@@ -4,13 +4,12 @@
 //! are usually the fewest that read back as the same value. Where they are not, as in
 //! `1.9999999999999998E23` for 2e23, Java 19 and later print the fewest.
 
-use std::fmt::Write;
-use std::io::Write as _;
+use std::ops::{Add, Mul, Shl, Sub};
 
 use datafusion::common::Result;
 use num_bigint::BigUint;
 
-use super::decimal::Rounding;
+use super::decimal::{Rounding, power};
 use crate::error::refused;
 
 /// A finite number: `digits` times ten to the power of `exponent`.
@@ -28,48 +27,59 @@ impl Digits {
         if !value.is_finite() {
             return None;
         }
-        // In this range, Java agrees with the fewest digits if those are at most 15.
-        if (1e-3..1e15).contains(&value.abs())
-            && let Some(fewest) = Self::fewest(value).filter(|it| it.digits < 10_u64.pow(15))
-        {
-            return Some(fewest);
-        }
         let bits = value.to_bits();
-        Some(Self::of_bits(value.is_sign_negative(), bits >> 52 & 0x7ff, bits, 52, 1023))
+        let all = |known| {
+            Self::of_bits(value.is_sign_negative(), bits >> 52 & 0x7ff, bits, (52, 1023), known)
+        };
+        // In this range, Java agrees with the fewest digits if those are at most 15.
+        Some(if (1e-3..1e15).contains(&value.abs()) {
+            Self::short(value).unwrap_or_else(|| all(15))
+        } else {
+            all(0)
+        })
     }
 
     pub(crate) fn of_float(value: f32) -> Option<Self> {
         let bits = u64::from(value.to_bits());
-        let digits = || Self::of_bits(value.is_sign_negative(), bits >> 23 & 0xff, bits, 23, 127);
+        let digits =
+            || Self::of_bits(value.is_sign_negative(), bits >> 23 & 0xff, bits, (23, 127), 0);
         value.is_finite().then(digits)
     }
 
     fn new(is_negative: bool, mut digits: u64, mut exponent: i32) -> Self {
-        while digits > 0 && digits.is_multiple_of(10) {
-            (digits, exponent) = (digits / 10, exponent + 1);
+        let has_zeros = digits > 0 && digits.is_multiple_of(10);
+        for zeros in [8, 8, 4, 2, 1] {
+            if has_zeros && digits.is_multiple_of(10_u64.pow(zeros)) {
+                (digits, exponent) = (digits / 10_u64.pow(zeros), exponent + zeros as i32);
+            }
         }
         Self { is_negative, digits, exponent }
     }
 
-    fn fewest(value: f64) -> Option<Self> {
-        let mut buffer = std::io::Cursor::new([0; 32]);
-        write!(buffer, "{:e}", value.abs()).ok()?;
-        let text = std::str::from_utf8(&buffer.get_ref()[..buffer.position() as usize]).ok()?;
-        let (mantissa, exponent) = text.split_once('e')?;
-        let digits = mantissa.bytes().filter(u8::is_ascii_digit);
-        let digits = digits.fold(0, |all, digit| all * 10 + u64::from(digit - b'0'));
-        let exponent = exponent.parse::<i32>().ok()? - mantissa.len().saturating_sub(2) as i32;
-        Some(Self::new(value < 0.0, digits, exponent))
+    /// The number of at most 15 digits that reads back as `value`. There is never a second.
+    fn short(value: f64) -> Option<Self> {
+        let leading = ((value.abs() * 1e3) as u64).checked_ilog10()?;
+        let factor = power(17_u8.checked_sub(leading as u8)?) as i64 as f64;
+        let digits = (value.abs() * factor + 0.5) as i64;
+        (digits as f64 / factor == value.abs())
+            .then(|| Self::new(value < 0.0, digits as u64, leading as i32 - 17))
     }
 
     /// Takes an IEEE 754 number apart. `width` is the number of its stored mantissa bits.
-    fn of_bits(is_negative: bool, biased: u64, bits: u64, width: u32, bias: i32) -> Self {
+    /// The number has more digits than `known`.
+    fn of_bits(
+        is_negative: bool,
+        biased: u64,
+        bits: u64,
+        (width, bias): (u32, i32),
+        known: u32,
+    ) -> Self {
         let mantissa = bits & ((1 << width) - 1) | u64::from(biased > 0) << width;
         if mantissa == 0 {
             return Self::new(is_negative, 0, 0);
         }
         let binary = Binary { mantissa, exponent: biased.max(1) as i32 - bias - width as i32 };
-        let (digits, exponent) = binary.whole_number().unwrap_or_else(|| binary.generate());
+        let (digits, exponent) = binary.whole_number().unwrap_or_else(|| binary.generate(known));
         Self::new(is_negative, digits, exponent)
     }
 
@@ -82,18 +92,60 @@ impl Digits {
 
     /// Writes as `Double.toString`: with an exponent below 0.001 and from ten million.
     fn write(self, out: &mut String) {
-        out.push_str(if self.is_negative { "-" } else { "" });
-        let count = self.digits.checked_ilog10().unwrap_or(0) as i32 + 1;
-        let (start, leading) = (out.len(), count + self.exponent);
-        let _ = match leading {
-            -2..=0 => write!(out, "0.{:01$}", self.digits, -self.exponent as usize),
-            1..=7 if self.exponent >= 0 => write!(out, "{:0<1$}.0", self.digits, leading as usize),
-            1..=7 => {
-                write!(out, "{}", self.digits).map(|()| out.insert(start + leading as usize, '.'))
+        if self.is_negative {
+            out.push('-');
+        }
+        let mut buffer = itoa::Buffer::new();
+        let digits = buffer.format(self.digits);
+        match digits.len() as i32 + self.exponent {
+            leading @ -2..=0 => out.extend([&"0.00"[..(2 - leading) as usize], digits]),
+            1..=7 if self.exponent >= 0 => {
+                out.extend([digits, &"000000.0"[(6 - self.exponent) as usize..]])
             }
-            _ => write!(out, "{:0<2}E{}", self.digits, leading - 1)
-                .map(|()| out.insert(start + 1, '.')),
-        };
+            leading @ 1..=7 => {
+                out.extend([&digits[..leading as usize], ".", &digits[leading as usize..]])
+            }
+            leading => {
+                let fraction = if digits.len() > 1 { &digits[1..] } else { "0" };
+                out.extend([
+                    &digits[..1],
+                    ".",
+                    fraction,
+                    "E",
+                    itoa::Buffer::new().format(leading - 1),
+                ]);
+            }
+        }
+    }
+}
+
+/// Rounds doubles to a scale without finding their digits.
+#[derive(Clone, Copy)]
+pub(crate) struct Rounder {
+    /// Ten to the power of the scale.
+    pub(crate) factor: f64,
+    ties_to_even: bool,
+}
+
+impl Rounder {
+    /// `rounding` is one of the two to the nearest.
+    pub(crate) fn new(scale: i32, rounding: Rounding) -> Option<Self> {
+        let factor = power(u8::try_from(scale).ok().filter(|it| *it <= 15)?) as f64;
+        Some(Self { factor, ties_to_even: rounding == Rounding::HalfEven })
+    }
+
+    /// The unscaled value, unless only the digits can tell.
+    ///
+    /// The nearest tie has few digits. So it is what `value` prints as if they are the same double.
+    #[inline]
+    pub(crate) fn unscaled(self, value: f64) -> Option<i64> {
+        let size = value.abs();
+        let below = (size * self.factor) as i64;
+        let tie = (below as f64 + 0.5) / self.factor;
+        let goes_up = (size > tie) | ((size == tie) & (!self.ties_to_even | (below & 1 == 1)));
+        let whole = below.wrapping_add(goes_up.into());
+        (size * self.factor < 1e12 && (size >= 1e-3 || size != tie))
+            .then(|| if value < 0.0 { -whole } else { whole })
     }
 }
 
@@ -124,15 +176,14 @@ impl Binary {
         Some(((whole + unit / 2) / unit, dropped as i32))
     }
 
-    /// Steele and White's free-format method: emits digits until what is left is within the
-    /// margin, which is half of the gap to the neighbouring number.
-    fn generate(self) -> (u64, i32) {
+    /// Scales the number, and the margin that is half of the gap to its neighbour, to whole numbers.
+    fn generate(self, known: u32) -> (u64, i32) {
         let fraction = self.mantissa as f64 / (1_u64 << self.mantissa.ilog2()) as f64;
         // An estimate of the logarithm that is right, or too large by one.
         let logarithm = (fraction - 1.5) * 0.289_529_654
             + 0.176_091_259
             + f64::from(self.magnitude()) * std::f64::consts::LOG10_2;
-        let mut leading = logarithm.floor() as i32;
+        let leading = logarithm.floor() as i32;
 
         let zeros = self.mantissa.trailing_zeros() as i32;
         let (odd, up, down) = (self.mantissa >> zeros, (-leading).max(0), leading.max(0));
@@ -140,55 +191,117 @@ impl Binary {
         let margin_twos = self.exponent - 1 - i32::from(odd == 1) + up;
         let (value_twos, unit_twos) = (self.exponent + zeros + up, down);
         let least = margin_twos.min(value_twos).min(unit_twos);
-        let number =
-            |fives: i32, twos: i32| BigUint::from(5_u8).pow(fives as u32) << (twos - least);
-        let (mut rest, mut margin) = (number(up, value_twos) * odd, number(up, margin_twos));
-        let unit = number(down, unit_twos);
-        let ten_units = &unit * 10_u8;
+        let terms = [
+            (odd, up, value_twos - least),
+            (1, up, margin_twos - least),
+            (1, down, unit_twos - least),
+        ];
 
         // Small operands are held in 32 or 64 bits, whose overflow changes when digits end.
         let five_bits = |fives: i32| match fives {
             0 => 0,
-            1..=26 => 5_u64.pow(fives as u32).ilog2() as i32 + 1,
+            1..=26 => u128::power_of_five(fives as u32).ilog2() as i32 + 1,
             _ => fives * 3,
         };
         let needed = (odd.ilog2() as i32 + 1 + value_twos - least + five_bits(up))
             .max(unit_twos - least + 1 + five_bits(down + 1));
-        let word = [32_u64, 64].into_iter().find(|bits| (needed as u64) < *bits);
-
-        let (mut digits, mut count, mut is_first) = (0_u64, 0, true);
-        let (is_low, is_high) = loop {
-            let digit = u64::try_from(&rest / &unit).unwrap_or(0);
-            (rest, margin) = ((rest % &unit) * 10_u8, margin * 10_u8);
-            let ends = match word {
-                None => (rest < margin, &rest + &margin >= ten_units),
-                Some(bits) => {
-                    let [rest, margin, limit] =
-                        [&rest, &margin, &ten_units].map(|it| signed(it, bits));
-                    let sum = rest.wrapping_add(margin) << (64 - bits) >> (64 - bits);
-                    if margin > 0 || is_first { (rest < margin, sum > limit) } else { (true, true) }
-                }
-            };
-            if is_first && digit == 0 && !ends.1 {
-                leading -= 1;
-            } else {
-                (digits, count) = (digits * 10 + digit, count + 1);
-            }
-            // With an exponent there is always a digit after the point.
-            let goes_on = std::mem::take(&mut is_first) && !(-3..8).contains(&leading);
-            if (ends.0 || ends.1) && !goes_on {
-                break ends;
-            }
-        };
-        let half = (rest * 2_u8).cmp(&ten_units);
-        let rounds_up = is_high && (!is_low || half.is_gt() || (half.is_eq() && digits % 2 == 1));
-        (digits + u64::from(rounds_up), leading + 1 - count)
+        let word = [32, 64].into_iter().find(|bits| needed < *bits);
+        if needed < 78 {
+            emit::<u128>(terms, leading, word, known)
+        } else {
+            emit::<BigUint>(terms, leading, word, known)
+        }
     }
 }
 
-/// The lowest `bits` of `number`, as a signed word.
-fn signed(number: &BigUint, bits: u64) -> i64 {
-    (number.iter_u64_digits().next().unwrap_or(0) as i64) << (64 - bits) >> (64 - bits)
+/// An unsigned number that is wide enough for [`emit`].
+trait Wide:
+    Clone
+    + Ord
+    + From<u64>
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Shl<i32, Output = Self>
+{
+    fn power_of_five(exponent: u32) -> Self;
+    fn low_bits(&self) -> u64;
+    fn quotient(&self, divisor: &Self) -> u64;
+}
+
+impl Wide for u128 {
+    fn power_of_five(exponent: u32) -> Self {
+        power(exponent as u8).unsigned_abs() >> exponent
+    }
+
+    fn low_bits(&self) -> u64 {
+        *self as u64
+    }
+
+    fn quotient(&self, divisor: &Self) -> u64 {
+        if (self | divisor) >> 64 == 0 {
+            *self as u64 / *divisor as u64
+        } else {
+            (self / divisor) as u64
+        }
+    }
+}
+
+impl Wide for BigUint {
+    fn power_of_five(exponent: u32) -> Self {
+        Self::from(5_u8).pow(exponent)
+    }
+
+    fn low_bits(&self) -> u64 {
+        self.iter_u64_digits().next().unwrap_or(0)
+    }
+
+    fn quotient(&self, divisor: &Self) -> u64 {
+        (self / divisor).low_bits()
+    }
+}
+
+/// Steele and White's free-format method: emits digits until what is left is within the margin.
+///
+/// `terms` are the number, the margin and the unit of the first digit, each as a factor and its
+/// powers of five and two. The number has more digits than `known`, which are taken in one step.
+#[inline]
+fn emit<N: Wide>(
+    terms: [(u64, i32, i32); 3],
+    leading: i32,
+    word: Option<i32>,
+    known: u32,
+) -> (u64, i32) {
+    let [mut rest, mut margin, unit] = terms
+        .map(|(factor, fives, twos)| (N::power_of_five(fives as u32) << twos) * N::from(factor));
+    let times = |number: &N, factor: u64| number.clone() * N::from(factor);
+    let ten_units = times(&unit, 10);
+    let (mut digits, mut count, mut step) = (0_u64, 0, known + 1);
+    let (is_low, is_high) = loop {
+        let (is_first, factor) = (count == 0, power(step as u8 - 1) as u64);
+        let scaled = times(&rest, factor);
+        let next = scaled.quotient(&unit);
+        (rest, margin) = (times(&(scaled - times(&unit, next)), 10), times(&margin, factor * 10));
+        (digits, count, step) = (digits * 10 + next, count + step as i32, 1);
+        let ends = match word {
+            None => (rest < margin, rest.clone() + margin.clone() >= ten_units),
+            Some(bits) => {
+                let signed = |low: u64| (low as i64) << (64 - bits) >> (64 - bits);
+                let [rest, margin, limit] =
+                    [&rest, &margin, &ten_units].map(|it| signed(it.low_bits()));
+                let sum = signed(rest.wrapping_add(margin) as u64);
+                if margin > 0 || is_first { (rest < margin, sum > limit) } else { (true, true) }
+            }
+        };
+        // With an exponent there is always a digit after the point.
+        let goes_on = count == 1 && !(-3..8).contains(&(leading - i32::from(next == 0 && !ends.1)));
+        if (ends.0 || ends.1) && !goes_on {
+            break ends;
+        }
+    };
+    let half = times(&rest, 2).cmp(&ten_units);
+    let rounds_up = is_high && (!is_low || half.is_gt() || (half.is_eq() && digits % 2 == 1));
+    (digits + u64::from(rounds_up), leading + 1 - count)
 }
 
 pub(crate) fn write_double(out: &mut String, value: f64) {

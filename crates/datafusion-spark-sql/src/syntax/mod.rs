@@ -51,6 +51,7 @@ impl Dialect for SparkDialect {
 
     supports! {
         supports_create_view_comment_syntax,
+        supports_cross_join_constraint,
         supports_cte_without_as,
         supports_from_first_select,
         supports_group_by_expr,

@@ -36,8 +36,6 @@ pub(crate) fn common(a: &Type, b: &Type, text: TextRule) -> Option<Type> {
             let is_instant = a.nearest() == Timestamp || b.nearest() == Timestamp;
             Foreign(DataType::Timestamp(TimeUnit::Nanosecond, is_instant.then(|| "+00:00".into())))
         }
-        (Binary, Foreign(DataType::FixedSizeBinary(_)))
-        | (Foreign(DataType::FixedSizeBinary(_)), Binary) => Binary,
         (Text, other) | (other, Text) if text == TextRule::Converts => match other {
             _ if other.is_integral() => Long,
             _ if other.is_numeric() => Double,
@@ -91,9 +89,9 @@ fn named_as(of: &Type, model: &Type) -> Type {
 
 /// Whether a function that takes `to` converts an argument of type `from`.
 pub(crate) fn is_implicit(from: &Type, to: &Type) -> bool {
-    match (from, to) {
-        (Text, _) => !to.is_nested() && *to != Interval,
-        _ => is_assignable(&from.nearest(), to),
+    match from.nearest() {
+        Text => !to.is_nested() && *to != Interval,
+        from => is_assignable(&from, to),
     }
 }
 
@@ -101,7 +99,6 @@ fn is_assignable(from: &Type, to: &Type) -> bool {
     match (from, to) {
         _ if from == to => true,
         (Null, _) => true,
-        (Foreign(DataType::FixedSizeBinary(_)), Binary) => true,
         (Foreign(_), _) => false,
         (_, Text) => !from.is_nested(),
         (Months(_), Months(_)) | (Micros(_), Micros(_)) => true,

@@ -17,7 +17,10 @@ use crate::value::Value;
 pub(super) fn register(r: &mut Registry) {
     // No rows give an empty array.
     r.kernel("collected", |call| {
-        let nulls = call.items(0).logical_nulls();
+        let nulls = call.items(0).logical_nulls().filter(|it| it.null_count() > 0);
+        if nulls.is_none() && call.args[0].null_count() == 0 {
+            return call.array(0);
+        }
         call.lists(&[call.items(0)], |items: Option<Items>, out| {
             let is_valid = |at: &usize| nulls.as_ref().is_none_or(|it| it.is_valid(*at));
             out.extend(items.unwrap_or_default().filter(is_valid).map(|at| (0, at)));
@@ -217,11 +220,8 @@ fn at_fractions(
             );
         }
     }
-    let results = args.run(
-        kernel,
-        [args.call("sort_array", [values, ascends])?, fractions],
-        Type::array(of),
-    )?;
+    let values = if kernel == "percentile_approx" { sorted(args, values)? } else { values };
+    let results = args.run(kernel, [values, fractions, ascends], Type::array(of))?;
     if is_list { Ok(results) } else { args.call("get", [results, 0.into()]) }
 }
 
@@ -236,28 +236,44 @@ fn exact(call: &Call, is_discrete: bool) -> Result<ArrayRef> {
         Double => natives::<f64>(&call.items(0)).unwrap_or_default(),
         _ => integers(&call.items(0)).unwrap_or_default().iter().map(|it| *it as f64).collect(),
     };
+    let (ascends, mut keys) = (call.constant(2)? == Some(true), Vec::new());
     let shape = call.extend(&mut results, |items: Items, out| {
-        let values = &all[items];
+        let count = items.len();
+        keys.clear();
+        keys.extend(
+            all[items]
+                .iter()
+                .map(|it| ordered(if it.is_nan() { f64::NAN } else { *it }.to_bits() as i64)),
+        );
+        let mut nth = |at: usize| {
+            let key = *keys.select_nth_unstable(if ascends { at } else { count - 1 - at }).1;
+            f64::from_bits(ordered(key) as u64)
+        };
         let result = |fraction: &f64| {
-            let position = (values.len() - 1) as f64 * fraction;
-            let (lower, upper) =
-                (values[position.floor() as usize], values[position.ceil() as usize]);
             if is_discrete {
-                values[((values.len() as f64 * fraction).ceil() as usize).max(1) - 1]
-            } else if lower == upper {
+                return nth(((count as f64 * fraction).ceil() as usize).max(1) - 1);
+            }
+            let position = (count - 1) as f64 * fraction;
+            let (lower, upper) = (nth(position.floor() as usize), nth(position.ceil() as usize));
+            if lower == upper {
                 lower
             } else {
                 (position.ceil() - position) * lower + (position - position.floor()) * upper
             }
         };
-        out.extend(fractions.iter().filter(|_| !values.is_empty()).map(result));
-        Ok(!values.is_empty())
+        out.extend(fractions.iter().filter(|_| count > 0).map(result));
+        Ok(count > 0)
     })?;
     let results = match of {
         Double => f64::array(results, None, of)?,
         _ => i64::array(results.iter().map(|it| *it as i64).collect(), None, of)?,
     };
     list(of, shape, &results)
+}
+
+/// Turns the bits of a double into an integer that sorts as the double does, and back.
+fn ordered(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) as u64 >> 1) as i64
 }
 
 fn bitmaps(r: &mut Registry) {

@@ -1,6 +1,6 @@
 //! Functions that build an array, or rearrange one.
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, MutableArrayData, make_array};
 use datafusion::common::Result;
 use rand::seq::SliceRandom;
 
@@ -9,7 +9,7 @@ use crate::error::failure;
 use crate::functions::math::floats::refuse_seed;
 use crate::functions::{Args, MANY, Registry};
 use crate::kernel::nested::{NULL, Pick, check_count, gather, items, list, shape, structure};
-use crate::kernel::{Call, Items, Row};
+use crate::kernel::{Call, Items, Rest, Row};
 use crate::types::Type::{self, *};
 use crate::types::coercion::TextRule;
 use crate::value::Value;
@@ -23,7 +23,7 @@ pub(super) fn register(r: &mut Registry) {
         let none = [datafusion::arrow::array::new_empty_array(&Null.arrow())];
         call.lists(
             if call.args.is_empty() { &none } else { &call.args },
-            |cells: Vec<Option<Row>>, out| {
+            |cells: Rest<Option<Row>>, out| {
                 out.extend(cells.iter().enumerate().map(|(source, cell)| pick(source, *cell)));
                 Ok(true)
             },
@@ -38,14 +38,7 @@ pub(super) fn register(r: &mut Registry) {
             Ok(true)
         })
     });
-    r.kernel("concat_arrays", |call| {
-        call.lists(&Vec::from_iter(call.args.iter().map(items)), |arrays: Vec<Items>, out| {
-            out.extend(
-                arrays.into_iter().enumerate().flat_map(|(source, items)| picks(source, items)),
-            );
-            Ok(true)
-        })
-    });
+    r.kernel("concat_arrays", concat);
     r.custom("flatten", 1..=1, |args| match args.array(0)? {
         (array, of @ Array(_)) => args.apply([array], of),
         _ => args.wrong(0, "an array of arrays"),
@@ -74,7 +67,7 @@ pub(super) fn register(r: &mut Registry) {
     r.kernel("array_join", |call| {
         let texts = call.items(0);
         let texts = texts.as_string::<i32>();
-        call.text(|(items, separator, for_null): (Items, &str, Vec<&str>), out| {
+        call.text(|(items, separator, for_null): (Items, &str, Rest<&str>), out| {
             let parts = items.filter_map(|at| {
                 if texts.is_valid(at) { Some(texts.value(at)) } else { for_null.first().copied() }
             });
@@ -83,6 +76,24 @@ pub(super) fn register(r: &mut Registry) {
                 .for_each(|(nth, part)| out.extend([if nth > 0 { separator } else { "" }, part]));
         })
     });
+}
+
+/// Copies each array's elements at once, which is faster than picking them.
+fn concat(call: &Call) -> Result<ArrayRef> {
+    let sources = Vec::from_iter(call.args.iter().map(|it| items(it).to_data()));
+    let copies = |at: usize| call.rows / call.args[at].len().max(1);
+    let bytes =
+        sources.iter().enumerate().map(|(at, it)| Ok(it.get_slice_memory_size()? * copies(at)));
+    call.check_size(bytes.sum::<Result<usize>>()?)?;
+    let mut all = MutableArrayData::new(sources.iter().collect(), false, call.rows);
+    let shape = call.extend(&mut Vec::new(), |arrays: Rest<Items>, counted| {
+        for (source, items) in arrays.into_iter().enumerate() {
+            counted.resize(counted.len() + items.len(), ());
+            all.extend(source, items.start, items.end);
+        }
+        Ok(true)
+    })?;
+    list(call.element_type(), shape, &make_array(all.freeze()))
 }
 
 fn pick(source: usize, cell: Option<Row>) -> Pick {
@@ -104,6 +115,12 @@ fn inserting(r: &mut Registry) {
             |(items, nth, cell): (Items, i64, _), out| {
                 if nth == 0 {
                     return Err(failure("array_insert counts positions from 1, or from -1"));
+                }
+                if nth.abs() == 1 {
+                    out.extend((nth == 1).then(|| pick(1, cell)));
+                    out.extend(picks(0, items));
+                    out.extend((nth == -1).then(|| pick(1, cell)));
+                    return Ok(true);
                 }
                 let (start, at) = (out.len(), check_count(nth.abs() - 1, out.len())?);
                 out.extend(picks(0, items));
@@ -180,7 +197,7 @@ pub(super) fn side_by_side(
 ) -> Result<(crate::kernel::nested::Shape, Vec<ArrayRef>)> {
     let (mut columns, mut rows) = (vec![Vec::new(); count], Vec::new());
     let arrays = Call::new(call.args[..count].to_vec(), call.rows, call);
-    let shape = arrays.extend(&mut rows, |arrays: Vec<Items>, rows| {
+    let shape = arrays.extend(&mut rows, |arrays: Rest<Items>, rows| {
         rows.resize(rows.len() + arrays.iter().map(|it| it.len()).max().unwrap_or(0), ());
         for (column, items) in columns.iter_mut().zip(arrays) {
             column.extend(picks(0, items));

@@ -12,7 +12,7 @@ use crate::functions::text::{Patterns, split};
 use crate::functions::{Args, MANY, Registry};
 use crate::kernel::keys::{comparator, encoded, normalized};
 use crate::kernel::nested::{Shape, gather, items, list, map, member, shape};
-use crate::kernel::{Call, Items, Row};
+use crate::kernel::{Call, Items, Rest, Row};
 use crate::types::Type::{self, *};
 use crate::types::coercion::{TextRule, common, is_implicit};
 use crate::value::Value;
@@ -61,7 +61,7 @@ pub(super) fn register(r: &mut Registry) {
     });
     r.kernel("map_concat", |call| {
         let (sources, mut all) = (Vec::from_iter(call.args.iter().map(items)), Vec::new());
-        let shape = call.extend(&mut all, |maps: Vec<Items>, all| {
+        let shape = call.extend(&mut all, |maps: Rest<Items>, all| {
             let start = all.len();
             all.extend(
                 maps.into_iter().enumerate().flat_map(|(source, items)| picks(source, items)),

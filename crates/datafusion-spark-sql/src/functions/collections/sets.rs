@@ -1,17 +1,16 @@
 //! Functions that compare the elements of arrays. Results keep the order of first appearance.
 
 use std::cmp::Ordering;
-use std::collections::HashSet;
 
 use datafusion::arrow::array::{Array, ArrayRef};
-use datafusion::common::Result;
+use datafusion::common::{HashSet, Result};
 
 use super::{picks, with_element};
 use crate::error::refused;
 use crate::functions::{Args, Registry};
 use crate::kernel::keys::{comparator, encoded};
-use crate::kernel::nested::items;
-use crate::kernel::{Call, Items, Row};
+use crate::kernel::nested::{compacted, items, list};
+use crate::kernel::{Call, Items, Output, Rest, Row, integers};
 use crate::types::Type::{self, *};
 use crate::types::coercion::TextRule;
 use crate::value::Value;
@@ -61,9 +60,10 @@ pub(super) fn register(r: &mut Registry) {
     r.custom("arrays_overlap", 2..=2, |args| args.apply(alike(args)?.0, Boolean));
     r.kernel("arrays_overlap", |call| {
         let (keys, is_null) = (encoded(&sources(call)?)?, [0, 1].map(|at| null_test(call, at)));
+        let mut known = HashSet::new();
         call.try_map(|(a, b): (Items, Items)| {
-            let known: HashSet<_> =
-                a.clone().filter(|at| !is_null[0](*at)).map(|at| keys[0].row(at)).collect();
+            known.clear();
+            known.extend(a.clone().filter(|at| !is_null[0](*at)).map(|at| keys[0].row(at)));
             let is_found = b.clone().any(|at| known.contains(&keys[1].row(at)));
             let is_open = !a.is_empty()
                 && !b.is_empty()
@@ -108,7 +108,7 @@ fn sources(call: &Call) -> Result<Vec<ArrayRef>> {
 fn distinct(call: &Call) -> Result<ArrayRef> {
     let sources = sources(call)?;
     let (keys, mut seen) = (encoded(&sources)?, HashSet::new());
-    call.lists(&sources, |arrays: Vec<Items>, out| {
+    call.lists(&sources, |arrays: Rest<Items>, out| {
         seen.clear();
         let all = arrays.into_iter().enumerate().flat_map(|(source, items)| picks(source, items));
         out.extend(all.filter(|(source, at)| seen.insert(keys[*source].row(*at))));
@@ -155,6 +155,10 @@ fn ordering(r: &mut Registry) {
     .defaults([true.into()]);
     r.kernel("sort_array", |call| {
         let (elements, is_null) = (call.items(0), null_test(call, 0));
+        let of = call.element_type();
+        if (of.is_integral() || of.is_datetime()) && elements.null_count() == 0 {
+            return sorted_integers(call);
+        }
         let compare = comparator(&elements, &elements)?;
         call.lists(&[elements], |(items, ascends, nulls_first): (_, bool, bool), out| {
             let start = out.len();
@@ -166,4 +170,19 @@ fn ordering(r: &mut Registry) {
             Ok(true)
         })
     });
+}
+
+/// Sorts the values themselves, which is several times faster than sorting their positions.
+fn sorted_integers(call: &Call) -> Result<ArrayRef> {
+    let (shape, elements) = compacted(&call.array(0)?)?;
+    let (mut values, ascends) =
+        (integers(&elements).unwrap_or_default().to_vec(), call.constant(1)?);
+    for ends in shape.0.windows(2) {
+        let row = &mut values[ends[0] as usize..ends[1] as usize];
+        row.sort_unstable();
+        if ascends == Some(false) {
+            row.reverse();
+        }
+    }
+    list(call.element_type(), shape, &i64::array(values, None, call.element_type())?)
 }

@@ -5,7 +5,7 @@ use datafusion::common::Result;
 
 use crate::error::failure;
 use crate::functions::{Memo, Registry};
-use crate::kernel::Call;
+use crate::kernel::{Call, Rest};
 use crate::time::intervals::Calendar;
 use crate::time::{DAY, HOUR, MINUTE, Zone, days_of, join, time_of};
 use crate::types::Type::{self, *};
@@ -72,7 +72,7 @@ fn duration((hours, minutes, micros): (i64, i64, i128)) -> Option<i64> {
 /// Exactly 60 seconds are the start of the next minute.
 fn timestamp(call: &Call) -> Result<ArrayRef> {
     let mut zones = Memo::<Zone>::new();
-    call.try_map(|(date, (hour, minute, micros), zone): (_, (_, _, i128), Vec<&str>)| {
+    call.try_map(|(date, (hour, minute, micros), zone): (_, (_, _, i128), Rest<&str>)| {
         let zone = match zone[..] {
             [name, ..] => *zones.get(name, str::parse)?,
             [] if call.returns == Timestamp => call.zone,

@@ -13,7 +13,7 @@ use crate::functions::{Args, Registry};
 use crate::kernel::Call;
 use crate::numbers::decimal;
 use crate::time::intervals::{self, Calendar};
-use crate::time::{DAY, SECOND, add_months, date, split};
+use crate::time::{DAY, SECOND, Zone, add_months, date, split};
 use crate::types::Type::{self, *};
 use crate::types::Unit;
 use crate::value::Value;
@@ -35,6 +35,13 @@ pub(super) fn register(r: &mut Registry) {
     r.kernel("add_interval", add_interval);
     r.kernel("subtract_times", |call| {
         let zone = zone_of(call, 0);
+        let elapsed =
+            |end: i64, start: i64| (end.wrapping_sub(start), end.checked_sub(start).is_some());
+        if zone == Zone::UTC
+            && let Some(all) = call.vectors(elapsed)
+        {
+            return Ok(all);
+        }
         call.try_map(|(end, start): (i64, i64)| match call.takes[0] {
             Date => call.fit((end - start).checked_mul(DAY)),
             _ => call.fit(zone.local(end)?.checked_sub(zone.local(start)?)),

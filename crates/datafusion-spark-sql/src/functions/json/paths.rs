@@ -7,8 +7,8 @@ use datafusion::common::{Result, internal_err};
 use super::document::{Json, Leniency};
 use crate::error::refused;
 use crate::functions::{Kind, MANY, Memo, Registry};
-use crate::kernel::Call;
 use crate::kernel::nested::{list, structure};
+use crate::kernel::{Call, Rest};
 use crate::types::Type::{self, *};
 
 pub(super) fn register(r: &mut Registry) {
@@ -146,7 +146,7 @@ fn tuple(call: &Call) -> Result<ArrayRef> {
     let Struct(members) = call.element_type() else { return internal_err!("expected structs") };
     let (mut columns, mut text) =
         (Vec::from_iter(members.iter().map(|_| StringBuilder::new())), String::new());
-    call.extend(&mut Vec::<()>::new(), |(json, names): (Option<&str>, Vec<Option<&str>>), _| {
+    call.extend(&mut Vec::<()>::new(), |(json, names): (Option<&str>, Rest<Option<&str>>), _| {
         let found = if let Some(Json::Object(found)) = parse(json.unwrap_or_default())? {
             found
         } else {

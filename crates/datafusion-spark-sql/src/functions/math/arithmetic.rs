@@ -1,7 +1,5 @@
 //! The arithmetic operators. An overflow or a division by zero is an error.
 
-use std::sync::Arc;
-
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::datatypes::i256;
@@ -10,7 +8,7 @@ use datafusion::common::Result;
 use crate::error::division_by_zero;
 use crate::functions::datetime::shifts;
 use crate::functions::{Args, Registry};
-use crate::kernel::Call;
+use crate::kernel::{Call, on_integers};
 use crate::numbers::decimal::{self, Scaled, result_type};
 use crate::time::intervals::Calendar;
 use crate::types::Type::{self, *};
@@ -67,11 +65,21 @@ pub(super) fn register(r: &mut Registry) {
             let Calendar { months, days, micros } = Calendar::of(value);
             Calendar { months: -months, days: -days, micros: -micros }.stored().map(Some)
         }),
+        _ if let Some(all) =
+            on_integers!(call, |it| (it.wrapping_neg(), it & it.wrapping_neg() >= 0)) =>
+        {
+            Ok(all)
+        }
         _ => call.try_map(|value: i64| call.fit(value.checked_neg())),
     });
     r.kernel("abs", |call| match &call.returns {
         Float | Double => call.map(f64::abs),
         Decimal(..) => call.map(i128::abs),
+        _ if let Some(all) =
+            on_integers!(call, |it| (it.wrapping_abs(), it.wrapping_abs() >= 0)) =>
+        {
+            Ok(all)
+        }
         _ => call.try_map(|value: i64| call.fit(value.checked_abs())),
     });
 }
@@ -145,21 +153,20 @@ fn in_order(mut operands: Vec<Value>, op: Op) -> Vec<Value> {
 
 fn run(call: &Call, op: Op) -> Result<ArrayRef> {
     let of = &call.takes[0];
-    let whole_arrays = match op {
-        Op::Add => Some(numeric::add as fn(&_, &_) -> _),
-        Op::Subtract => Some(numeric::sub as _),
-        Op::Multiply => Some(numeric::mul as _),
-        _ => None,
-    };
-    // Arrow fails for the whole array. The loop below then finds the row.
-    if let Some(kernel) = whole_arrays.filter(|_| of.is_integral() || of.is_floating())
-        && let Ok(result) = kernel(call.datum(0).as_ref(), call.datum(1).as_ref())
-    {
-        return Ok(Arc::clone(&result));
+    if let Some(result) = of_vectors(call, op) {
+        return Ok(result);
+    }
+    if of.is_floating() {
+        let kernel = match op {
+            Op::Add => numeric::add,
+            Op::Subtract => numeric::sub,
+            Op::Multiply => numeric::mul,
+            _ => return of_floats(call, op),
+        };
+        return Ok(kernel(call.datum(0).as_ref(), call.datum(1).as_ref())?);
     }
     match of {
         Decimal(..) => of_decimals(call, op),
-        Float | Double => of_floats(call, op),
         Interval => call.try_map(|(a, b)| {
             let (a, b, sign) =
                 (Calendar::of(a), Calendar::of(b), if op == Op::Add { 1 } else { -1 });
@@ -179,6 +186,42 @@ fn run(call: &Call, op: Op) -> Result<ArrayRef> {
             }
             Op::Remainder | Op::Modulo => Ok(Some(a.wrapping_rem(b))),
         }),
+    }
+}
+
+/// `None` if a row needs a closer look, as one that fails does.
+fn of_vectors(call: &Call, op: Op) -> Option<ArrayRef> {
+    fn or_wrong<T: Default>(result: Option<T>) -> (T, bool) {
+        result.map_or_else(Default::default, |it| (it, true))
+    }
+    match (&call.takes[0], op) {
+        (Double, Op::Divide) => call.vectors(|a: f64, b: f64| (a / b, b != 0.0)),
+        // An overflow gives a sum the sign that neither term has.
+        (Int | Long, Op::Add) => on_integers!(call, |a, b| {
+            let sum = a.wrapping_add(b);
+            (sum, (a ^ sum) & (b ^ sum) >= 0)
+        }),
+        (Int | Long, Op::Subtract) => on_integers!(call, |a, b| {
+            let rest = a.wrapping_sub(b);
+            (rest, (a ^ b) & (a ^ rest) >= 0)
+        }),
+        (Int | Long, Op::Multiply) => on_integers!(call, |a, b| or_wrong(a.checked_mul(b))),
+        (Long, Op::Quotient) => call.vectors(|a: i64, b: i64| or_wrong(a.checked_div(b))),
+        (Int | Long, Op::Remainder) => on_integers!(call, |a, b| or_wrong(a.checked_rem(b))),
+        (Int | Long, Op::Modulo) => on_integers!(call, |a, b| {
+            let (rest, is_right) = or_wrong(a.checked_rem(b));
+            (rest.wrapping_add(if rest < 0 { b } else { 0 }), is_right && b > 0)
+        }),
+        (Decimal(_, a_scale), Op::Multiply)
+            if a_scale + call.takes[1].scale() == call.returns.scale() =>
+        {
+            let limit = decimal::power(call.returns.digits()?.0);
+            call.vectors(|a: i128, b: i128| {
+                let (x, y) = (i128::from(a as i64), i128::from(b as i64));
+                (x * y, (x, y) == (a, b) && (x * y).abs() < limit)
+            })
+        }
+        _ => None,
     }
 }
 

@@ -5,6 +5,7 @@ use datafusion_spark::function::{bitmap, math};
 
 use crate::error::{failure, overflow};
 use crate::functions::{Args, Registry, delegate};
+use crate::kernel::on_integers;
 use crate::types::Type::{self, *};
 use crate::types::coercion::{TextRule, common};
 use crate::value::Value;
@@ -13,37 +14,40 @@ use crate::value::Value;
 pub(in crate::functions) const BITMAP_BITS: i64 = 32_768;
 
 pub(super) fn register(r: &mut Registry) {
-    type Logic = fn(i64, i64) -> i64;
-    let logic: [(_, Logic); 3] = [("&", |a, b| a & b), ("|", |a, b| a | b), ("^", |a, b| a ^ b)];
-    for (name, f) in logic {
-        r.custom(name, 2..=2, |args| match common(args.of(0), args.of(1), TextRule::Converts) {
-            Some(of) if of.is_integral() => args.apply(args.all(&[of.clone(), of.clone()])?, of),
-            Some(Null) => Ok(Value::null(&Int)),
-            _ => args.mismatch(),
-        });
-        r.kernel(name, move |call| call.map(|(a, b)| f(a, b)));
+    // Macros, so that each loop is compiled with its own operator.
+    macro_rules! logic {
+        ($($op:tt)*) => {$(
+            r.custom(stringify!($op), 2..=2, bind_logic);
+            r.kernel(stringify!($op), |call| {
+                let all = on_integers!(call, |a, b| (a $op b, true));
+                all.map_or_else(|| call.map(|(a, b): (i64, i64)| a $op b), Ok)
+            });
+        )*};
     }
+    logic!(& | ^);
     r.custom("~", 1..=1, |args| integral(args).and_then(|it| args.apply([it.clone()], it.of)));
     r.kernel("~", |call| call.map(|value: i64| !value));
 
-    // Each is given the value, the distance, and the mask of the type's bits.
-    type Shift = fn(i64, i64, u64) -> i64;
-    let shifts: [(_, _, Shift); 3] = [
-        ("shiftleft <<", "shiftleft", |value, by, _| value << by),
-        ("shiftright >>", "shiftright", |value, by, _| value >> by),
-        ("shiftrightunsigned >>>", "shiftrightunsigned", |value, by, mask| {
-            ((value as u64 & mask) >> by) as i64
-        }),
-    ];
-    for (names, kernel, f) in shifts {
-        r.custom(names, 2..=2, |args| {
-            let value = args.either(0, |of| *of == Long, &Int)?;
-            args.apply([value.clone(), args.get(1, &Int)?], value.of)
-        });
-        r.kernel(kernel, move |call| {
-            let bits = i64::from(call.returns.bits());
-            call.map(|(value, by): (i64, i64)| f(value, by & (bits - 1), u64::MAX >> (64 - bits)))
-        });
+    macro_rules! shifts {
+        ($($names:literal $kernel:literal |$value:ident, $by:ident| $shifted:expr;)*) => {$(
+            r.custom($names, 2..=2, bind_shift);
+            r.kernel($kernel, |call| {
+                let (int, long) = (|$value: i32, $by: u32| $shifted, |$value: i64, $by: u32| $shifted);
+                let all = call.vectors(|a, by| (int(a, by), true));
+                match all.or_else(|| call.vectors(|a, by| (long(a, by), true))) {
+                    Some(all) => Ok(all),
+                    None if call.returns == Long => call.map(|(a, by): (_, i64)| long(a, by as u32)),
+                    None => call.map(|(a, by): (i64, i64)| i64::from(int(a as i32, by as u32))),
+                }
+            });
+        )*};
+    }
+    shifts! {
+        "shiftleft <<" "shiftleft" |value, by| value.wrapping_shl(by);
+        "shiftright >>" "shiftright" |value, by| value.wrapping_shr(by);
+        "shiftrightunsigned >>>" "shiftrightunsigned" |value, by| {
+            value.cast_unsigned().wrapping_shr(by).cast_signed()
+        };
     }
     r.custom("bit_count", 1..=1, |args| match args.of(0) {
         Boolean => args.cast(args.value(0), &Int),
@@ -79,6 +83,19 @@ pub(super) fn register(r: &mut Registry) {
     r.scalar("bitmap_bit_position", [Long], Long, |call| {
         call.map(|it: i64| (if it > 0 { it - 1 } else { it.wrapping_neg() }) % BITMAP_BITS)
     });
+}
+
+fn bind_logic(args: &Args) -> Result<Value> {
+    match common(args.of(0), args.of(1), TextRule::Converts) {
+        Some(of) if of.is_integral() => args.apply(args.all(&[of.clone(), of.clone()])?, of),
+        Some(Null) => Ok(Value::null(&Int)),
+        _ => args.mismatch(),
+    }
+}
+
+fn bind_shift(args: &Args) -> Result<Value> {
+    let value = args.either(0, |of| *of == Long, &Int)?;
+    args.apply([value.clone(), args.get(1, &Int)?], value.of)
 }
 
 fn integral(args: &Args) -> Result<Value> {

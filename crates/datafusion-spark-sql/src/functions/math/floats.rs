@@ -18,7 +18,7 @@ use crate::value::Value;
 type Unary = fn(f64) -> f64;
 
 pub(super) fn register(r: &mut Registry) {
-    let unary: [(_, Unary); 22] = [
+    let unary: [(_, Unary); 19] = [
         ("acos", libm::acos),
         ("acosh", |x| libm::log(x + (x * x - 1.0).sqrt())),
         ("asin", libm::asin),
@@ -30,21 +30,22 @@ pub(super) fn register(r: &mut Registry) {
         ("cosh", libm::cosh),
         ("cot", |x| 1.0 / x.tan()),
         ("csc", |x| 1.0 / x.sin()),
-        ("degrees", |x| x * (180.0 / PI)),
         ("exp", libm::exp),
         ("expm1", libm::expm1),
-        ("radians", |x| x * (PI / 180.0)),
         ("rint", f64::round_ties_even),
         ("sec", |x| 1.0 / x.cos()),
         ("sin", f64::sin),
         ("sinh", libm::sinh),
-        ("sqrt", f64::sqrt),
         ("tan", f64::tan),
         ("tanh", libm::tanh),
     ];
     for (name, f) in unary {
         r.scalar(name, [Double], Double, move |call| call.map(f));
     }
+    // These are cheaper than a call through a pointer.
+    r.scalar("degrees", [Double], Double, |call| call.map(|x: f64| x * (180.0 / PI)));
+    r.scalar("radians", [Double], Double, |call| call.map(|x: f64| x * (PI / 180.0)));
+    r.scalar("sqrt", [Double], Double, |call| call.map(f64::sqrt));
     // At its asymptote and below, a logarithm is NULL.
     let logarithms: [(_, f64, Unary); 4] = [
         ("ln", 0.0, libm::log),
@@ -62,8 +63,12 @@ pub(super) fn register(r: &mut Registry) {
         _ => args.apply(args.all(&[Double, Double])?, Double),
     });
     r.kernel("log", |call| {
+        let (mut last_base, mut divisor) = (1.0, 0.0);
         call.try_map(|(base, x): (f64, f64)| {
-            Ok(if base <= 0.0 || x <= 0.0 { None } else { Some(libm::log(x) / libm::log(base)) })
+            if base != last_base {
+                (last_base, divisor) = (base, libm::log(base));
+            }
+            Ok(if base <= 0.0 || x <= 0.0 { None } else { Some(libm::log(x) / divisor) })
         })
     });
     r.scalar("pow power", [Double, Double], Double, |call| {
@@ -173,7 +178,13 @@ fn random(r: &mut Registry) {
             _ => args.wrong(0, "a length"),
         }
     });
-    r.volatile("uuid", |call| call.text(|(), out| out.push_str(&uuid::Uuid::new_v4().to_string())));
+    r.volatile("uuid", |call| {
+        let mut generator = rand::rng();
+        call.text(|(), out| {
+            let uuid = uuid::Builder::from_random_bytes(generator.random::<u128>().to_le_bytes());
+            out.push_str(uuid.as_uuid().hyphenated().encode_lower(&mut [0; 36]));
+        })
+    });
     r.custom("uuid", 0..=1, |args| refuse_seed(args, 0).and_then(|()| args.apply([], Text)));
 }
 

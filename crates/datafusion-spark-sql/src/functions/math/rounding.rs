@@ -6,7 +6,7 @@ use datafusion::common::Result;
 use crate::functions::{Args, Registry};
 use crate::kernel::Call;
 use crate::numbers::decimal::{self, Rounding, within};
-use crate::numbers::floats::Digits;
+use crate::numbers::floats::{Digits, Rounder};
 use crate::types::Type::{self, *};
 use crate::value::Value;
 
@@ -65,7 +65,13 @@ fn round(call: &Call, rounding: Rounding) -> Result<ArrayRef> {
     let (of, to) = (&call.takes[0], &call.returns);
     let wanted = call.constant::<i64>(1)?.unwrap_or(0).clamp(-400, 400) as i32;
     if of.is_floating() {
-        return call.map(|value| of_double(value, wanted, rounding));
+        let Some(rounder) = Rounder::new(wanted, rounding) else {
+            return call.map(|value| of_double(value, wanted, rounding));
+        };
+        return call.map(|value| match rounder.unscaled(value) {
+            Some(whole) => whole as f64 / rounder.factor,
+            None => of_double(value, wanted, rounding),
+        });
     }
     let (scale, wanted) = (i32::from(of.scale()), wanted.min(of.scale().into()));
     let rounded = |value: i128| {
@@ -83,14 +89,6 @@ fn round(call: &Call, rounding: Rounding) -> Result<ArrayRef> {
 
 /// Rounds the number that a double prints as, so that 2.675 becomes 2.68.
 fn of_double(value: f64, scale: i32, rounding: Rounding) -> f64 {
-    // Far from a tie, the digits make no difference.
-    if let Ok(scale @ ..=15) = u8::try_from(scale) {
-        let factor = decimal::power(scale) as i64 as f64;
-        let (scaled, nearest) = (value * factor, (value * factor).round_ties_even());
-        if scaled.abs() < 1e12 && (scaled - nearest).abs() < 0.499 {
-            return nearest / factor + 0.0;
-        }
-    }
     match Digits::of_double(value) {
         Some(digits) if digits.exponent + scale < 0 => {
             digits.unscaled(scale, rounding).map_or(value, |it| decimal::to_double(it, scale))

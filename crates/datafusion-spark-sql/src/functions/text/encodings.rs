@@ -1,5 +1,7 @@
 //! Conversions between strings and bytes.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -98,13 +100,18 @@ fn is_base64(character: char) -> bool {
 /// As MIME, skips other characters. Padding is optional, but must be right if it is there.
 fn decode_base64(text: &str, out: &mut Vec<u8>) -> Result<bool> {
     let (body, tail) = text.split_at(text.find('=').unwrap_or(text.len()));
-    let digits = String::from_iter(body.chars().filter(|it| is_base64(*it)));
+    let digits = match body {
+        clean if clean.bytes().fold(true, |all, it| all & is_base64(it.into())) => {
+            Cow::Borrowed(clean)
+        }
+        other => other.replace(|it| !is_base64(it), "").into(),
+    };
     let is_padded = match digits.len() % 4 {
         _ if tail.is_empty() => true,
         2 => tail.starts_with("=="),
         rest => rest == 3,
     };
-    if !is_padded || tail.contains(is_base64) || BASE64.decode_vec(digits, out).is_err() {
+    if !is_padded || tail.contains(is_base64) || BASE64.decode_vec(&*digits, out).is_err() {
         return Err(failure("the text is not base64"));
     }
     Ok(true)

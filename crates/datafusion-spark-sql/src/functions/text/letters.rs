@@ -33,23 +33,17 @@ pub(super) fn register(r: &mut Registry) {
     })
     .defaults([i32::MAX.into()]);
     r.scalar("translate", [Text, Text, Text], Text, |call| {
-        let mut known: Option<(_, HashMap<char, char>)> = None;
+        let mut known: Option<(_, Translation)> = None;
         call.text(|(text, from, to): (&str, &str, &str), out| {
             known.take_if(|it| it.0 != (from, to));
-            let (_, table) = known.get_or_insert_with(|| {
-                // The first mention of a character counts. One without a partner is dropped.
-                let pairs =
-                    Vec::from_iter(from.chars().zip(to.chars().chain(std::iter::repeat('\0'))));
-                ((from, to), pairs.into_iter().rev().collect())
-            });
-            let new = |it: char| {
-                if from.contains(it) {
-                    table.get(&it).copied().filter(|it| *it != '\0')
-                } else {
-                    Some(it)
+            let (_, table) = known.get_or_insert_with(|| ((from, to), Translation::new(from, to)));
+            for old in text.chars() {
+                match table.apply(old) {
+                    // This lets the compiler see that it is one byte.
+                    Some(new) if new.is_ascii() => out.push(new),
+                    other => out.extend(other),
                 }
-            };
-            out.extend(text.chars().filter_map(new));
+            }
         })
     });
 
@@ -77,6 +71,36 @@ pub(super) fn register(r: &mut Registry) {
     });
 }
 
+/// What `translate` makes of each character. `None` drops it.
+struct Translation {
+    ascii: [Option<char>; 128],
+    others: HashMap<char, Option<char>>,
+}
+
+impl Translation {
+    fn new(from: &str, to: &str) -> Self {
+        let partners =
+            to.chars().map(|it| Some(it).filter(|it| *it != '\0')).chain(std::iter::repeat(None));
+        // The first mention of a character counts.
+        let pairs = Vec::from_iter(from.chars().zip(partners));
+        let (mut ascii, mut others) =
+            (std::array::from_fn(|at| Some(char::from(at as u8))), HashMap::new());
+        for (old, new) in pairs.into_iter().rev() {
+            *(if old.is_ascii() {
+                &mut ascii[old as usize]
+            } else {
+                others.entry(old).or_default()
+            }) = new;
+        }
+        Self { ascii, others }
+    }
+
+    #[inline]
+    fn apply(&self, old: char) -> Option<char> {
+        *self.ascii.get(old as usize).or_else(|| self.others.get(&old)).unwrap_or(&Some(old))
+    }
+}
+
 /// Whether a character is a capital, a small letter, a digit or another, as 0 to 3.
 fn class_of(character: char) -> usize {
     static CLASSES: LazyLock<Option<fancy_regex::Regex>> =
@@ -100,12 +124,12 @@ fn capitalize(text: &str, out: &mut String) -> Result<()> {
     for it in text.chars() {
         // These have a title case of their own, or a lower case that depends on their neighbours.
         let is_special =
-            matches!(it, 'Ǆ'..='ǌ' | 'Ǳ'..='ǳ' | 'ა'..='ჿ') || it.to_uppercase().len() > 1;
+            || matches!(it, 'Ǆ'..='ǌ' | 'Ǳ'..='ǳ' | 'ა'..='ჿ') || it.to_uppercase().len() > 1;
         match it {
             _ if it.is_ascii() => {
                 out.push(if is_first { it.to_ascii_uppercase() } else { it.to_ascii_lowercase() })
             }
-            _ if (is_first && is_special) || (!is_first && it == 'Σ') => {
+            _ if (is_first && is_special()) || (!is_first && it == 'Σ') => {
                 return refused(format!("initcap of the letter {it}"));
             }
             _ if is_first => out.extend(it.to_uppercase()),

@@ -177,6 +177,8 @@ pub(in crate::functions) fn split<'t>(
         |start: usize, end: usize| out.push(&text[std::mem::replace(&mut kept, end)..start]);
     if pattern.is_empty() {
         text.char_indices().skip(1).take(cuts).for_each(|(at, _)| cut(at, at));
+    } else if let Some(mark) = as_byte(pattern) {
+        memchr::memchr_iter(mark, text.as_bytes()).take(cuts).for_each(|at| cut(at, at + 1));
     } else {
         // An empty match at the start makes no part.
         let matches = patterns.get(pattern)?.matches(text, false);
@@ -187,6 +189,15 @@ pub(in crate::functions) fn split<'t>(
     }
     cut(text.len(), text.len());
     Ok(())
+}
+
+/// The one ASCII character that `pattern` matches, if it is such a pattern: `,` or `\|`.
+fn as_byte(pattern: &str) -> Option<u8> {
+    match *pattern.as_bytes() {
+        [plain] if !br".$|()[]{}^?*+\".contains(&plain) => Some(plain),
+        [b'\\', escaped] if escaped.is_ascii_punctuation() => Some(escaped),
+        _ => None,
+    }
 }
 
 fn replace(call: &Call) -> Result<ArrayRef> {

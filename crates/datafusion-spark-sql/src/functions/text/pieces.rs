@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
-use datafusion::arrow::compute::kernels::comparison;
+use datafusion::arrow::compute::kernels::{comparison, concat_elements};
 use datafusion::common::Result;
 use datafusion::functions::{string, unicode};
+use memchr::memmem::Finder;
 
 use crate::error::failure;
-use crate::functions::{Args, MANY, Registry, delegate};
-use crate::kernel::{Call, Input, Items, Row};
+use crate::functions::{Args, MANY, Memo, Registry, delegate};
+use crate::kernel::{Call, Input, Items, Rest, Row};
 use crate::types::Type::{self, *};
 use crate::types::coercion::TextRule;
 use crate::value::Value;
@@ -56,8 +57,13 @@ fn offset(text: &str, position: usize) -> usize {
     }
 }
 
+#[inline]
+fn length(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { text.chars().count() }
+}
+
 fn substring(text: &str, position: i64, length: i64) -> &str {
-    let span = span(|| text.chars().count(), position, length);
+    let span = span(|| self::length(text), position, length);
     let rest = &text[offset(text, span.start)..];
     &rest[..offset(rest, span.len())]
 }
@@ -138,8 +144,10 @@ fn cutting(r: &mut Registry) {
     r.scalar("substring_index", [Text, Text, Int], Text, |call| {
         call.text(|(text, mark, count): (&str, &str, i64), out| {
             // Occurrences may overlap.
-            let mut found =
-                (0..text.len()).filter(|at| text.as_bytes()[*at..].starts_with(mark.as_bytes()));
+            let (first, bytes) = (mark.bytes().next().unwrap_or(0), text.as_bytes());
+            let is_whole =
+                |at: &usize| mark.len() == 1 || bytes[*at..].starts_with(mark.as_bytes());
+            let mut found = memchr::memchr_iter(first, bytes).filter(is_whole);
             out.push_str(match count {
                 _ if count == 0 || mark.is_empty() => "",
                 1.. => found.nth(count as usize - 1).map_or(text, |at| &text[..at]),
@@ -154,6 +162,9 @@ fn cutting(r: &mut Registry) {
             let part = match nth {
                 0 => return Err(failure("split_part counts parts from 1, or from -1")),
                 _ if mark.is_empty() => Some(text).filter(|_| nth.abs() == 1),
+                1.. if let [only] = mark.as_bytes() => {
+                    text.split(char::from(*only)).nth(nth as usize - 1)
+                }
                 1.. => text.split(mark).nth(nth as usize - 1),
                 _ => Vec::from_iter(text.split(mark)).into_iter().nth_back((-nth - 1) as usize),
             };
@@ -184,14 +195,17 @@ fn searching(r: &mut Registry) {
         });
     }
     r.scalar("locate position", [Text, Text, Int], Int, |call| {
+        let mut finders = Memo::new();
         call.try_map(|(both, from): (Option<(&str, &str)>, Option<i64>)| {
             let Some(from) = from else { return Ok(Some(0)) };
-            Ok(both.map(|(part, text)| match from {
+            let Some((part, text)) = both else { return Ok(None) };
+            let finder = finders.get(part, |it| Ok(Finder::new(it).into_owned()))?;
+            Ok(Some(match from {
                 ..1 => 0,
                 _ if part.is_empty() => 1,
                 _ => {
                     let rest = &text[offset(text, from as usize - 1)..];
-                    rest.find(part).map_or(0, |at| from + rest[..at].chars().count() as i64)
+                    finder.find(rest.as_bytes()).map_or(0, |at| from + length(&rest[..at]) as i64)
                 }
             }))
         })
@@ -241,17 +255,19 @@ fn joining(r: &mut Registry) {
         args.apply(args.all(&[vec![Int], vec![of.clone(); args.len() - 1]].concat())?, of)
     });
     r.kernel("elt", |call| {
-        call.pick(&call.args[1..], |(nth, choices): (i64, Vec<Option<Row>>)| match usize::try_from(
-            nth - 1,
+        call.pick(
+            &call.args[1..],
+            |(nth, choices): (i64, Rest<Option<Row>>)| match usize::try_from(nth - 1)
+                .ok()
+                .filter(|at| *at < choices.len())
+            {
+                Some(at) => Ok(choices[at].map(|Row(row)| (at, row))),
+                None => Err(failure(format_args!(
+                    "elt has {} choices, and none is {nth}",
+                    choices.len()
+                ))),
+            },
         )
-        .ok()
-        .filter(|at| *at < choices.len())
-        {
-            Some(at) => Ok(choices[at].map(|Row(row)| (at, row))),
-            None => {
-                Err(failure(format_args!("elt has {} choices, and none is {nth}", choices.len())))
-            }
-        })
     });
     r.scalar("repeat", [Text, Int], Text, |call| {
         call.try_text(|(text, count): (&str, i64), out| {
@@ -280,16 +296,21 @@ fn joining(r: &mut Registry) {
 
 fn concat(call: &Call) -> Result<ArrayRef> {
     if call.returns == Binary {
-        return call.try_bytes(|parts: Vec<&[u8]>, out| {
+        return call.try_bytes(|parts: Rest<&[u8]>, out| {
             out.extend(parts.concat());
             Ok(true)
         });
     }
-    let (readers, mut rows) = (Vec::<&str>::reader(&mut call.args.iter())?, 0..);
-    call.try_text(|(), out| {
-        let row = rows.next().unwrap_or_default();
-        Ok(readers.iter().all(|it| <&str>::read(it, row).map(|part| out.push_str(part)).is_some()))
-    })
+    let parts = Vec::from_iter(call.args.iter().map(|it| it.as_string::<i32>()));
+    if !parts.is_empty() && parts.iter().all(|it| it.len() == call.rows) {
+        let bytes = |ends: &[i32]| i64::from(ends[call.rows] - ends[0]);
+        call.check_size(parts.iter().map(|it| bytes(it.value_offsets())).sum::<i64>())?;
+        return Ok(std::sync::Arc::new(match parts[..] {
+            [first, second] => concat_elements::concat_elements_utf8(first, second)?,
+            _ => concat_elements::concat_elements_utf8_many(&parts)?,
+        }));
+    }
+    call.text(|parts: Rest<&str>, out| out.extend(parts))
 }
 
 /// Skips NULLs, and takes an array for its elements.
@@ -333,9 +354,12 @@ fn pad(call: &Call, is_left: bool) -> Result<ArrayRef> {
     }
     call.try_text(|(text, length, filler): (&str, i64, &str), out| {
         let kept = substring(text, 1, length);
-        let missing = call.check_size(length.max(0))? - kept.chars().count();
+        let missing = call.check_size(length.max(0))? - self::length(kept);
         out.push_str(if is_left { "" } else { kept });
-        out.extend(filler.chars().cycle().take(missing));
+        match filler.as_bytes() {
+            [only] => (0..missing).for_each(|_| out.push(char::from(only & 0x7f))),
+            _ => out.extend(filler.chars().cycle().take(missing)),
+        }
         out.push_str(if is_left { kept } else { "" });
         Ok(true)
     })

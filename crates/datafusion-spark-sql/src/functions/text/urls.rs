@@ -6,6 +6,7 @@ use url::form_urlencoded;
 
 use crate::error::{failure, refused};
 use crate::functions::Registry;
+use crate::kernel::Rest;
 use crate::types::Type::Text;
 
 pub(super) fn register(r: &mut Registry) {
@@ -30,7 +31,7 @@ pub(super) fn register(r: &mut Registry) {
     r.custom("parse_url", 2..=3, |args| args.apply(args.all(&[Text, Text, Text])?, Text));
     r.tried("try_parse_url", "parse_url");
     r.kernel("parse_url", |call| {
-        call.try_text(|(url, part, key): (_, _, Vec<&str>), out| {
+        call.try_text(|(url, part, key): (_, _, Rest<&str>), out| {
             let found = match key[..] {
                 [] => Url::parse(url)?.part(part),
                 _ if part != "QUERY" => None,
