@@ -78,9 +78,10 @@ class Campaign:
             self._play(*plan)
 
     def _play(self, scenario: Scenario, steps: list[Step]) -> None:
-        engines = Engines(self._directory / f"seed-{scenario.seed}")
+        engines = Engines(self._directory / f"seed-{scenario.seed}", scenario.dialect)
         runner = Runner(engines, scenario.arrangement)
-        title = f"seed {scenario.seed} ({scenario.arrangement}, {steps[0].table.mode})"
+        mode = steps[0].table.mode
+        title = f"seed {scenario.seed} ({scenario.arrangement}, {mode}, {scenario.dialect} dialect)"
         try:
             with closing(engines):
                 for step in steps:

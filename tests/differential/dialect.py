@@ -1,10 +1,13 @@
-"""SQL text that holds both icesql's and Spark's spelling wherever their dialects differ.
+"""SQL text that holds the spellings of both dialects, wherever they differ.
 
-`either` embeds the two spellings between control characters, and `render` picks one.
+`either` embeds the two spellings between control characters, and `render` picks one. In the `spark`
+dialect icesql gets the very text that Spark does.
 """
 
 import re
 from enum import StrEnum
+
+from tests.harness.engines.icesql import Dialect
 
 # A placeholder for the name of the table under test.
 TABLE = "\4"
@@ -17,10 +20,10 @@ class Engine(StrEnum):
     SPARK = "spark"
 
 
-def render(sql: str, engine: Engine, table: str) -> str:
-    spelling = r"\1" if engine is Engine.ICESQL else r"\2"
+def render(sql: str, dialect: Dialect, table: str) -> str:
+    spelling = r"\1" if dialect == "datafusion" else r"\2"
     return re.sub("\1(.*?)\2(.*?)\3", spelling, sql).replace(TABLE, table)
 
 
-def either(*, icesql: str, spark: str) -> str:
-    return f"\1{icesql}\2{spark}\3"
+def either(*, datafusion: str, spark: str) -> str:
+    return f"\1{datafusion}\2{spark}\3"

@@ -17,8 +17,9 @@ from tests.differential.dialect import SOURCE, TABLE, Engine, render
 from tests.differential.evolution import EqualityDelete, JavaColumn
 from tests.differential.expressions import Expression
 from tests.differential.schema import Struct, nullable
-from tests.harness.engines.icesql import IcesqlError, Row
+from tests.harness.engines.icesql import Dialect, Icesql, IcesqlError, Row
 from tests.harness.engines.shell import Shell
+from tests.harness.engines.spark import use_default_types
 from tests.harness.tables import java
 from tests.harness.tables.lake import Lake
 
@@ -31,14 +32,16 @@ class Source(NamedTuple):
     path: Path
     struct: Struct
 
-    def view(self, engine: Engine) -> str:
+    def view(self, engine: Engine, dialect: Dialect) -> str:
         if engine is Engine.SPARK:
             return (
                 f"CREATE OR REPLACE TEMP VIEW {SOURCE} ({nullable(self.struct).declarations()})"
                 f" USING parquet OPTIONS (path '{self.path}')"
             )
         items = (
-            f'CAST({f.sql_name} AS UUID) AS "{f.name}"' if f.type == schema.UUID else f.sql_name
+            f'CAST({f.sql_name} AS UUID) AS "{f.name}"'
+            if f.type == schema.UUID and dialect == "datafusion"
+            else f.sql_name
             for f in self.struct.fields
         )
         return f"CREATE OR REPLACE VIEW {SOURCE} AS SELECT {', '.join(items)} FROM '{self.path}'"
@@ -48,19 +51,22 @@ class Scan(NamedTuple):
     table: str
     where: Expression | None = None
 
-    def sql(self, engine: Engine, items: Sequence[str]) -> str:
+    def sql(self, dialect: Dialect, items: Sequence[str]) -> str:
         where = f" WHERE {self.where.sql}" if self.where else ""
-        return render(f"SELECT {', '.join(items)} FROM {TABLE} AS t{where}", engine, self.table)
+        return render(f"SELECT {', '.join(items)} FROM {TABLE} AS t{where}", dialect, self.table)
 
 
 class Engines:
     """Both engines. Methods take SQL with the placeholders of `dialect`, and render it."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, dialect: Dialect) -> None:
+        """`dialect` is icesql's."""
+        self._dialect = dialect
         self.directory = directory
         self.lake = Lake(directory / "warehouse")
-        self._shell = Shell(self.lake.icesql)
+        self._shell = Shell(Icesql(self.lake.warehouse, dialect=dialect))
         self.script: list[str] = []
+        use_default_types(self.lake.spark)
         for key, value in tuning.SESSION.items():
             self.lake.spark.conf.set(key, value)
 
@@ -74,8 +80,9 @@ class Engines:
 
     def run(self, engine: Engine, sql: str, table: str, source: Source | None = None) -> list[Row]:
         """Returns what icesql prints. Spark's writes return nothing."""
-        texts = [source.view(engine), sql] if source else [sql]
-        statements = [render(text, engine, table) for text in texts]
+        dialect = self._dialect if engine is Engine.ICESQL else "spark"
+        texts = [source.view(engine, dialect), sql] if source else [sql]
+        statements = [render(text, dialect, table) for text in texts]
         with self._asking(engine, statements):
             if engine is Engine.ICESQL:
                 return self._shell.run(statements)
@@ -95,7 +102,7 @@ class Engines:
         copies = []
         for scan, path in zip(scans, paths, strict=True):
             path.unlink(missing_ok=True)
-            copies.append(f"COPY ({scan.sql(Engine.ICESQL, names)}) TO '{path}'")
+            copies.append(f"COPY ({scan.sql(self._dialect, names)}) TO '{path}'")
         with self._asking(Engine.ICESQL, copies):
             self._shell.run(copies)
         return [pq.ParquetFile(path).read(use_threads=False) for path in paths]
@@ -108,7 +115,7 @@ class Engines:
             else f"CAST({field.sql_name} AS {loose.type.sql})"
             for field, loose in zip(struct.fields, nullable(struct).fields, strict=True)
         ]
-        queries = [scan.sql(Engine.SPARK, items) for scan in scans]
+        queries = [scan.sql("spark", items) for scan in scans]
         with self._asking(Engine.SPARK, queries):
             return [self.lake.spark.sql(query).toArrow() for query in queries]
 

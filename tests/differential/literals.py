@@ -29,20 +29,22 @@ def literal(value: Value, kind: Type) -> str:
             return f"named_struct({', '.join(pairs)})"
         case List(element):
             items = ", ".join(literal(item, element) for item in value)
-            return f"{either(icesql='make_array', spark='array')}({items})"
+            return f"{either(datafusion='make_array', spark='array')}({items})"
         case Map():
-            colon = either(icesql=": ", spark=", ")
+            colon = either(datafusion=": ", spark=", ")
             items = ", ".join(
                 literal(key, kind.key) + colon + literal(item, kind.value) for key, item in value
             )
-            return either(icesql="MAP {", spark="map(") + items + either(icesql="}", spark=")")
+            return (
+                either(datafusion="MAP {", spark="map(") + items + either(datafusion="}", spark=")")
+            )
         case schema.BOOLEAN:
             return str(value).upper()
         case schema.INT | schema.LONG:
             return str(value)
         case schema.STRING:
-            text: str = value.replace("\\", either(icesql="\\", spark="\\\\"))
-            return "'" + text.replace("'", either(icesql="''", spark="\\'")) + "'"
+            text: str = value.replace("\\", either(datafusion="\\", spark="\\\\"))
+            return "'" + text.replace("'", either(datafusion="''", spark="\\'")) + "'"
         case schema.BINARY:
             return f"X'{value.hex()}'"
         case schema.FIXED:

@@ -16,7 +16,7 @@ from tests.differential.schema import UID
 from tests.differential.statements import Effect, Overwrite, Statement
 from tests.differential.table import Table, define
 from tests.differential.values import Values
-from tests.harness.engines.icesql import Row
+from tests.harness.engines.icesql import Dialect, Row
 from tests.harness.tables.modes import Mode
 
 
@@ -65,6 +65,8 @@ class Scenario:
         self.seed = seed
         # Any 12 consecutive seeds cover every combination, and twins twice.
         self.arrangement = arrangement or (Arrangement.TWINS if seed % 3 else Arrangement.TURNS)
+        # The dialect in which icesql is asked. Any 60 seeds combine each with all of the above.
+        self.dialect: Dialect = "spark" if seed % 5 in (1, 2, 4) else "datafusion"
         version = format_version or 2 + seed // 2 % 2
         self._may_upgrade = format_version is None
         self._random = Random(seed)

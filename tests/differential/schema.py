@@ -93,8 +93,8 @@ TIMESTAMPTZ = Primitive("TIMESTAMP_LTZ", pa.timestamp("us", "UTC"))
 STRING = Primitive("STRING", pa.string())
 BINARY = Primitive("BINARY", pa.binary())
 # Spark reads and writes these as other types, and cannot declare them.
-UUID = Primitive(either(icesql="UUID", spark="STRING"), pa.string())
-FIXED = Primitive(either(icesql="FIXED(3)", spark="BINARY"), pa.binary(3))
+UUID = Primitive(either(datafusion="UUID", spark="STRING"), pa.string())
+FIXED = Primitive(either(datafusion="FIXED(3)", spark="BINARY"), pa.binary(3))
 
 # The name of a column with a unique value in each row.
 UID = "uid"

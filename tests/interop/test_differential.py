@@ -51,7 +51,7 @@ def short_life():
 
 @pytest.fixture
 def engines(tmp_path):
-    with closing(Engines(tmp_path)) as engines:
+    with closing(Engines(tmp_path, "spark")) as engines:
         yield engines
 
 

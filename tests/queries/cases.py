@@ -10,7 +10,7 @@ from tests.queries.operators import Engine
 from tests.queries.random_queries import RandomQueries
 from tests.queries.random_writes import RandomWrites
 from tests.queries.render import render
-from tests.queries.settings import Settings, random_settings, set_statements
+from tests.queries.settings import SPARK_DIALECT, Settings, random_settings, set_statements
 from tests.queries.tree import (
     Action,
     Call,
@@ -41,9 +41,10 @@ class Case:
 
     def statements(self) -> list[str]:
         """Returns the SQL for icesql. The last statement prints the rows to compare."""
+        is_sparks = SPARK_DIALECT in self.settings
         if isinstance(self.statement, Query):
-            return [render(self.statement, Engine.ICESQL)]
-        return write_statements(self.statement)
+            return [render(self.statement, Engine.ICESQL, in_spark_dialect=is_sparks)]
+        return write_statements(self.statement, in_spark_dialect=is_sparks)
 
     def used_tables(self) -> tuple[Contents, ...]:
         used = {node.table for node in walk(self.statement) if isinstance(node, Scan)}

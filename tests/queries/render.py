@@ -39,8 +39,8 @@ from tests.queries.tree import (
 )
 
 
-def render(query: Query, engine: Engine) -> str:
-    renderer = Renderer(engine)
+def render(query: Query, engine: Engine, *, in_spark_dialect: bool = False) -> str:
+    renderer = Renderer(engine, in_spark_dialect=in_spark_dialect)
     return renderer.finish(renderer.query(query))
 
 
@@ -55,8 +55,9 @@ def table_reference(table: Table, engine: Engine) -> str:
 class Renderer:
     """Renders the parts of one statement, and collects their CTEs for `finish`."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, *, in_spark_dialect: bool = False) -> None:
         self._engine = engine
+        self._has_sparks_syntax = in_spark_dialect or engine is Engine.SPARK
         self._ctes: dict[str, str] = {}
         # The named windows of each SELECT that is being rendered, by their definitions.
         self._windows: list[dict[str, str]] = []
@@ -205,7 +206,7 @@ class Renderer:
         return self._subquery(node)
 
     def _ordered_aggregate(self, function: str, argument: str, key: SortKey) -> str:
-        if self._engine is Engine.SPARK and not isinstance(key.value, int):
+        if self._has_sparks_syntax and not isinstance(key.value, int):
             function = "max_by" if (function == "first_value") == key.descending else "min_by"
             return f"{function}({argument}, {self.expression(key.value)})"
         if self._engine is Engine.DUCKDB:
@@ -255,7 +256,8 @@ class Renderer:
             found, absent = f"{left} IN ({sql})", f"{left} NOT IN ({sql})"
             return f"CASE WHEN {found} THEN {kind == 'IN'} WHEN {absent} THEN {kind != 'IN'} END"
         # Spark has no ANY or ALL, and DuckDB does not compare rows column by column.
-        if self._engine is Engine.SPARK or (self._engine is Engine.DUCKDB and len(operands) > 1):
+        is_unknown = self._has_sparks_syntax and not kind.endswith("IN")
+        if is_unknown or (self._engine is Engine.DUCKDB and len(operands) > 1):
             return _through_exists(kind, operands, sql)
         return f"({left} {kind} ({sql}))"
 

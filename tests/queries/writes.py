@@ -39,9 +39,9 @@ TARGET_SCAN = Scan(TARGET, "t")
 TARGET_COLUMNS = star(TARGET_SCAN)
 
 
-def write_statements(write: Write) -> list[str]:
+def write_statements(write: Write, *, in_spark_dialect: bool) -> list[str]:
     """Returns the write, and then a query for the table that it changed."""
-    renderer, table = Renderer(Engine.ICESQL), TARGET.name
+    renderer, table = Renderer(Engine.ICESQL, in_spark_dialect=in_spark_dialect), TARGET.name
     match write:
         case CreateAs(query):
             sql = renderer.finish(renderer.query(query, needs_names=True))

@@ -2,11 +2,12 @@
 
 import argparse
 import re
+import shelve
 import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from random import Random
 
@@ -30,6 +31,7 @@ def _parse() -> argparse.Namespace:
     add("--expressions", type=int, default=1000, help="how many to run (default: 1000)")
     add("--matching", type=re.compile, metavar="REGEX", help="run only the queries that match")
     add("--show", type=Verdict, nargs="+", default=[], help="also print these verdicts' queries")
+    add("--answers", metavar="FILE", help="keep Spark's answers here, to spare it the next run")
     return parser.parse_args()
 
 
@@ -55,8 +57,10 @@ def _run(engines: Engines, given: argparse.Namespace) -> Counter[Verdict]:
 
 def main() -> int:
     given, started = _parse(), time.monotonic()
-    with tempfile.TemporaryDirectory() as directory, closing(Engines(Path(directory))) as engines:
-        verdicts = _run(engines, given)
+    with ExitStack() as stack:
+        warehouse = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        recorded = stack.enter_context(shelve.open(given.answers)) if given.answers else None
+        verdicts = _run(stack.enter_context(closing(Engines(warehouse, recorded))), given)
     print(f"{verdicts.total()} expressions in {time.monotonic() - started:.0f} s")
     for verdict in Verdict:
         print(f"{verdicts[verdict]:8} {verdict}")

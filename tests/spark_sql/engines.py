@@ -1,8 +1,10 @@
 """Asks Spark and icesql one query, and gets each cell's type and text."""
 
 import json
+from collections.abc import MutableMapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -38,10 +40,23 @@ class Answers:
     icesql: Rows | Refusal
 
 
-class Engines:
-    """Spark with its default settings, and an icesql in the `spark` dialect, on one warehouse."""
+class Recorded(NamedTuple):
+    """Spark's answer to a query, and the text and the number of columns that gave it."""
 
-    def __init__(self, warehouse: Path) -> None:
+    text: str
+    width: int
+    answer: Rows | Refusal
+
+
+class Engines:
+    """Spark with its default settings, and an icesql in the `spark` dialect, on one warehouse.
+
+    Spark is asked only what is not in `recorded`, and its answers are added there.
+    """
+
+    def __init__(
+        self, warehouse: Path, recorded: MutableMapping[str, Recorded] | None = None
+    ) -> None:
         self.spark = use_default_types(open_spark(warehouse))
         self.spark.conf.set("spark.sql.adaptive.enabled", "false")
         self.spark.conf.set("spark.sql.shuffle.partitions", "1")
@@ -49,6 +64,7 @@ class Engines:
         self.spark.sparkContext.setLogLevel("OFF")
         self._shells: dict[str, Shell] = {}
         self.warehouse = warehouse
+        self._recorded = {} if recorded is None else recorded
         self._zone = "UTC"
         # PySpark logs each error that it converts, with its stack.
         PySparkLogger.getLogger("SQLQueryContextLogger").disabled = True
@@ -59,6 +75,13 @@ class Engines:
 
     def ask(self, query: str, zone: str = "UTC") -> Answers:
         """Runs `query` on both engines, in sessions whose time zone is `zone`."""
+        key = f"{zone} {query}"
+        if key not in self._recorded:
+            self._recorded[key] = self._ask_spark(query, zone)
+        text, width, answer = self._recorded[key]
+        return Answers(answer, self._ask_icesql(text, width, zone))
+
+    def _ask_spark(self, query: str, zone: str) -> Recorded:
         if zone != self._zone:
             self.spark.conf.set("spark.sql.session.timeZone", zone)
             self._zone = zone
@@ -67,15 +90,15 @@ class Engines:
         try:
             fields = json.loads(session.sql(query).schema().json())["fields"]
         except (PySparkException, Py4JJavaError) as error:
-            return Answers(_refusal(error, is_static=True), self._ask_icesql(query, 0, zone))
+            return Recorded(query, 0, _refusal(error, is_static=True))
         described = _described(query, [field["type"] == "binary" for field in fields])
         try:
             found = session.sql(described).collectAsList()
             rows = [json.loads(found.get(at).json()) for at in range(found.size())]
-            spark: Rows | Refusal = [_cells(row, len(fields)) for row in rows]
+            answer: Rows | Refusal = [_cells(row, len(fields)) for row in rows]
         except (PySparkException, Py4JJavaError) as error:
-            spark = _refusal(error, is_static=False)
-        return Answers(spark, self._ask_icesql(described, len(fields), zone))
+            answer = _refusal(error, is_static=False)
+        return Recorded(described, len(fields), answer)
 
     def _ask_icesql(self, query: str, width: int, zone: str) -> Rows | Refusal:
         if zone not in self._shells:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 Row = dict[str, Any]
+Dialect = Literal["spark", "datafusion"]
 
 # Turns a hang into a failure that shows the statement.
 _TIMEOUT_SECONDS = 300
@@ -72,7 +73,7 @@ class Icesql:
     properties: Mapping[str, str] = field(default_factory=dict)
     # The methods that return rows need nd-json.
     output_format: str = "nd-json"
-    dialect: Literal["spark", "datafusion"] = "datafusion"
+    dialect: Dialect = "datafusion"
     settings: Mapping[str, str] = field(default_factory=dict)
 
     def command(self, *arguments: str) -> list[str]:
