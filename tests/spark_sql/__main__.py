@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from random import Random
 
+from tests.spark_sql.departures import is_departure
 from tests.spark_sql.engines import Engines
 from tests.spark_sql.examples import built_functions, read_examples
 from tests.spark_sql.judge import Verdict, describe, judge
@@ -47,6 +48,8 @@ def _run(engines: Engines, given: argparse.Namespace) -> Counter[Verdict]:
         try:
             answers = engines.ask(query, zone)
             verdict, report = judge(query, answers), describe(query, answers)
+            if verdict is Verdict.DIFFERED and is_departure(engines, query, zone, answers):
+                verdict = Verdict.DEPARTED
         except RuntimeError as crash:
             verdict, report = Verdict.DIFFERED, f"{query}\n  {crash}"
         verdicts[verdict] += 1

@@ -13,6 +13,8 @@ class Verdict(StrEnum):
     REFUSED = "refused by icesql only"
     # Spark's parser or analyzer refuses the query, so no job that runs on Spark has it.
     LENIENT = "accepted by icesql only"
+    # Spark's answer is one of several, or is wrong. `docs/spark.md` lists these departures.
+    DEPARTED = "departed as documented"
     DIFFERED = "differed"
 
 
@@ -32,7 +34,7 @@ _UNREPEATABLE = _calls(
 _INEXACT = _calls(
     "sin cos tan cot csc sec exp ln log log2 log10 pow power cbrt tanh asinh acosh atanh"
 )
-# How the rows are split among tasks decides the last bit of these, and whether an overflow gives
+# How the rows are split among tasks decides the last digits of these, and whether an overflow gives
 # NaN or an infinity.
 _STATISTICS = _calls(r"corr covar_\w+ regr_\w+ std stddev\w* variance var_\w+ skewness kurtosis")
 # Spark gives the elements of these in the order of a hash table.
@@ -65,7 +67,9 @@ def _is_same_cell(query: str, spark: Cell, icesql: Cell) -> bool:
     if spark.type == "double" and (is_statistic or _INEXACT.search(query)):
         values = float(spark.text), float(icesql.text)
         has_overflowed = is_statistic and not any(map(math.isfinite, values))
-        return has_overflowed or math.isclose(*values, rel_tol=1e-14)
+        # A statistic is a difference of sums, which loses digits near zero.
+        relative, absolute = (1e-11, 1e-14) if is_statistic else (1e-14, 0)
+        return has_overflowed or math.isclose(*values, rel_tol=relative, abs_tol=absolute)
     if _UNORDERED.search(query):
         return sorted(spark.text) == sorted(icesql.text)
     return _UNREPEATABLE.search(query) is not None

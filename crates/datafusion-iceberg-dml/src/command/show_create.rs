@@ -13,6 +13,7 @@ use iceberg_txn::{is_history_property, is_secret, write_default};
 use uuid::Uuid;
 
 use crate::error::External;
+use crate::session::SqlDialect;
 
 /// The keywords that are quoted when they are used as names. Others parse without quotes.
 const RESERVED: [&str; 7] = ["PRIMARY", "CONSTRAINT", "FOREIGN", "IF", "COLUMN", "TABLE", "SELECT"];
@@ -28,11 +29,21 @@ pub(super) fn properties(table: &Table) -> BTreeMap<String, String> {
 
 /// A CREATE TABLE, followed by ALTER TABLE for the sort order and the identifier fields, which it
 /// cannot express.
-pub(super) fn statements(name: &ResolvedTableReference, table: &Table) -> Result<String> {
+pub(super) fn statements(
+    name: &ResolvedTableReference,
+    table: &Table,
+    dialect: SqlDialect,
+) -> Result<String> {
+    let text = |value: &str| string(value, dialect);
     let name = [&name.catalog, &name.schema, &name.table].map(|part| quoted(part)).join(".");
     let (metadata, schema) = (table.metadata(), table.schema());
     let columns = schema.as_struct().fields().iter().map(|field| {
-        Ok(format!("  {} {}{}", quoted(&field.name), declaration(field), default(field)?))
+        Ok(format!(
+            "  {} {}{}",
+            quoted(&field.name),
+            declaration(field, dialect),
+            default(field, dialect)?
+        ))
     });
     let columns = columns.collect::<Result<Vec<_>>>()?.join(",\n");
     let mut sql = format!("CREATE TABLE {name} (\n{columns})\nUSING iceberg");
@@ -69,13 +80,16 @@ pub(super) fn statements(name: &ResolvedTableReference, table: &Table) -> Result
     Ok(sql)
 }
 
-fn declaration(field: &NestedField) -> String {
-    let comment = field.doc.as_ref().map_or(String::new(), |doc| format!(" COMMENT {}", text(doc)));
+fn declaration(field: &NestedField, dialect: SqlDialect) -> String {
+    let comment = field
+        .doc
+        .as_ref()
+        .map_or(String::new(), |doc| format!(" COMMENT {}", string(doc, dialect)));
     let nullability = if field.required { " NOT NULL" } else { "" };
-    format!("{}{nullability}{comment}", type_name(&field.field_type))
+    format!("{}{nullability}{comment}", type_name(&field.field_type, dialect))
 }
 
-fn default(field: &NestedField) -> Result<String> {
+fn default(field: &NestedField, dialect: SqlDialect) -> Result<String> {
     let (Some(_), Some(of)) = (&field.write_default, field.field_type.as_primitive_type()) else {
         return Ok(String::new());
     };
@@ -86,26 +100,28 @@ fn default(field: &NestedField) -> Result<String> {
         PrimitiveType::Binary | PrimitiveType::Fixed(_) => format!("X'{value}'"),
         PrimitiveType::Uuid => {
             let uuid = Uuid::from_slice(array.as_fixed_size_binary().value(0));
-            text(&uuid.map_or(value, |uuid| uuid.to_string()))
+            string(&uuid.map_or(value, |uuid| uuid.to_string()), dialect)
         }
-        _ => text(&value),
+        _ => string(&value, dialect),
     };
     Ok(format!(" DEFAULT {value}"))
 }
 
-fn type_name(of: &Type) -> String {
+fn type_name(of: &Type, dialect: SqlDialect) -> String {
     match of {
         Type::Struct(of) => {
-            let member =
-                |field: &NestedField| format!("{}: {}", quoted(&field.name), declaration(field));
+            let member = |field: &NestedField| {
+                format!("{}: {}", quoted(&field.name), declaration(field, dialect))
+            };
             format!(
                 "STRUCT<{}>",
                 Vec::from_iter(of.fields().iter().map(|it| member(it))).join(", ")
             )
         }
-        Type::List(of) => format!("ARRAY<{}>", type_name(&of.element_field.field_type)),
+        Type::List(of) => format!("ARRAY<{}>", type_name(&of.element_field.field_type, dialect)),
         Type::Map(of) => {
-            let [key, value] = [&of.key_field, &of.value_field].map(|it| type_name(&it.field_type));
+            let [key, value] =
+                [&of.key_field, &of.value_field].map(|it| type_name(&it.field_type, dialect));
             format!("MAP<{key}, {value}>")
         }
         Type::Primitive(PrimitiveType::Long) => "BIGINT".into(),
@@ -137,21 +153,10 @@ fn quoted(name: &str) -> String {
     if is_plain { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) }
 }
 
-fn text(value: &str) -> String {
-    format!("'{}'", value.replace('\'', "''"))
-}
-
-/// Doubles each backslash within the strings of `sql`, where Spark would take it for an escape.
-pub(super) fn with_escaped_backslashes(sql: &str) -> String {
-    let (mut escaped, mut quote) = (String::new(), None);
-    for character in sql.chars() {
-        match (character, quote) {
-            ('\'' | '`', None) => quote = Some(character),
-            ('\\', Some('\'')) => escaped.push(character),
-            _ if quote == Some(character) => quote = None,
-            _ => {}
-        }
-        escaped.push(character);
-    }
-    escaped
+fn string(value: &str, dialect: SqlDialect) -> String {
+    let value = match dialect {
+        SqlDialect::DataFusion => value.replace('\'', "''"),
+        SqlDialect::Spark => value.replace('\\', r"\\").replace('\'', r"\'"),
+    };
+    format!("'{value}'")
 }

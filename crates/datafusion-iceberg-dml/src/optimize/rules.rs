@@ -37,7 +37,7 @@ const LOGICAL: &[(&str, &[LogicalGuard])] = &[
     ("push_down_limit", &[]),
     ("push_down_filter", &[filter_pushdown::only_movable]),
     ("single_distinct_aggregation_to_group_by", &[distinct_aggregates::keep_types]),
-    ("common_sub_expression_eliminate", &[equal_aggregates::unless_over_sets]),
+    ("common_sub_expression_eliminate", &[equal_aggregates::keep_apart]),
     ("optimize_projections", &[functional_dependencies::hide, stacked_projections::keep_apart]),
 ];
 

@@ -30,6 +30,9 @@ pub(crate) struct RegisteredCatalog {
 }
 
 impl RegisteredCatalog {
+    /// The namespace of the temporary views that have the name of a table.
+    pub(crate) const HIDING_VIEWS: &str = "temporary views";
+
     pub(crate) fn new(inner: Arc<dyn Catalog>) -> Self {
         let stores = Arc::new(CatalogStores::new(Arc::clone(&inner)));
         let (listing, temporary, outdated) = Default::default();

@@ -1,5 +1,5 @@
 //! When DataFusion merges equal aggregates over grouping sets, it loses the column that numbers the
-//! sets.
+//! sets. When it merges equal window functions, it leaves one in a projection, which cannot run it.
 //!
 //! We know of no upstream report.
 
@@ -10,17 +10,21 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use super::LogicalRule;
 use crate::expr::plans::any_node;
 
-/// Skips the rule for a plan that has such aggregates.
-pub(crate) fn unless_over_sets(
-    plan: LogicalPlan,
-    rule: LogicalRule,
-) -> Result<Transformed<LogicalPlan>> {
+/// Skips the rule for a plan that has such calls.
+pub(crate) fn keep_apart(plan: LogicalPlan, rule: LogicalRule) -> Result<Transformed<LogicalPlan>> {
     let has_them = |node: &LogicalPlan| {
-        let LogicalPlan::Aggregate(node) = node else { return Ok(false) };
-        if !matches!(node.group_expr[..], [Expr::GroupingSet(_)]) {
-            return Ok(false);
+        let mut calls = Vec::new();
+        if let LogicalPlan::Aggregate(node) = node
+            && matches!(node.group_expr[..], [Expr::GroupingSet(_)])
+        {
+            calls.extend(&node.aggr_expr);
         }
-        let calls = Vec::from_iter(node.aggr_expr.iter().map(|call| call.clone().unalias()));
+        let mut below = node;
+        while let LogicalPlan::Window(window) = below {
+            calls.extend(&window.window_expr);
+            below = &window.input;
+        }
+        let calls = Vec::from_iter(calls.into_iter().map(|call| call.clone().unalias()));
         Ok((1..calls.len()).any(|at| calls[..at].contains(&calls[at])))
     };
     if any_node(&plan, has_them)? { Ok(Transformed::no(plan)) } else { rule(plan) }

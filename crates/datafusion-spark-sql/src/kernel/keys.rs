@@ -5,10 +5,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, DynComparator, make_array, make_comparator,
 };
-use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::compute::{SortOptions, cast};
 use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::Result;
+
+use crate::error::refused;
 
 /// Gives all zeros one bit pattern, and all NaNs another, since Arrow compares floats by bits.
 pub(crate) fn normalized(values: &ArrayRef) -> Result<ArrayRef> {
@@ -29,6 +31,18 @@ pub(crate) fn normalized(values: &ArrayRef) -> Result<ArrayRef> {
         }
         _ => Arc::clone(values),
     })
+}
+
+/// Spark's functions on sets disagree among themselves on whether -0.0 equals 0.0.
+pub(crate) fn refuse_negative_zero(values: &ArrayRef) -> Result<()> {
+    if values.data_type().is_floating() {
+        let doubles = cast(values, &DataType::Float64)?;
+        let mut all = doubles.as_primitive::<Float64Type>().iter().flatten();
+        if all.any(|it| it == 0.0 && it.is_sign_negative()) {
+            return refused("-0.0 among values that are told apart as in a set");
+        }
+    }
+    Ok(())
 }
 
 /// Compares a position of `left` with one of `right`.

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::str::FromStr;
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DataFusionError, Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion_spark_sql::{Zone, cast_array};
 
 use super::Procedure;
 use crate::error::unsupported;
-use crate::session::time_zone;
+use crate::session::{SqlDialect, time_zone};
 
 pub(crate) struct Arguments {
     pub(super) procedure: &'static Procedure,
@@ -102,6 +104,11 @@ pub(crate) fn millis(options: &ConfigOptions, time: &ScalarValue) -> Result<i64>
             ScalarValue::Float64(seconds) => seconds.map(|seconds| (seconds * 1e6).round() as i64),
             _ => None,
         },
+        of if of.is_string() && SqlDialect::of(options) == SqlDialect::Spark => {
+            let instant = DataType::Timestamp(TimeUnit::Microsecond, zone);
+            let cast = cast_array(&time.to_array()?, &instant, Zone::of(options)?).transpose()?;
+            cast.and_then(|it| it.as_primitive::<TimestampMicrosecondType>().iter().next()?)
+        }
         DataType::Date32 => {
             return millis(
                 options,

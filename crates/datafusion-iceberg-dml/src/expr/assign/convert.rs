@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, FixedSizeBinaryArray, ListArray, MapArray, StructArray, make_array,
-    new_null_array,
+    Array, ArrayRef, AsArray, FixedSizeBinaryArray, ListArray, MapArray, StringArray, StructArray,
+    make_array, new_null_array,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::{CastOptions, cast_with_options, take};
@@ -141,6 +141,11 @@ fn primitive(values: &ArrayRef, to: &DataType, spark: Option<SparkRules>) -> Res
         {
             cast(&found?, to)?
         }
+        DataType::Utf8 if *from == DataType::FixedSizeBinary(16) => {
+            let uuids = values.as_fixed_size_binary().iter();
+            let text = |bytes| uuid::Uuid::from_slice(bytes).ok().map(|it| it.to_string());
+            Arc::new(StringArray::from_iter(uuids.map(|it| it.and_then(text))))
+        }
         // Go through text: Arrow scales by a power of ten in floating point, which rounds twice.
         DataType::Decimal128(..) if from.is_floating() => cast(&plain_digits(values)?, to)?,
         DataType::Float32 | DataType::Float64 if from.is_decimal() => {
@@ -191,9 +196,7 @@ fn primitive(values: &ArrayRef, to: &DataType, spark: Option<SparkRules>) -> Res
 
 /// The shortest text that reads back as the same float, with no exponent.
 fn plain_digits(values: &ArrayRef) -> Result<ArrayRef> {
-    let texts: datafusion::arrow::array::StringArray = match values
-        .as_primitive_opt::<Float32Type>()
-    {
+    let texts: StringArray = match values.as_primitive_opt::<Float32Type>() {
         Some(values) => values.iter().map(|value| value.map(|value| value.to_string())).collect(),
         None => {
             let values = cast_with_options(values, &DataType::Float64, &STRICT)?;

@@ -42,12 +42,10 @@ pub(super) struct Binder<'a> {
     pub(super) state: &'a SessionState,
     pub(super) spellings: &'a Spellings,
     pub(super) parameters: &'a Parameters,
-    tables: &'a Tables,
+    pub(super) tables: &'a Tables,
     /// The planner that binds parameters, followed by the session's planners.
     expr_planners: Vec<Arc<dyn ExprPlanner>>,
     types: Arc<dyn TypePlanner>,
-    /// Whether a table of the statement is a text file, or a view of one.
-    pub(super) reads_text: bool,
     /// The columns of text files that the plan needs in another type.
     pub(super) retyped: Mutex<Retyped>,
     pub(super) embedded: Arc<EmbeddedQuery>,
@@ -79,7 +77,6 @@ impl<'a> Binder<'a> {
             tables,
             expr_planners,
             types,
-            reads_text: tables.reads_text(),
             retyped,
             embedded,
             relation_planners,

@@ -54,6 +54,9 @@ impl StatementBinder<'_> {
             defaults.push((column, self.default(&definition.columns[column].name, value).await?));
         }
         if let Some(model) = &create.model {
+            if !definition.columns.is_empty() {
+                return unsupported("CREATE TABLE with both LIKE and columns of its own");
+            }
             let model =
                 self.iceberg_table("CREATE TABLE LIKE", &self.exact().table(model).await?)?;
             definition.copy_layout(&model.load().await?);

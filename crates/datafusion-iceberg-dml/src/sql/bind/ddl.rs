@@ -15,9 +15,10 @@ use iceberg_txn::ErrorKind;
 use super::StatementBinder;
 use crate::command::ignoring;
 use crate::command::names::{CreateSchema, DropSchema, DropTable};
-use crate::command::show::Show;
+use crate::command::show::{NamePattern, Show};
 use crate::error::{refuse, unsupported};
 use crate::plan::CommandNode;
+use crate::session::SqlDialect;
 use crate::sql::parse::Tree;
 use crate::sql::resolve::names;
 
@@ -34,19 +35,25 @@ impl StatementBinder<'_> {
         }
     }
 
-    /// Makes a statement that replaces or drops a view find it as a query would.
-    pub(super) fn spell_view_exactly(&self, tree: &mut Tree) {
-        let DataFusionStatement::Statement(statement) = &mut tree.statement else { return };
-        let names = match statement.as_mut() {
-            Statement::CreateView(view) => std::slice::from_mut(&mut view.name),
-            Statement::Drop { object_type: ObjectType::View, names, .. } => names,
-            _ => return,
+    /// Makes a statement that creates or drops a view find it as a query would.
+    pub(super) async fn spell_view_exactly(&self, tree: &mut Tree) -> Result<()> {
+        let Some(statement) = tree.inner_mut() else { return Ok(()) };
+        let (names, may_hide) = match statement {
+            // Every view lasts for the session, and DataFusion rejects the word TEMPORARY.
+            Statement::CreateView(view) => {
+                (std::slice::from_mut(&mut view.name), std::mem::take(&mut view.temporary))
+            }
+            Statement::Drop { object_type: ObjectType::View, names, .. } => (&mut names[..], false),
+            _ => return Ok(()),
         };
         for name in names {
             if let Some(exact) = self.exact().view(name) {
                 *name = exact;
+            } else if may_hide && let Some(apart) = self.exact().hiding_view(name).await? {
+                *name = apart;
             }
         }
+        Ok(())
     }
 
     /// Spells the name of a DROP or a CREATE SCHEMA exactly. Any other statement is left as it is.
@@ -134,7 +141,8 @@ impl StatementBinder<'_> {
                 };
                 let has_modifier = *terse || *history || *extended || *full || *external;
                 refuse("SHOW TABLES", &[(has_modifier, "a modifier")])?;
-                Ok(Some(Show::Tables(catalog, namespace)))
+                let (pattern, dialect) = (NamePattern::new(None)?, SqlDialect::DataFusion);
+                Ok(Some(Show::Tables { catalog, namespace, pattern, dialect }))
             }
             Statement::ShowSchemas { terse, history, show_options }
             | Statement::ShowDatabases { terse, history, show_options } => {
@@ -142,7 +150,7 @@ impl StatementBinder<'_> {
                 let name = name.as_ref().unwrap_or(&state.config_options().catalog.default_catalog);
                 let Some(catalog) = context.catalog(name) else { return Ok(None) };
                 refuse("SHOW SCHEMAS", &[(*terse || *history, "a modifier")])?;
-                Ok(Some(Show::Schemas(Arc::clone(catalog))))
+                Ok(Some(Show::Schemas(Arc::clone(catalog), NamePattern::new(None)?)))
             }
             Statement::ShowCreate { obj_type: ShowCreateObject::Table, obj_name } => {
                 let name = self.exact().table(obj_name).await?;

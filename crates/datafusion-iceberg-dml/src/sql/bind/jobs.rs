@@ -9,10 +9,11 @@ use iceberg::NamespaceIdent;
 
 use super::{StatementBinder, plan_tree};
 use crate::command::describe::Describe;
-use crate::command::jobs::{Listing, NamePattern, NoEffect, ShowFunctions, Use};
+use crate::command::jobs::{NoEffect, Use};
+use crate::command::show::{NamePattern, Show};
 use crate::error::unsupported;
 use crate::plan::CommandNode;
-use crate::session::RegisteredCatalog;
+use crate::session::{RegisteredCatalog, SqlDialect};
 use crate::sql::parse::{JobStatement, Tree, select_from};
 use crate::sql::resolve::names;
 
@@ -61,7 +62,7 @@ impl StatementBinder<'_> {
                     ));
                 };
                 let (catalog, pattern) = (Arc::clone(catalog), NamePattern::new(pattern)?);
-                CommandNode::plan(Listing { catalog, namespace: None, pattern })
+                CommandNode::plan(Show::Schemas(catalog, pattern))
             }
             JobStatement::ShowTables { mut namespace, pattern } => {
                 if let Some(name) = &mut namespace {
@@ -69,10 +70,15 @@ impl StatementBinder<'_> {
                 }
                 let (catalog, namespace) = self.namespace("SHOW TABLES", namespace.as_ref())?;
                 let pattern = NamePattern::new(pattern)?;
-                CommandNode::plan(Listing { catalog, namespace: Some(namespace), pattern })
+                CommandNode::plan(Show::Tables {
+                    catalog,
+                    namespace,
+                    pattern,
+                    dialect: SqlDialect::Spark,
+                })
             }
             JobStatement::ShowFunctions { pattern } => {
-                CommandNode::plan(ShowFunctions(NamePattern::new(pattern)?))
+                CommandNode::plan(Show::Functions(NamePattern::new(pattern)?))
             }
             JobStatement::ShowPartitions(table) => CommandNode::plan(Describe::Partitions(
                 self.iceberg_table("SHOW PARTITIONS", &self.exact().table(&table).await?)?,

@@ -82,7 +82,7 @@ impl StatementBinder<'_> {
 
     /// Binds a query, a write, or any other statement in DataFusion's syntax.
     async fn tree(&self, mut tree: Tree) -> Result<LogicalPlan> {
-        self.spell_view_exactly(&mut tree);
+        self.spell_view_exactly(&mut tree).await?;
         if let Some(command) = self.iceberg_ddl(&tree).await? {
             return Ok(command);
         }

@@ -7,6 +7,8 @@ use datafusion::sql::sqlparser::ast::{ObjectName, Statement};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use iceberg::spec::Transform;
+use iceberg_txn::alter::Term;
 
 use super::tokens::{Grammar, starts_with};
 use super::types::TypeParser;
@@ -14,6 +16,7 @@ use super::words::{eat, expect, list, property, term};
 use super::{CreateTable, Tokens, Tree};
 use crate::command::create_table::{CreateMode, TableDefinition};
 use crate::error::unsupported;
+use crate::expr::types::distinct;
 
 pub(super) fn is_create_table(tokens: &[TokenWithSpan]) -> bool {
     let forms: [&[&str]; 3] =
@@ -108,17 +111,52 @@ fn definition(
             }
             Keyword::PARTITIONED | Keyword::PARTITION => {
                 parser.expect_keyword_is(Keyword::BY)?;
-                table.partitioning.extend(list(parser, term)?);
+                partitioning(parser, &mut types, &mut table)?;
             }
-            Keyword::TBLPROPERTIES | Keyword::OPTIONS => {
-                table.properties.extend(list(parser, property)?)
+            Keyword::TBLPROPERTIES => table.properties.extend(list(parser, property)?),
+            Keyword::OPTIONS => {
+                for (key, value) in list(parser, property)? {
+                    if key.eq_ignore_ascii_case("path") {
+                        locate(&mut table, value)?;
+                    } else {
+                        table.properties.insert(key, value);
+                    }
+                }
             }
             Keyword::COMMENT => {
                 table.properties.insert("comment".into(), parser.parse_literal_string()?);
             }
-            Keyword::LOCATION => table.location = Some(parser.parse_literal_string()?),
+            Keyword::LOCATION => locate(&mut table, parser.parse_literal_string()?)?,
             _ => return unsupported(format!("CREATE TABLE with {clause}")),
         }
     }
     Ok((table, types.defaults))
+}
+
+/// Parses what follows PARTITIONED BY: transforms of columns, or as in Hive, more columns.
+fn partitioning(
+    parser: &mut Parser,
+    types: &mut TypeParser,
+    table: &mut TableDefinition,
+) -> Result<()> {
+    let next = parser.peek_tokens_ref().map(|it| &it.token);
+    if !matches!(next, [Token::LParen, Token::Word(_), Token::Word(_)]) {
+        table.partitioning.extend(list(parser, term)?);
+        return Ok(());
+    }
+    let column = |parser: &mut Parser| {
+        let name = parser.parse_identifier()?.value;
+        table.columns.push(types.parse_field(parser, &name, table.columns.len())?.into());
+        table.partitioning.push(Term(Transform::Identity, name));
+        Ok(())
+    };
+    list(parser, column)?;
+    distinct(table.columns.clone()).map(drop)
+}
+
+fn locate(table: &mut TableDefinition, location: String) -> Result<()> {
+    match table.location.replace(location) {
+        Some(_) => plan_err!("CREATE TABLE takes one LOCATION, or one path among its OPTIONS"),
+        None => Ok(()),
+    }
 }

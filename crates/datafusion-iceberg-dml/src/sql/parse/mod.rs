@@ -20,6 +20,7 @@ mod script;
 mod secrets;
 mod settings;
 mod spark;
+mod spark_refusals;
 mod spark_settings;
 mod statement;
 #[cfg(test)]
@@ -37,7 +38,7 @@ use std::collections::BTreeSet;
 
 pub(super) use column_names::{ColumnNames, alias_of};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::sql::parser::{ExplainStatement, Statement as DataFusionStatement};
 use datafusion::sql::sqlparser::ast::ObjectName;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -53,7 +54,7 @@ pub(super) use statement::{AlterAction, Argument, CreateTable, Explain, SettingV
 pub(super) use time_travel::VersionKind;
 use tokens::{Grammar, starts_with};
 pub(super) use tree::{Tree, select_from};
-pub(super) use visit::{Flow, Visitors, flow};
+pub(super) use visit::{Flow, flow, has_expr, walk};
 use words::eat;
 pub(super) use writes::sets_all_columns;
 
@@ -76,8 +77,10 @@ pub(super) fn parse(sql: &str, options: &ConfigOptions) -> Result<Parsed> {
     let tokens = one_statement(grammar.tokenize(sql)?)?;
     let fingerprint = Fingerprint::of(tokens.iter().map(|it| &it.token));
     let secrets = Secrets::of(&tokens)?;
-    let parsed =
-        checked(&grammar, tokens, |tokens| explained(&grammar, tokens), Statement::trees_mut);
+    let parse = |tokens| {
+        if grammar.is_sparks() { sparks(&grammar, tokens) } else { explained(&grammar, tokens) }
+    };
+    let parsed = checked(&grammar, tokens, parse, Statement::trees_mut);
     let (statement, mut parameters) = parsed.map_err(|error| secrets.hide(error))?;
     statement.refuse_version_of_target()?;
     if let Statement::Set { value: SettingValue::Parameter(name), .. } = &statement {
@@ -116,6 +119,15 @@ fn one_statement(mut tokens: Tokens) -> Result<Tokens> {
         }
         count => plan_err!("expected one statement, not {count}"),
     }
+}
+
+/// Parses a statement of Spark's dialect, and refuses by name the syntax that is not built.
+fn sparks(grammar: &Grammar, tokens: Tokens) -> Result<Statement> {
+    spark_refusals::check_statement(&tokens)?;
+    explained(grammar, tokens.clone()).or_else(|error| match error.find_root() {
+        DataFusionError::SQL(..) => spark_refusals::check_clauses(&tokens).and(Err(error)),
+        _ => Err(error),
+    })
 }
 
 /// Parses a statement, with or without EXPLAIN before it.

@@ -1,13 +1,12 @@
 //! Refuses the forms of pipe operators (`|>`) that DataFusion's planner gets wrong.
 
-use std::ops::ControlFlow;
-
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::ast::{
-    Distinct, Expr, Join, JoinConstraint, JoinOperator, PipeOperator, Query, SelectItem, SetExpr,
-    TableFactor, Value, WindowType, visit_expressions,
+    Distinct, Expr, Function, Join, JoinConstraint, JoinOperator, PipeOperator, Query, SelectItem,
+    SetExpr, TableFactor, Value, WindowType,
 };
 
+use super::visit::has_expr;
 use crate::error::refuse;
 
 pub(super) fn check(query: &Query) -> Result<()> {
@@ -59,17 +58,13 @@ fn is_distinct_on(body: &SetExpr) -> bool {
 }
 
 fn names_a_window(operator: &PipeOperator) -> bool {
-    let found = visit_expressions(operator, |expr| match expr {
-        Expr::Function(call) => match &call.over {
-            Some(WindowType::WindowSpec(window)) if window.window_name.is_none() => {
-                ControlFlow::Continue(())
-            }
-            Some(_) => ControlFlow::Break(()),
-            None => ControlFlow::Continue(()),
-        },
-        _ => ControlFlow::Continue(()),
-    });
-    found.is_break()
+    has_expr(operator, &|expr| match expr {
+        Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) => {
+            window.window_name.is_some()
+        }
+        Expr::Function(call) => call.over.is_some(),
+        _ => false,
+    })
 }
 
 fn has_position(key: &Expr) -> bool {

@@ -3,7 +3,7 @@
 //! Each fault, and the reason for its rewrite, is in [`crate::workarounds`].
 
 use datafusion::common::DataFusionError;
-use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr, Statement, Value, VisitorMut};
+use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr, Value, VisitorMut};
 
 use super::visit::Flow;
 use crate::workarounds::decimal_literals::exact_number;
@@ -13,22 +13,10 @@ use crate::workarounds::negative_intervals::negate_whole;
 use crate::workarounds::timestamps::{keep_digits_of_literal, keep_digits_of_values};
 use crate::workarounds::tuples::tuple_equality;
 
-/// Views are always session-scoped, so clear TEMPORARY, which DataFusion rejects.
-pub(super) fn allow_temporary(statement: &mut Statement) {
-    if let Statement::CreateView(view) = statement {
-        view.temporary = false;
-    }
-}
-
 pub(super) struct FixParserQuirks;
 
 impl VisitorMut for FixParserQuirks {
     type Break = DataFusionError;
-
-    fn pre_visit_statement(&mut self, statement: &mut Statement) -> Flow {
-        allow_temporary(statement);
-        Flow::Continue(())
-    }
 
     fn pre_visit_query(&mut self, query: &mut Query) -> Flow {
         if let SetExpr::Values(values) = query.body.as_mut() {

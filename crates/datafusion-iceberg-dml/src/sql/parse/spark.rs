@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, ObjectNamePart,
-    OrderBy, OrderByExpr, OrderByKind, Query, Select, SetExpr, Statement as Syntax, VisitorMut,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, ObjectName,
+    ObjectNamePart, OrderBy, OrderByExpr, OrderByKind, Query, Select, SetExpr, VisitorMut,
 };
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -56,7 +56,7 @@ pub(super) fn respell(mut tokens: Tokens) -> Tokens {
     } else if let Some(words) =
         cached.filter(|it| starts_with(tokens.get(it.len() + 1..).unwrap_or_default(), &["AS"]))
     {
-        tokens.splice(..words.len(), ["CREATE", "VIEW"].map(keyword));
+        tokens.splice(..words.len(), ["CREATE", "TEMPORARY", "VIEW"].map(keyword));
     }
     tokens
 }
@@ -64,7 +64,7 @@ pub(super) fn respell(mut tokens: Tokens) -> Tokens {
 /// Returns `None` for any other statement.
 pub(super) fn parse(grammar: &Grammar, tokens: &Tokens) -> Result<Option<Statement>> {
     type Read = fn(&mut Parser) -> Result<JobStatement>;
-    let forms: [(&[&str], Read); 16] = [
+    let forms: [(&[&str], Read); 15] = [
         (&["USE"], |parser| {
             let has_kind = matches!(parser.peek_nth_token_ref(1).token, Token::Word(_));
             let is_catalog = has_kind && eat(parser, &["CATALOG"]);
@@ -99,7 +99,6 @@ pub(super) fn parse(grammar: &Grammar, tokens: &Tokens) -> Result<Option<Stateme
             Ok(JobStatement::NoEffect(Some(name(parser)?).filter(|_| must_exist)))
         }),
         (&["CLEAR", "CACHE"], |_| Ok(JobStatement::NoEffect(None))),
-        (&["ANALYZE"], |_| unsupported("ANALYZE")),
     ];
     let Some((words, read)) = forms.iter().find(|(words, _)| starts_with(tokens, words)) else {
         return Ok(None);
@@ -183,11 +182,6 @@ pub(super) struct SparkClauses {
 impl VisitorMut for SparkClauses {
     type Break = DataFusionError;
 
-    fn pre_visit_statement(&mut self, statement: &mut Syntax) -> Flow {
-        super::quirks::allow_temporary(statement);
-        Flow::Continue(())
-    }
-
     fn pre_visit_query(&mut self, query: &mut Query) -> Flow {
         for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
             cte.alias.name.value = cte.alias.name.value.to_lowercase();
@@ -216,7 +210,14 @@ impl VisitorMut for SparkClauses {
     /// Which partition a row is in makes no difference to a result.
     fn pre_visit_select(&mut self, select: &mut Select) -> Flow {
         (select.cluster_by, select.distribute_by, select.sort_by) = Default::default();
-        Flow::Continue(())
+        // The items are bound first, and would only report that there is no column `window`.
+        let is_time_window = |key: &Expr| {
+            matches!(key, Expr::Function(call)
+                if matches!(call.name.to_string().to_lowercase().as_str(), "window" | "session_window"))
+        };
+        let has_windows = matches!(&select.group_by, GroupByExpr::Expressions(keys, _)
+            if keys.iter().any(is_time_window));
+        flow(refuse("GROUP BY", &[(has_windows, "Spark's window or session_window")]))
     }
 
     fn pre_visit_relation(&mut self, name: &mut ObjectName) -> Flow {

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{DataFusionError, Result};
 use datafusion::sql::parser::{CopyToSource, Statement as DataFusionStatement};
 use datafusion::sql::sqlparser::ast::{
-    Expr, ObjectName, Query, SelectItem, SetExpr, Statement, TableFactor, TableWithJoins, VisitMut,
-    VisitorMut, With,
+    Expr, ObjectName, Query, SelectItem, SetExpr, Statement, TableFactor, TableWithJoins, With,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -21,7 +20,7 @@ use super::refusals::{MisreadByDataFusion, Refusals};
 use super::spark::SparkClauses;
 use super::time_travel::{VersionClause, VersionClauses};
 use super::tokens::Grammar;
-use super::visit::{Flow, Visitors};
+use super::visit::{Visitor, walk};
 
 #[derive(Clone, Debug)]
 pub(in crate::sql) struct Tree {
@@ -91,6 +90,18 @@ impl Tree {
         }
     }
 
+    pub(in crate::sql) fn inner_mut(&mut self) -> Option<&mut Statement> {
+        let statement = match &mut self.statement {
+            DataFusionStatement::Explain(explain) => &mut explain.statement,
+            other => other,
+        };
+        if let DataFusionStatement::Statement(statement) = statement {
+            Some(statement)
+        } else {
+            None
+        }
+    }
+
     /// The INSERT, MERGE, UPDATE or DELETE in this tree, looking through EXPLAIN, and its CTEs.
     pub(in crate::sql) fn explained_write(&self) -> Option<(&Statement, Option<&With>)> {
         match self.inner()? {
@@ -122,15 +133,10 @@ impl Tree {
         matches!(self.inner(), Some(Statement::Drop { .. } | Statement::CreateSchema { .. }))
     }
 
-    pub(in crate::sql) fn visit(
-        &mut self,
-        visitor: &mut impl VisitorMut<Break = DataFusionError>,
-    ) -> Result<()> {
-        let mut flow = visit_statement(&mut self.statement, visitor);
-        if flow.is_continue() {
-            flow = self.replace_where.visit(visitor);
-        }
-        flow.break_value().map_or(Ok(()), Err)
+    /// Shows each node to every visitor, in order.
+    pub(in crate::sql) fn visit(&mut self, visitors: &mut [Visitor]) -> Result<()> {
+        walk_statement(&mut self.statement, visitors)?;
+        walk(&mut self.replace_where, visitors)
     }
 
     /// Refuses unsupported syntax, fixes parser quirks, limits depth, and collects the names.
@@ -146,25 +152,21 @@ impl Tree {
         // and which the depth limit would otherwise refuse.
         copy_from_query(&mut self.statement)?;
         if grammar.is_sparks() {
-            self.visit(&mut Visitors(&mut [&mut SparkClauses::default(), &mut Refusals]))?;
+            self.visit(&mut [&mut SparkClauses::default(), &mut Refusals])?;
         } else {
-            self.visit(&mut Visitors(&mut [
+            self.visit(&mut [
                 &mut Refusals,
                 &mut MisreadByDataFusion,
                 &mut FixParserQuirks,
                 &mut AggregateRefusals,
-            ]))?;
+            ])?;
         }
 
         let mut collector = NameCollector::new(grammar.lowers_names, versions, parameters);
         let mut metadata_columns = BTreeSet::new();
         let mut columns =
             ColumnNames::new(|name, _| Names::note_metadata_column(&mut metadata_columns, name));
-        self.visit(&mut Visitors(&mut [
-            &mut DepthLimiter::default(),
-            &mut collector,
-            &mut columns,
-        ]))?;
+        self.visit(&mut [&mut DepthLimiter::default(), &mut collector, &mut columns])?;
         (*self.names, self.versions) = collector.finish(metadata_columns);
         self.versions.iter_mut().try_for_each(|it| it.value.check(grammar, versions, parameters))
     }
@@ -182,20 +184,15 @@ fn copy_from_query(statement: &mut DataFusionStatement) -> Result<()> {
     Ok(())
 }
 
-fn visit_statement(
-    statement: &mut DataFusionStatement,
-    visitor: &mut impl VisitorMut<Break = DataFusionError>,
-) -> Flow {
+fn walk_statement(statement: &mut DataFusionStatement, visitors: &mut [Visitor]) -> Result<()> {
     match statement {
-        DataFusionStatement::Statement(statement) => statement.visit(visitor),
-        DataFusionStatement::Explain(explain) => visit_statement(&mut explain.statement, visitor),
+        DataFusionStatement::Statement(statement) => walk(statement, visitors),
+        DataFusionStatement::Explain(explain) => walk_statement(&mut explain.statement, visitors),
         DataFusionStatement::CopyTo(copy) => match &mut copy.source {
-            CopyToSource::Query(query) => query.visit(visitor),
-            CopyToSource::Relation(_) => Flow::Continue(()),
+            CopyToSource::Query(query) => walk(query, visitors),
+            CopyToSource::Relation(_) => Ok(()),
         },
-        DataFusionStatement::CreateExternalTable(_) | DataFusionStatement::Reset(_) => {
-            Flow::Continue(())
-        }
+        DataFusionStatement::CreateExternalTable(_) | DataFusionStatement::Reset(_) => Ok(()),
     }
 }
 

@@ -1,18 +1,14 @@
 //! Refuses the parts of a call that DataFusion would drop, given the kind of function that it
 //! names. The parser cannot, since only the session knows its functions.
 
-use std::ops::ControlFlow;
-
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Volatility;
-use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArguments, VisitorMut, visit_expressions,
-};
+use datafusion::sql::sqlparser::ast::{Expr, Function, FunctionArg, FunctionArguments, VisitorMut};
 
 use crate::error::refuse;
 use crate::expr::transforms;
-use crate::sql::parse::{Flow, flow, normalized};
+use crate::sql::parse::{Flow, flow, has_expr, normalized};
 
 pub(super) struct CheckCalls<'a>(pub(super) &'a SessionState);
 
@@ -61,16 +57,10 @@ impl CheckCalls<'_> {
     }
 
     fn is_volatile(&self, expr: &Expr) -> bool {
-        let found = visit_expressions(expr, |part| match part {
-            Expr::Function(call)
-                if let Some(function) = self.0.scalar_functions().get(&name_of(call))
-                    && function.signature().volatility == Volatility::Volatile =>
-            {
-                ControlFlow::Break(())
-            }
-            _ => ControlFlow::Continue(()),
-        });
-        found.is_break()
+        has_expr(expr, &|part| {
+            matches!(part, Expr::Function(call)
+                if self.0.scalar_functions().get(&name_of(call)).is_some_and(|it| it.signature().volatility == Volatility::Volatile))
+        })
     }
 }
 

@@ -3,6 +3,8 @@
 //! A name is replaced by its exact spelling, in quotes. One that is not found keeps the case in
 //! which it is written, and so a new table does.
 
+use std::sync::Arc;
+
 use datafusion::common::{ResolvedTableReference, Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
@@ -10,7 +12,8 @@ use iceberg::TableIdent;
 use iceberg_txn::ErrorKind;
 
 use super::names;
-use crate::command::ignoring;
+use crate::catalog::IcebergTable;
+use crate::command::{TableName, ignoring};
 use crate::error::External;
 use crate::letter_case::is_same_name;
 use crate::session::{RegisteredCatalog, SqlDialect, StatementContext};
@@ -30,7 +33,7 @@ impl ExactNames<'_> {
     }
 
     /// The Iceberg catalog that `name`, or else the session, names.
-    fn catalog(&self, name: Option<&Ident>) -> Option<(String, &RegisteredCatalog)> {
+    fn catalog(&self, name: Option<&Ident>) -> Option<(String, &Arc<RegisteredCatalog>)> {
         let current = &self.state.config_options().catalog.default_catalog;
         let mut all = self.context.session.catalogs.iter();
         let exact =
@@ -38,7 +41,7 @@ impl ExactNames<'_> {
         let found = exact.or_else(|| {
             all.find(|(known, _)| name.is_some_and(|it| is_same_name(known, &it.value)))
         });
-        found.map(|(name, catalog)| (name.clone(), catalog.as_ref()))
+        found.map(|(name, catalog)| (name.clone(), catalog))
     }
 
     /// Takes `[catalog.]namespace`.
@@ -53,39 +56,68 @@ impl ExactNames<'_> {
     }
 
     pub(in crate::sql) async fn table(&self, name: &ObjectName) -> Result<ObjectName> {
+        Ok(self.find(name).await?.0)
+    }
+
+    /// Also gives the table if it had to be loaded, which saves the caller a request.
+    pub(super) async fn find(
+        &self,
+        name: &ObjectName,
+    ) -> Result<(ObjectName, Option<IcebergTable>)> {
+        let unchanged = || Ok((name.clone(), None));
         let Some(mut parts) = self.parts(name).filter(|it| it.len() <= 3) else {
-            return Ok(name.clone());
+            return unchanged();
         };
-        let Some(table) = parts.pop().map(|it| it.value) else { return Ok(name.clone()) };
+        let Some(table) = parts.pop().map(|it| it.value) else { return unchanged() };
         if let Some(view) = self.view(name) {
-            return Ok(view);
+            return Ok((view, None));
         }
-        let namespace = parts.pop();
-        let Some((catalog_name, catalog)) = self.catalog(parts.first()) else {
-            return Ok(name.clone());
-        };
-        let namespace = match namespace {
-            Some(written) => namespace_in(catalog, written.value).await?,
-            None => self.state.config_options().catalog.default_schema.clone(),
-        };
+        let written = parts.pop().map(|it| it.value);
+        let Some((catalog_name, catalog)) = self.catalog(parts.first()) else { return unchanged() };
+        let current = &self.state.config_options().catalog.default_schema;
+        let mut namespace = written.clone().unwrap_or_else(|| current.clone());
         let ident = TableIdent::new(RegisteredCatalog::namespace(&namespace)?, table.clone());
-        let is_listed =
-            catalog.listing.lock().get(&namespace).is_some_and(|it| it.contains(&table));
-        if is_listed
-            || ignoring(ErrorKind::NotFound, true, catalog.inner.load_table(&ident).await)?
-                .is_some()
+        if catalog.listing.lock().get(&namespace).is_some_and(|it| it.contains(&table))
+            || catalog.temporary_names(&namespace).contains(&table)
         {
-            return Ok(quoted([catalog_name, namespace, table], name));
+            return Ok((quoted([catalog_name, namespace, table], name), None));
         }
-        let stored =
-            ignoring(ErrorKind::NotFound, true, catalog.inner.tables(&ident.namespace).await)?;
-        let known = stored
-            .into_iter()
-            .flatten()
-            .map(|it| it.name)
-            .chain(catalog.temporary_names(&namespace));
+        let loaded = catalog.inner.load_table(&ident).await;
+        if let Some(loaded) = ignoring(ErrorKind::NotFound, true, loaded)? {
+            catalog.note_table(&ident, true);
+            let loaded = IcebergTable::new(Arc::clone(catalog), loaded).ok();
+            return Ok((quoted([catalog_name, namespace, table], name), loaded));
+        }
+        if let Some(written) = written {
+            namespace = namespace_in(catalog, written).await?;
+        }
+        let stored = catalog.inner.tables(&RegisteredCatalog::namespace(&namespace)?).await;
+        let stored = ignoring(ErrorKind::NotFound, true, stored)?.into_iter().flatten();
+        let known = stored.map(|it| it.name).chain(catalog.temporary_names(&namespace));
         let table = only_match(table, known)?;
-        Ok(quoted([catalog_name, namespace, table], name))
+        Ok((quoted([catalog_name, namespace, table], name), None))
+    }
+
+    /// Where to keep a new temporary view, if a table has its `name`: apart, so that the table's
+    /// qualified name still means the table.
+    pub(in crate::sql) async fn hiding_view(
+        &self,
+        name: &ObjectName,
+    ) -> Result<Option<ObjectName>> {
+        let (Some([_]), Some((catalog_name, catalog))) =
+            (self.parts(name).as_deref(), self.catalog(None))
+        else {
+            return Ok(None);
+        };
+        let exact = self.table(name).await?;
+        let Some(TableName { ident, .. }) = names::iceberg_table(self.state, self.context, &exact)?
+        else {
+            return Ok(None);
+        };
+        let table = ignoring(ErrorKind::NotFound, true, catalog.inner.load_table(&ident).await)?;
+        Ok(table.map(|_| {
+            quoted([catalog_name, RegisteredCatalog::HIDING_VIEWS.into(), ident.name], name)
+        }))
     }
 
     /// The exact name of the view that `name` means, if there is one.

@@ -11,6 +11,7 @@ mod selectors;
 mod spellings;
 mod tables;
 mod usage;
+mod uuids;
 
 use std::collections::HashMap;
 
@@ -27,7 +28,7 @@ use selectors::RenameSelected;
 pub(super) use spellings::Spellings;
 pub(super) use tables::Tables;
 
-use super::parse::{ColumnNames, Tree, Visitors};
+use super::parse::{ColumnNames, Tree};
 use crate::session::{SqlDialect, StatementContext};
 
 pub(super) struct Resolved {
@@ -48,7 +49,7 @@ pub(super) async fn resolve(
     let rename = RenameSelected { selected: &selected, versions };
     // Spark's binder matches names, binds parameters and checks calls by itself.
     if SqlDialect::of(state.config_options()) == SqlDialect::Spark {
-        tree.visit(&mut &rename)?;
+        tree.visit(&mut [&mut &rename])?;
         return Ok(Resolved { tables, spellings: Spellings::default() });
     }
     let lowers_names = state.config_options().sql_parser.enable_ident_normalization;
@@ -63,12 +64,12 @@ pub(super) async fn resolve(
         }
     };
     let mut mark = MarkParameters::new(parameters);
-    tree.visit(&mut Visitors(&mut [
+    tree.visit(&mut [
         &mut ColumnNames::new(fold),
         &mut &spellings,
         &mut &rename,
         &mut mark,
         &mut CheckCalls(state),
-    ]))?;
+    ])?;
     Ok(Resolved { tables, spellings })
 }

@@ -9,7 +9,6 @@
 //! that the user wrote around a parameter holds a literal by the time that the hook sees it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::ControlFlow;
 
 use datafusion::common::metadata::ScalarAndMetadata;
 use datafusion::common::{
@@ -17,13 +16,11 @@ use datafusion::common::{
 };
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult};
-use datafusion::sql::sqlparser::ast::{
-    self, Ident, Select, SelectItem, Value, VisitorMut, visit_expressions,
-};
+use datafusion::sql::sqlparser::ast::{self, Ident, Select, SelectItem, Value, VisitorMut};
 
 use crate::error::unsupported;
 use crate::session::Fingerprint;
-use crate::sql::parse::{Flow, flow};
+use crate::sql::parse::{Flow, flow, has_expr};
 
 /// The values of a statement's placeholders, by name. Empty if none were given.
 #[derive(Clone, Debug, Default)]
@@ -119,14 +116,7 @@ impl VisitorMut for MarkParameters {
         // Name each such output column after its SQL text, and not after the value.
         for item in &mut select.projection {
             let SelectItem::UnnamedExpr(expr) = item else { continue };
-            let found = |part: &_| {
-                if is_placeholder(part) {
-                    ControlFlow::Break(())
-                } else {
-                    ControlFlow::Continue(())
-                }
-            };
-            if visit_expressions(expr, found).is_break() {
+            if has_expr(expr, &is_placeholder) {
                 let alias = Ident::with_quote('"', expr.to_string());
                 *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
             }

@@ -17,6 +17,7 @@ use iceberg_txn::Version;
 
 use super::selectors::{SelectedNames, select};
 use super::usage::Usages;
+use super::uuids::SixteenBytes;
 use super::{ExactNames, names};
 use crate::catalog::IcebergTable;
 use crate::error::{near, table_not_found, unsupported};
@@ -42,7 +43,7 @@ impl Tables {
         versions: &HashMap<Span, Version>,
     ) -> Result<(Self, SelectedNames)> {
         let (mut this, mut selected) = (Self::default(), SelectedNames::new());
-        let mut references = BTreeSet::new();
+        let (mut references, mut at_hand) = (BTreeSet::new(), HashMap::new());
         for table in &tree.names.tables {
             let version = table.version.and_then(|place| versions.get(&place));
             if let Some(selection) = select(state, context, &table.name, version).await? {
@@ -53,12 +54,13 @@ impl Tables {
             let written = names::table_reference(state, &table.name)?;
             let is_table =
                 !files::is_source(state, &written) && !tree.names.functions.contains(&table.name);
-            let exact = if is_table {
-                ExactNames { state, context }.table(&table.name).await?
+            let (exact, loaded) = if is_table {
+                ExactNames { state, context }.find(&table.name).await?
             } else {
-                table.name.clone()
+                (table.name.clone(), None)
             };
             let found = names::table_reference(state, &exact)?;
+            at_hand.extend(loaded.map(|it| (names::resolve(state, found.clone()), it)));
             ExactNames { state, context }
                 .check_is_current(&names::resolve(state, found.clone()))?;
             if names::resolve(state, found.clone()) == names::resolve(state, written.clone()) {
@@ -96,7 +98,9 @@ impl Tables {
                     Files::Typed(table) => drop(this.loaded.insert(name, table)),
                     Files::Text(files) => texts.push((name, files)),
                 }
-            } else if let Some(table) = registered(state, context, reference).await? {
+            } else if let Some(table) =
+                registered(state, context, reference, at_hand.remove(&name)).await?
+            {
                 this.loaded.insert(name, table);
             } else if !tree
                 .names
@@ -131,7 +135,7 @@ impl Tables {
             typed.get(&names::resolve(state, name)).map(|table| table.schema())
         };
         let mut usages = Usages::new(&schema_of);
-        tree.visit(&mut usages)?;
+        tree.visit(&mut [&mut usages])?;
         for (name, files) in texts {
             let usage = |nth, column: &str| usages.of(&name.table, nth, column);
             let table = TextTable::open(state, &name.table, files, usage).await?;
@@ -182,6 +186,12 @@ impl Tables {
         })
     }
 
+    pub(in crate::sql) fn sixteen_bytes(&self) -> SixteenBytes {
+        let mut found = SixteenBytes::default();
+        self.loaded.values().for_each(|table| found.add(table));
+        found
+    }
+
     pub(super) fn schemas(&self) -> impl Iterator<Item = SchemaRef> {
         self.loaded.values().map(|table| table.schema())
     }
@@ -204,11 +214,16 @@ async fn near_table(
     near(&name.table, known)
 }
 
+/// The table `name` as the statement must see it. `loaded` is its latest version, if that is known.
 async fn registered(
     state: &SessionState,
     context: &StatementContext,
     name: TableReference,
+    loaded: Option<IcebergTable>,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
+    if let Some(table) = loaded {
+        return IcebergTable::as_seen_by(context, Some(Arc::new(table))).await;
+    }
     let Ok(schema) = state.schema_for_ref(name.clone()) else { return Ok(None) };
     // With URL tables enabled, DataFusion resolves an unknown name to a directory of that name.
     // Ignore such a match.

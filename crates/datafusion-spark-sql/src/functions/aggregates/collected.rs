@@ -8,7 +8,7 @@ use datafusion::logical_expr::SortExpr;
 use super::Clauses;
 use crate::functions::math::bits::BITMAP_BITS;
 use crate::functions::{Args, Registry};
-use crate::kernel::keys::comparator;
+use crate::kernel::keys::{comparator, refuse_negative_zero};
 use crate::kernel::nested::{Pick, list};
 use crate::kernel::{Call, Items, Output, integers, natives};
 use crate::types::Type::{self, *};
@@ -30,9 +30,9 @@ pub(super) fn register(r: &mut Registry) {
     r.aggregate("collect_list array_agg", 1..=1, |args| collect(args, args.value(0), Vec::new()));
     r.aggregate("collect_set", 1..=1, |args| {
         args.check_orderable(args.of(0))?;
-        let value = args.run("normalize", [args.value(0)], args.of(0).clone())?;
-        let clauses =
-            Clauses { is_distinct: args.clauses.window.is_none(), ..args.clauses.clone() };
+        // DISTINCT would hide a -0.0 from `array_distinct`, which refuses it.
+        let is_distinct = args.clauses.window.is_none() && !args.of(0).contains(Type::is_floating);
+        let (value, clauses) = (args.value(0), Clauses { is_distinct, ..args.clauses.clone() });
         // Spark's order is that of a hash table. Ours at least does not change from run to run.
         sorted(
             args,
@@ -43,7 +43,7 @@ pub(super) fn register(r: &mut Registry) {
     r.aggregate("mode", 0..=2, mode).takes_within_group = true;
     r.kernel("mode", |call| {
         let values = call.items(0);
-        let compare = comparator(&values, &values)?;
+        let compare = refuse_negative_zero(&values).and_then(|()| comparator(&values, &values))?;
         call.pick(&[values], |(items, takes_last): (Items, bool)| {
             let positions = Vec::from_iter(items);
             let runs = positions.chunk_by(|a, b| compare(*a, *b).is_eq());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::functions_aggregate::{average, count, covariance, stddev, variance};
+use datafusion::functions_aggregate::{average, count, covariance, min_max, stddev, variance};
 use datafusion::logical_expr::AggregateUDF;
 
 use crate::error::division_by_zero;
@@ -23,9 +23,7 @@ pub(super) fn register(r: &mut Registry) {
         ("stddev_pop", stddev::stddev_pop_udaf),
     ];
     for (names, function) in spreads {
-        r.aggregate(names, 1..=1, move |args| {
-            Ok(args.aggregated(function(), [args.get(0, &Double)?], &Double))
-        });
+        r.aggregate(names, 1..=1, move |args| spread(args, function(), args.get(0, &Double)?));
     }
     let covariances: [(_, Function); 2] =
         [("covar_samp", covariance::covar_samp_udaf), ("covar_pop", covariance::covar_pop_udaf)];
@@ -68,6 +66,13 @@ pub(super) fn register(r: &mut Registry) {
     });
 }
 
+/// DataFusion gives one value the spread 0, even NaN or an infinity. Zero times that is NaN.
+fn spread(args: &Args, function: Arc<AggregateUDF>, value: Value) -> Result<Value> {
+    let largest = args.aggregated(min_max::max_udaf(), [value.clone()], &Double);
+    let zero = args.call("*", [largest, 0.0.into()])?;
+    args.call("+", [args.aggregated(function, [value], &Double), zero])
+}
+
 /// One of the two arguments, in the rows that have the other too.
 fn paired(args: &Args, at: usize) -> Result<Value> {
     args.refuse_distinct()?;
@@ -83,7 +88,7 @@ fn moments(args: &Args) -> Result<[Value; 4]> {
     Ok([
         args.cast(args.aggregated(count::count_udaf(), [y.clone()], &Long), &Double)?,
         args.aggregated(covariance::covar_pop_udaf(), [y.clone(), x.clone()], &Double),
-        args.aggregated(variance::var_pop_udaf(), [y], &Double),
-        args.aggregated(variance::var_pop_udaf(), [x], &Double),
+        spread(args, variance::var_pop_udaf(), y)?,
+        spread(args, variance::var_pop_udaf(), x)?,
     ])
 }

@@ -77,6 +77,7 @@ fn shifted(args: &Args, function: Function) -> Result<Value> {
         return Ok(shift(value));
     }
     // DataFusion takes only a constant for the rows that have no such neighbour.
-    let marker = if args.clauses.ignores_nulls { value.clone() } else { true.into() };
+    let marker =
+        if args.clauses.ignores_nulls && offset != 0 { value.clone() } else { true.into() };
     args.case(vec![(args.call("isnull", [shift(marker)])?, default)], shift(value))
 }

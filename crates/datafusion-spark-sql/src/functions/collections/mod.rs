@@ -86,8 +86,12 @@ fn nth_item(items: &Items, at: i64, written: i64) -> Result<Option<Pick>> {
 
 /// The array that is the first argument, and the argument `at`, converted to be one of its elements.
 fn with_element(args: &Args, at: usize) -> Result<(Value, Value)> {
-    let Some(of) = common(&args.array(0)?.1, args.of(at), TextRule::Stays) else {
-        return args.mismatch();
+    let of = match (&args.array(0)?.1, args.of(at)) {
+        // Spark's older rules still hold here, by which a float takes in an integer.
+        (Float, other) | (other, Float) if other.is_integral() => Float,
+        (element, item) => {
+            common(element, item, TextRule::Stays).map_or_else(|| args.mismatch(), Ok)?
+        }
     };
     Ok((args.cast(args.value(0), &Type::array(of.clone()))?, args.cast(args.value(at), &of)?))
 }

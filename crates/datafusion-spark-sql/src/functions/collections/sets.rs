@@ -6,9 +6,8 @@ use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::common::{HashSet, Result};
 
 use super::{picks, with_element};
-use crate::error::refused;
 use crate::functions::{Args, Registry};
-use crate::kernel::keys::{comparator, encoded};
+use crate::kernel::keys::{comparator, encoded, refuse_negative_zero};
 use crate::kernel::nested::{compacted, items, list};
 use crate::kernel::{Call, Items, Output, Rest, Row, integers};
 use crate::types::Type::{self, *};
@@ -89,19 +88,7 @@ fn alike(args: &Args) -> Result<(Vec<Value>, Type)> {
 /// The elements of each argument.
 fn sources(call: &Call) -> Result<Vec<ArrayRef>> {
     let sources = Vec::from_iter(call.args.iter().map(items));
-    // Spark's functions disagree among themselves on whether -0.0 equals 0.0.
-    let has_negative_zero = |values: &ArrayRef| {
-        let floats = datafusion::arrow::compute::cast(values, &Double.arrow()).ok();
-        let floats = floats.and_then(|it| crate::kernel::natives::<f64>(&it)).unwrap_or_default();
-        floats
-            .iter()
-            .enumerate()
-            .any(|(at, it)| *it == 0.0 && it.is_sign_negative() && values.is_valid(at))
-    };
-    if sources.iter().any(|it| it.data_type().is_floating() && has_negative_zero(it)) {
-        return refused("-0.0 in an array that is used as a set");
-    }
-    Ok(sources)
+    sources.iter().try_for_each(refuse_negative_zero).map(|()| sources)
 }
 
 /// The distinct elements of all the arguments.

@@ -1,7 +1,7 @@
 //! The functions that make a date, a timestamp or an interval from its fields.
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 
 use crate::error::failure;
 use crate::functions::{Memo, Registry};
@@ -74,7 +74,10 @@ fn timestamp(call: &Call) -> Result<ArrayRef> {
     let mut zones = Memo::<Zone>::new();
     call.try_map(|(date, (hour, minute, micros), zone): (_, (_, _, i128), Rest<&str>)| {
         let zone = match zone[..] {
-            [name, ..] => *zones.get(name, str::parse)?,
+            // Spark's `try_` forms do not forgive an unknown zone.
+            [name, ..] => {
+                *zones.get(name, str::parse).or_else(|it| plan_err!("{}", it.message()))?
+            }
             [] if call.returns == Timestamp => call.zone,
             [] => Zone::UTC,
         };

@@ -163,7 +163,7 @@ pub(in crate::functions) fn sum(args: &Args, subtracts: bool) -> Result<Value> {
         | (Timestamp | TimestampNtz | Text, Micros(_) | Interval) => timestamp(args, point)?,
         _ if subtracts && [&from, &by].iter().all(|of| of.is_datetime() || **of == Text) => {
             let of =
-                [Timestamp, TimestampNtz, Date].into_iter().find(|it| [&from, &by].contains(&it));
+                [TimestampNtz, Timestamp, Date].into_iter().find(|it| [&from, &by].contains(&it));
             let of = of.unwrap_or(Date);
             let returns =
                 if of == Date { Micros(Some((Unit::Day, Unit::Day))) } else { Type::DAY_TO_SECOND };

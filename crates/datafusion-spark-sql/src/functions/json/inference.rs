@@ -1,6 +1,6 @@
 //! `schema_of_json`, for the texts whose type is beyond doubt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::common::Result;
 
@@ -34,6 +34,9 @@ fn infer(json: &Json) -> Result<Type> {
             Type::array(items.iter().try_fold(Null, |all, it| merged(all, infer(it)?))?)
         }
         Json::Object(members) if !members.is_empty() => {
+            if BTreeSet::from_iter(members.iter().map(|(name, _)| name)).len() < members.len() {
+                return refused("schema_of_json of an object that has a member twice");
+            }
             let members = members.iter().map(|(name, value)| Ok((name.to_string(), infer(value)?)));
             merged(Struct(Vec::new()), Struct(members.collect::<Result<_>>()?))?
         }

@@ -111,6 +111,7 @@ fn bind(args: &Args, kernel: &str, op: Op) -> Result<Value> {
         (Some(of), Op::Quotient) if of.is_integral() || of == Null => Long,
         (Some(of), Op::Quotient) if of.is_floating() => return args.mismatch(),
         (Some(Null), _) => Double,
+        (Some(Decimal(..)), Op::Divide) if a == Null => Double,
         (Some(of), _) if of.is_numeric() => of,
         _ => return args.mismatch(),
     };

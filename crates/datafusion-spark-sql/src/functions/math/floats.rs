@@ -20,9 +20,9 @@ type Unary = fn(f64) -> f64;
 pub(super) fn register(r: &mut Registry) {
     let unary: [(_, Unary); 19] = [
         ("acos", libm::acos),
-        ("acosh", |x| libm::log(x + (x * x - 1.0).sqrt())),
+        ("acosh", |x| if x < 1.0 { f64::NAN } else { inverse_hyperbolic(x, -1.0) }),
         ("asin", libm::asin),
-        ("asinh", |x| if x == f64::NEG_INFINITY { x } else { libm::log(x + (x * x + 1.0).sqrt()) }),
+        ("asinh", |x| inverse_hyperbolic(x, 1.0)),
         ("atan", libm::atan),
         ("atanh", |x| 0.5 * (libm::log1p(x) - libm::log1p(-x))),
         ("cbrt", libm::cbrt),
@@ -72,6 +72,7 @@ pub(super) fn register(r: &mut Registry) {
         })
     });
     r.scalar("pow power", [Double, Double], Double, |call| {
+        // The platform's `pow` is faster, but gives another last bit for one value in twelve.
         // C gives 1 for these.
         let is_undefined = |x: f64, y: f64| y.is_nan() || (x.abs() == 1.0 && y.is_infinite());
         call.map(|(x, y)| if is_undefined(x, y) { f64::NAN } else { libm::pow(x, y) })
@@ -114,6 +115,15 @@ pub(super) fn register(r: &mut Registry) {
         call.try_map(|(x, from, to, count)| Ok(bucket(x, from, to, count)))
     });
     random(r);
+}
+
+/// The logarithm of `x` plus the root of its square plus `one`. A large `x` is not squared.
+fn inverse_hyperbolic(x: f64, one: f64) -> f64 {
+    if x.abs() >= f64::MAX.sqrt() {
+        (LN_2 + libm::log(x.abs())).copysign(x)
+    } else {
+        libm::log(x + (x * x + one).sqrt())
+    }
 }
 
 fn bucket(value: f64, from: f64, to: f64, count: i64) -> Option<i64> {

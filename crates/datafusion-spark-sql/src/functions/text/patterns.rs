@@ -138,6 +138,7 @@ fn like(args: &Args) -> Result<Value> {
         let like = Like::new(false, text.plain().into(), pattern.plain().into(), None, false);
         return Ok(Value::condition(Expr::Like(like)));
     }
+    written.map(|it| like_as_regex(it, &escape)).transpose()?;
     args.apply([text, pattern, escape.as_str().into()], Boolean)
 }
 

@@ -12,14 +12,14 @@ use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuant
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, Subquery};
 use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, BinaryOperator, GroupByExpr, Ident, NamedWindowDefinition, Query, Value,
-    VisitMut, VisitorMut,
+    VisitorMut,
 };
 
 use super::relations::Columns;
 use super::{QueryPlanner, windows};
 use crate::error::unsupported;
 use crate::expr::references::{as_outer, outer_references};
-use crate::sql::parse::{Flow, flow};
+use crate::sql::parse::{Flow, flow, walk};
 
 /// The qualifier of the stand-in columns.
 const STAND_IN: &str = "__bound";
@@ -109,9 +109,7 @@ impl QueryPlanner<'_> {
             calls: 0,
             parameters: Vec::new(),
         };
-        if let Flow::Break(error) = expr.visit(&mut names) {
-            return Err(error);
-        }
+        walk(&mut expr, &mut [&mut names])?;
         let (bound, planner) = (names.bound, self.binder.planner());
         let stand_in = |(nth, value): (usize, &Expr)| {
             let field = value.to_field(input)?.1.as_ref().clone().with_name(nth.to_string());

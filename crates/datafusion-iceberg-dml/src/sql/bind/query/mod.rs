@@ -24,7 +24,6 @@ mod wildcards;
 mod windows;
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue};
@@ -41,7 +40,7 @@ use super::binder::Binder;
 use crate::error::{refuse, unsupported};
 use crate::expr::has_subquery;
 use crate::expr::plans::{columns, project, union_all};
-use crate::sql::parse::{Flow, flow, select_from};
+use crate::sql::parse::{Flow, flow, select_from, walk};
 use crate::sql::resolve::names;
 
 /// Plans the queries at one place in a statement, and knows what is in scope there.
@@ -171,8 +170,7 @@ impl<'a> QueryPlanner<'a> {
             // The subquery of an expression sees the input's columns. A second table does not.
             let inner = match operator {
                 PipeOperator::Join(join) => {
-                    let has_query = join.join_operator.clone().visit(&mut FindQuery).is_break();
-                    refuse("a pipe's JOIN", &[(has_query, "a subquery in ON")])?;
+                    walk(&mut join.join_operator.clone(), &mut [&mut RefuseQueries])?;
                     self.clone()
                 }
                 PipeOperator::Union { .. }
@@ -190,7 +188,7 @@ impl<'a> QueryPlanner<'a> {
 
     /// Plans each query within `syntax`, which is then left to DataFusion with `context`.
     fn plan_queries(&self, syntax: &mut impl VisitMut, context: &mut PlannerContext) -> Result<()> {
-        syntax.visit(&mut PlanQueries { planner: self, context }).break_value().map_or(Ok(()), Err)
+        walk(syntax, &mut [&mut PlanQueries { planner: self, context }])
     }
 
     /// The planner of a subquery that may use `columns`.
@@ -224,14 +222,14 @@ impl VisitorMut for PlanQueries<'_> {
     }
 }
 
-/// Breaks at the first query.
-struct FindQuery;
+/// Refuses any query within the condition of a pipe's JOIN.
+struct RefuseQueries;
 
-impl VisitorMut for FindQuery {
-    type Break = ();
+impl VisitorMut for RefuseQueries {
+    type Break = DataFusionError;
 
-    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        ControlFlow::Break(())
+    fn pre_visit_query(&mut self, _: &mut Query) -> Flow {
+        flow(refuse("a pipe's JOIN", &[(true, "a subquery in ON")]))
     }
 }
 

@@ -115,6 +115,9 @@ fn table_function(
     args: &[FunctionArg],
 ) -> Result<LogicalPlan> {
     let name = name.to_string().to_lowercase();
+    if name == "identifier" {
+        return unsupported("IDENTIFIER(...)");
+    }
     let value = |arg: &FunctionArg| match arg {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => {
             planner.row_expr(value, &DFSchema::empty())

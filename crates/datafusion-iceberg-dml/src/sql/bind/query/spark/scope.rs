@@ -16,7 +16,7 @@ use datafusion_spark_sql::{HostFunction, Scope, Value};
 use iceberg::spec::PrimitiveType;
 use iceberg_txn::arrow_type;
 
-use crate::error::near;
+use crate::error::{near, unsupported};
 use crate::expr::references::as_outer;
 use crate::letter_case::is_same_name;
 use crate::sql::bind::query::expressions::Clause;
@@ -67,7 +67,17 @@ fn find(
 impl ClauseScope<'_> {
     fn value(&self, expr: Expr) -> Result<Value> {
         let (_, field) = expr.to_field(&self.clause.columns.schema)?;
-        Ok(Value::new(expr, &field))
+        let value = Value::new(expr, &field);
+        if !value.has_uuids() {
+            return Ok(value);
+        }
+        match self.planner.binder.tables.sixteen_bytes() {
+            it if it.has_uuid && it.has_fixed => unsupported(
+                "in Spark's dialect, the use of a uuid or a fixed(16) when the tables have both",
+            ),
+            it if !it.has_uuid && (it.has_fixed || it.has_untyped) => Ok(value.uuids_as_bytes()),
+            _ => Ok(value),
+        }
     }
 }
 
@@ -103,7 +113,7 @@ impl Scope for ClauseScope<'_> {
     }
 
     fn marks_stated_casts(&self) -> bool {
-        self.planner.binder.reads_text
+        self.planner.binder.tables.reads_text()
     }
 
     fn unknown_column(&self, path: &[Ident]) -> DataFusionError {
