@@ -32,11 +32,13 @@ _UNREPEATABLE = _calls(
 )
 # Java leaves the last bit of these to the processor.
 _INEXACT = _calls(
-    "sin cos tan cot csc sec exp ln log log2 log10 pow power cbrt tanh asinh acosh atanh"
+    "sin cos tan cot csc sec exp ln log log2 log10 pow power cbrt tanh asinh acosh atanh atan2"
 )
 # How the rows are split among tasks decides the last digits of these, and whether an overflow gives
 # NaN or an infinity.
 _STATISTICS = _calls(r"corr covar_\w+ regr_\w+ std stddev\w* variance var_\w+ skewness kurtosis")
+# The order of the additions decides the last digits of these.
+_SUMS = _calls(r"avg try_avg mean sum try_sum covar_\w+")
 # Spark gives the elements of these in the order of a hash table.
 _UNORDERED = _calls(r"collect_set (listagg|string_agg)(?=\(DISTINCT)")
 
@@ -63,6 +65,8 @@ def _is_same_cell(query: str, spark: Cell, icesql: Cell) -> bool:
         return spark == icesql
     if spark.text is None or icesql.text is None:
         return False
+    if spark.type == "double" and _SUMS.search(query) and _is_within_rounding(query, spark, icesql):
+        return True
     is_statistic = _STATISTICS.search(query) is not None
     if spark.type == "double" and (is_statistic or _INEXACT.search(query)):
         values = float(spark.text), float(icesql.text)
@@ -73,6 +77,14 @@ def _is_same_cell(query: str, spark: Cell, icesql: Cell) -> bool:
     if _UNORDERED.search(query):
         return sorted(spark.text) == sorted(icesql.text)
     return _UNREPEATABLE.search(query) is not None
+
+
+def _is_within_rounding(query: str, *cells: Cell) -> bool:
+    """Large terms that cancel leave an error as large as their own last digit."""
+    sizes = {float(it) for it in re.findall(r"\d+(?:\.\d+)?(?:e\d+)?", query)}
+    largest = sorted(sizes, reverse=True)[: 2 if "covar" in query else 1]
+    first, second = (float(str(it.text)) for it in cells)
+    return abs(first - second) <= 1e-15 * math.prod(largest) < math.inf
 
 
 def describe(query: str, answers: Answers) -> str:

@@ -37,3 +37,20 @@ def test_only_the_files_with_a_matching_row_are_read(icesql, zone, condition, id
     query = f"SELECT id FROM t WHERE {condition} ORDER BY id"
     assert [row["id"] for row in run(query)] == ids
     assert re.findall(r"\bfiles=(\d+)", str(run(f"EXPLAIN {query}"))) == [str(len(ids))]
+
+
+def test_a_uuid_skips_files_though_it_is_read_as_text(tmp_path):
+    icesql = Icesql(tmp_path, dialect="spark")
+    first, second = (f"{digit * 8}-0000-0000-0000-000000000000" for digit in "1f")
+    icesql.sql("CREATE TABLE u (id UUID, n INT) PARTITIONED BY (n)")
+    icesql.sql(f"INSERT INTO u VALUES ('{first}', 1), ('{second}', 2)")
+    for condition in [f"id = '{second}'", f"id > '{first}'", f"id IN ('{second}')"]:
+        query = f"SELECT n FROM u WHERE {condition}"
+        assert icesql.sql(query) == [{"n": 2}]
+        assert re.findall(r"\bfiles=(\d+)", str(icesql.sql(f"EXPLAIN {query}"))) == ["1"]
+
+    # A statement that opened the other file would fail.
+    (other,) = tmp_path.rglob("n=1/*.parquet")
+    other.unlink()
+    merge = f"MERGE INTO u USING (SELECT '{second}' AS key) ON id = key WHEN MATCHED THEN DELETE"
+    assert icesql.sql(merge)[0]["count"] == 1

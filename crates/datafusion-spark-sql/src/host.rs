@@ -28,10 +28,13 @@ pub fn type_name(field: &Field) -> String {
 ///
 /// The result has the type `to`, or another Arrow form of the same Spark type.
 pub fn cast_array(values: &ArrayRef, to: &DataType, zone: Zone) -> Option<Result<ArrayRef>> {
+    if matches!(to, DataType::FixedSizeBinary(_)) {
+        return None;
+    }
     let (from, to) = (Type::of_arrow(values.data_type(), None), Type::of_arrow(to, None));
     let is_foreign = |of: &Type| of.contains(|it| matches!(it, Type::Foreign(_)));
     let is_sparks = from.becomes_local(&to) || !(is_foreign(&from.nearest()) || is_foreign(&to));
-    (is_sparks && !from.is_uuid() && is_castable(&from, &to))
+    (is_sparks && is_castable(&from, &to))
         .then(|| crate::cast::cast(values, &from, &to, zone, false))
 }
 

@@ -46,17 +46,6 @@ impl Value {
         if self.of.is_duration() && !keeps_metadata { self.relabelled() } else { self.expr }
     }
 
-    /// Whether it has values of 16 bytes, at any depth. Those are taken for UUIDs, and so for text.
-    pub fn has_uuids(&self) -> bool {
-        self.of.contains(Type::is_uuid)
-    }
-
-    /// Takes its values of 16 bytes for binary.
-    pub fn uuids_as_bytes(self) -> Self {
-        let of = self.of.with_leaves(|of| if of.is_uuid() { Type::Binary } else { of.clone() });
-        Self { of, ..self }
-    }
-
     /// `expr` must have the plain Arrow form of `of`.
     pub(crate) fn typed(expr: Expr, of: Type) -> Self {
         Self { expr, stored: of.arrow(), of, is_written: false, name: None }
@@ -124,6 +113,15 @@ impl Value {
             _ => return Ok(Self::apply(&CAST, vec![self], to.clone(), zone, is_try)),
         };
         Ok(Self::typed(native(self.expr, to.arrow()), to.clone()))
+    }
+
+    /// A cast that stays a call, even of a literal.
+    pub(crate) fn cast_later(self, to: &Type, zone: Zone) -> Self {
+        let binding = Binding { takes: vec![self.of], returns: to.clone(), zone, is_try: false };
+        Self::typed(
+            ScalarUDF::from(Function::new(CAST.clone(), binding)).call(vec![self.expr]),
+            to.clone(),
+        )
     }
 
     /// The expression in the plain Arrow form of its type, for an operator of DataFusion's.

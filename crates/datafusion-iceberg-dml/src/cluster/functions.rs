@@ -26,6 +26,7 @@ static SCALARS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     let ours = crate::workarounds::functions()
         .into_iter()
         .chain([Differs::function(), crate::optimize::only_value()])
+        .chain(crate::expr::uuid_text::functions())
         .map(Arc::new);
     let all = SessionStateDefaults::default_scalar_functions().into_iter().chain(ours);
     all.map(|function| (function.name().to_owned(), function)).collect()

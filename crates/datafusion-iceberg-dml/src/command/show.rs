@@ -82,7 +82,7 @@ impl Command for Show {
                 let stored = catalog.inner.tables(namespace).await.external()?;
                 let stored = stored.into_iter().map(|table| (table.name, false));
                 let namespace = namespace.join(".");
-                let views = [&namespace, RegisteredCatalog::HIDING_VIEWS]
+                let views = [&namespace, RegisteredCatalog::TEMPORARY_VIEWS]
                     .map(|it| catalog.temporary_names(it));
                 let all = stored.chain(views.concat().into_iter().map(|name| (name, true)));
                 let (tables, temporary): (Vec<_>, Vec<_>) =

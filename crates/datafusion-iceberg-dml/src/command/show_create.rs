@@ -156,7 +156,7 @@ fn quoted(name: &str) -> String {
 fn string(value: &str, dialect: SqlDialect) -> String {
     let value = match dialect {
         SqlDialect::DataFusion => value.replace('\'', "''"),
-        SqlDialect::Spark => value.replace('\\', r"\\").replace('\'', r"\'"),
+        SqlDialect::Spark => value.replace('\\', r"\\").replace('\'', r"\'").replace("${", r"$\{"),
     };
     format!("'{value}'")
 }

@@ -13,6 +13,7 @@ pub(crate) mod references;
 pub(crate) mod transforms;
 pub(crate) mod types;
 pub(crate) mod upsert_checks;
+pub(crate) mod uuid_text;
 pub(crate) mod uuids;
 pub(crate) mod wrapper;
 

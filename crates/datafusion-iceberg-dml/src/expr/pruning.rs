@@ -17,6 +17,7 @@ use iceberg_txn::{Filter, Value};
 
 use super::as_member;
 use super::nanoseconds::{in_nanos, nanos_per_tick};
+use super::uuid_text::test_of_bytes;
 use super::wrapper::unwrapped;
 use crate::expr::transforms::as_transform;
 
@@ -127,6 +128,9 @@ fn rows_where(condition: &Expr, wanted: bool, field_of: &FieldOf) -> Filter {
 }
 
 fn translate(condition: &Expr, wanted: bool, field_of: &FieldOf) -> Option<Filter> {
+    if let Some(test) = test_of_bytes(condition) {
+        return translate(&test, wanted, field_of);
+    }
     let combine =
         |all: bool, parts: [Filter; 2]| if all { Filter::all(parts) } else { Filter::any(parts) };
     Some(match condition {

@@ -30,8 +30,8 @@ pub(crate) struct RegisteredCatalog {
 }
 
 impl RegisteredCatalog {
-    /// The namespace of the temporary views that have the name of a table.
-    pub(crate) const HIDING_VIEWS: &str = "temporary views";
+    /// Where Spark's dialect keeps temporary views: apart, since one may have a table's name.
+    pub(crate) const TEMPORARY_VIEWS: &str = "temporary views";
 
     pub(crate) fn new(inner: Arc<dyn Catalog>) -> Self {
         let stores = Arc::new(CatalogStores::new(Arc::clone(&inner)));

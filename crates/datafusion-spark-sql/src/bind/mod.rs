@@ -37,6 +37,8 @@ use crate::value::Value;
 pub struct Binder<'a> {
     scope: &'a dyn Scope,
     zone: Zone,
+    /// What [`Scope::marks_stated_casts`] says.
+    marks_casts: bool,
     /// The enclosing lambdas, outermost first.
     lambdas: RefCell<Vec<names::Lambda>>,
     /// Whether an aggregate or a window call encloses the expression.
@@ -49,7 +51,14 @@ impl<'a> Binder<'a> {
     /// Fails if the session's time zone is not one of Spark's.
     pub fn new(scope: &'a dyn Scope) -> Result<Self> {
         let (lambdas, is_in_call, pivot) = Default::default();
-        Ok(Self { scope, zone: Zone::of(scope.options())?, lambdas, is_in_call, pivot })
+        Ok(Self {
+            scope,
+            zone: Zone::of(scope.options())?,
+            marks_casts: scope.marks_stated_casts(),
+            lambdas,
+            is_in_call,
+            pivot,
+        })
     }
 
     /// Binds the condition of WHERE, ON, HAVING or the like.
@@ -99,7 +108,11 @@ impl<'a> Binder<'a> {
     }
 
     fn context(&self) -> Context {
-        Context { lambdas: self.lambdas.borrow().len(), ..Context::new(self.zone) }
+        Context {
+            lambdas: self.lambdas.borrow().len(),
+            keeps_strings: self.marks_casts,
+            ..Context::new(self.zone)
+        }
     }
 
     fn call(&self, name: &str, operands: &[&ast::Expr]) -> Result<Value> {
@@ -134,7 +147,7 @@ impl<'a> Binder<'a> {
             ast::Expr::Cast { kind, expr, data_type, .. } => {
                 let to = self.resolve_type(data_type)?;
                 let value = self.value(expr)?.cast(&to, self.zone, *kind == CastKind::TryCast)?;
-                if (to.is_numeric() || to.is_timestamp()) && self.scope.marks_stated_casts() {
+                if (to.is_numeric() || to.is_timestamp()) && self.marks_casts {
                     context.run("stated", [value], to)?
                 } else {
                     value

@@ -31,6 +31,8 @@ pub trait Scope {
 
     /// Whether a CAST to a number or a timestamp is wrapped in the function `spark_stated`, which
     /// changes no value. The host can then tell it from a conversion that the binder adds.
+    ///
+    /// A string literal that is converted without a CAST is then not replaced by its number.
     fn marks_stated_casts(&self) -> bool {
         false
     }

@@ -40,7 +40,6 @@ fn run(call: &Call) -> Result<ArrayRef> {
             cast(values, &from.nearest(), to, zone, call.is_try)
         }
         (_, Text) => to_text::cast(call),
-        _ if from.is_uuid() => cast(&part(values, from, &Text)?, &Text, to, zone, call.is_try),
         // Arrow would convert between an instant and a local time in UTC.
         _ if to.has_nanoseconds() && from.nearest() != to.nearest() && zone != Zone::UTC => {
             if !from.is_datetime() {

@@ -1,12 +1,10 @@
 //! Casts to strings. Row hashes are made of these, so each character counts.
 
-use std::fmt::Write;
-
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute;
 use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNano};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::Result;
 
 use super::as_text;
 use crate::kernel::nested::shape;
@@ -101,11 +99,6 @@ pub(crate) fn writer<'a>(values: &'a ArrayRef, of: &'a Type, zone: Zone) -> Resu
                 joined(out, ['{', '}'], ", ", &writers, |write, out| write(at, out))
             }))
         }
-        Foreign(DataType::FixedSizeBinary(16)) => Ok(Box::new(|at, out| {
-            let uuid = uuid::Uuid::from_slice(values.as_fixed_size_binary().value(at));
-            let _ = write!(out, "{}", uuid.map_err(|it| internal_datafusion_err!("{it}"))?);
-            Ok(())
-        })),
         Foreign(_) => {
             let formatter = ArrayFormatter::try_new(values, &FOREIGN)?;
             Ok(Box::new(move |at, out| Ok(formatter.value(at).write(out)?)))

@@ -21,11 +21,13 @@ pub(crate) struct Context {
     pub(crate) is_try: bool,
     /// How many lambdas enclose the expression. The host's rules do not reach into one.
     pub(crate) lambdas: usize,
+    /// Whether a string that is converted to a number stays in the expression, for the host to see.
+    pub(crate) keeps_strings: bool,
 }
 
 impl Context {
     pub(crate) fn new(zone: Zone) -> Self {
-        Self { zone, is_try: false, lambdas: 0 }
+        Self { zone, is_try: false, lambdas: 0, keeps_strings: false }
     }
 
     /// Binds a call of one of Spark's scalar functions.
@@ -47,6 +49,9 @@ impl Context {
     }
 
     pub(crate) fn cast(self, value: Value, to: &Type) -> Result<Value> {
+        if self.keeps_strings && value.of == Type::Text && to.is_numeric() {
+            return Ok(value.cast_later(to, self.zone));
+        }
         value.cast(to, self.zone, false)
     }
 

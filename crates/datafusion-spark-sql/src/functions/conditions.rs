@@ -9,6 +9,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::kernels::cmp;
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{is_not_null, nullif};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{Case, Expr, Operator, binary_expr};
@@ -129,6 +130,12 @@ impl Context {
         }
         if of.contains(|it| matches!(it, Map(..))) || (needs_order && !of.is_orderable()) {
             return plan_err!("cannot compare values of the type {of}");
+        }
+        // A file's UUIDs would match none of a table's, which are text.
+        if values.iter().any(|it| it.of == Text)
+            && values.iter().any(|it| it.stored == DataType::FixedSizeBinary(16))
+        {
+            return refused("a comparison of text with 16 bytes, which may be a UUID,");
         }
         let of = if of == Null { Boolean } else { of };
         let normalizes = of.contains(Type::is_floating) && (of.is_nested() || self.lambdas > 0);

@@ -22,13 +22,9 @@ pub(super) fn register(r: &mut Registry) {
     for (name, returns, hash) in [("hash", Int, murmur3 as Hash), ("xxhash64", Long, xxhash)] {
         r.custom(name, 1..=MANY, move |args| {
             let is_unfit = |of: &Type| matches!(of, Map(..) | Interval | Foreign(_));
-            let as_text = |of: &Type| if of.is_uuid() { Text } else { of.clone() };
-            let values =
-                args.values.iter().map(|it| args.cast(it.clone(), &it.of.with_leaves(as_text)));
-            let values = values.collect::<Result<Vec<_>>>()?;
-            match values.iter().find(|it| it.of.contains(is_unfit)) {
+            match args.values.iter().find(|it| it.of.contains(is_unfit)) {
                 Some(value) => args.refuse(format_args!("of {}", value.of)),
-                None => args.apply(values, returns.clone()),
+                None => args.apply(args.values.clone(), returns.clone()),
             }
         });
         r.kernel(name, move |call| {

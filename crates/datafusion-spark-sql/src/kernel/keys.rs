@@ -35,7 +35,13 @@ pub(crate) fn normalized(values: &ArrayRef) -> Result<ArrayRef> {
 
 /// Spark's functions on sets disagree among themselves on whether -0.0 equals 0.0.
 pub(crate) fn refuse_negative_zero(values: &ArrayRef) -> Result<()> {
-    if values.data_type().is_floating() {
+    if values.data_type().is_nested() {
+        return values
+            .to_data()
+            .child_data()
+            .iter()
+            .try_for_each(|it| refuse_negative_zero(&make_array(it.clone())));
+    } else if values.data_type().is_floating() {
         let doubles = cast(values, &DataType::Float64)?;
         let mut all = doubles.as_primitive::<Float64Type>().iter().flatten();
         if all.any(|it| it == 0.0 && it.is_sign_negative()) {

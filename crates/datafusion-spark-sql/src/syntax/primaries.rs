@@ -16,7 +16,7 @@ const RESERVED: &str = "SELECT FROM WHERE WHEN THEN ELSE UNION HAVING";
 
 /// The types that a string may follow, to make a literal.
 const LITERAL_TYPES: &str =
-    "DATE TIME TIMESTAMP TIMESTAMP_LTZ TIMESTAMP_NTZ TIMESTAMPTZ TIMESTAMP_NS TIMESTAMPTZ_NS UUID";
+    "DATE TIME TIMESTAMP TIMESTAMP_LTZ TIMESTAMP_NTZ TIMESTAMPTZ TIMESTAMP_NS TIMESTAMPTZ_NS";
 
 pub(super) fn operand(parser: &mut Parser) -> Parsed<Expr> {
     let mut expr = primary(parser)?;

@@ -35,8 +35,7 @@ impl Type {
             | Decimal64(precision, scale @ 0..)
             | Decimal128(precision, scale @ 0..) => Self::Decimal(*precision, *scale as u8),
             Utf8 | LargeUtf8 | Utf8View => Self::Text,
-            // Sixteen bytes are a UUID, unless the host says otherwise.
-            FixedSizeBinary(16) | Timestamp(TimeUnit::Nanosecond, _) => Self::Foreign(of.clone()),
+            Timestamp(TimeUnit::Nanosecond, _) => Self::Foreign(of.clone()),
             Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Self::Binary,
             Date32 | Date64 => Self::Date,
             Timestamp(_, Some(_)) => Self::Timestamp,
@@ -105,20 +104,15 @@ impl Type {
         matches!(self, Self::Foreign(DataType::Timestamp(..)))
     }
 
-    pub(crate) fn is_uuid(&self) -> bool {
-        *self == Self::Foreign(DataType::FixedSizeBinary(16))
-    }
-
     /// Whether a cast to `to` turns an instant into a local time, which Arrow would do in UTC.
     pub(crate) fn becomes_local(&self, to: &Self) -> bool {
         self.nearest() == Self::Timestamp && to.nearest() == Self::TimestampNtz
     }
 
-    /// What a function takes a value of this type for. A timestamp in nanoseconds loses three
-    /// digits, and a UUID is its text.
+    /// What a function takes a value of this type for: a timestamp in nanoseconds loses three
+    /// digits.
     pub(crate) fn nearest(&self) -> Self {
         match self {
-            of if of.is_uuid() => Self::Text,
             Self::Foreign(DataType::Timestamp(_, Some(_))) => Self::Timestamp,
             Self::Foreign(DataType::Timestamp(_, None)) => Self::TimestampNtz,
             other => other.clone(),

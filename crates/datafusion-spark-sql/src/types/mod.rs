@@ -154,18 +154,6 @@ impl Type {
             }
     }
 
-    /// This type, with `change` applied to each within it that is not nested.
-    pub(crate) fn with_leaves(&self, change: fn(&Self) -> Self) -> Self {
-        match self {
-            Self::Array(element) => Self::array(element.with_leaves(change)),
-            Self::Map(key, value) => Self::map(key.with_leaves(change), value.with_leaves(change)),
-            Self::Struct(members) => Self::Struct(
-                members.iter().map(|(name, of)| (name.clone(), of.with_leaves(change))).collect(),
-            ),
-            leaf => change(leaf),
-        }
-    }
-
     pub(crate) fn is_orderable(&self) -> bool {
         !self.contains(|of| matches!(of, Self::Map(..) | Self::Interval))
     }
@@ -236,7 +224,6 @@ impl fmt::Display for Type {
                 let members = members.iter().map(|(name, of)| format!("{name}:{of}"));
                 return write!(f, "struct<{}>", Vec::from_iter(members).join(","));
             }
-            of if of.is_uuid() => "uuid",
             Self::Foreign(of) => return write!(f, "{of}"),
         })
     }

@@ -87,6 +87,8 @@ fn a_delete_takes_only_the_key_as_typed() {
         ("WHERE trim(k) IN (SELECT id FROM 'seven.csv')", no_seven),
         ("WHERE v = 'x' OR trim(k) = (SELECT id FROM 'seven.csv')", no_seven),
         ("USING 'seven.csv' s WHERE trim(t.k) = trim(s.id)", no_seven),
+        ("USING 'codes.csv' s WHERE s.code = '1.1' OR t.k = '7'", no_seven),
+        ("USING 'seven.csv' s WHERE s.id IN ('07', '8') OR t.k = '7'", no_seven),
     ] {
         assert_eq!(run(TEXTS, &format!("DELETE FROM t {rest}")).unwrap(), rows, "{rest}");
     }

@@ -18,6 +18,7 @@ use super::{Target, analyzed_schema, typed};
 use crate::exec::write::settings::RowCommand;
 use crate::expr::assign::Members;
 use crate::expr::references::used_columns;
+use crate::expr::uuid_text;
 use crate::expr::{conjunction, has_subquery, subquery_of};
 use crate::plan::{Action, Clause, JoinKey, Merge, Side, Write, WriteNode};
 use crate::session::SqlDialect;
@@ -76,8 +77,11 @@ impl BoundMerge {
         state: &SessionState,
         retyped: &mut Retyped,
     ) -> Result<LogicalPlan> {
-        self.on =
-            std::mem::take(&mut self.on).into_iter().flat_map(split_conjunction_owned).collect();
+        let is_uuid = |it: &Expr| {
+            it.get_type(self.target.schema()).is_ok_and(|of| of == DataType::FixedSizeBinary(16))
+        };
+        let terms = std::mem::take(&mut self.on).into_iter().flat_map(split_conjunction_owned);
+        self.on = terms.map(|term| uuid_text::as_key(term, is_uuid)).collect();
         if let Some(condition) = self.on.iter().find(|condition| condition.is_volatile()) {
             return plan_err!("ON must give the same answer each time, and {condition} does not");
         }

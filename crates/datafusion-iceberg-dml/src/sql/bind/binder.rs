@@ -3,7 +3,7 @@
 //! DataFusion's own provider is private, and its public API cannot bind an expression that contains
 //! a subquery.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::cte_worktable::CteWorkTable;
@@ -32,6 +32,7 @@ use super::embedded::EmbeddedQuery;
 use crate::catalog::IcebergTable;
 use crate::expr::names::Names;
 use crate::expr::transforms;
+use crate::expr::uuid_text::{UUID_TEXT, uuid_text};
 use crate::plan::builder::simplifier;
 use crate::session::SqlDialect;
 use crate::source::text::{self, Retyped};
@@ -42,10 +43,11 @@ pub(super) struct Binder<'a> {
     pub(super) state: &'a SessionState,
     pub(super) spellings: &'a Spellings,
     pub(super) parameters: &'a Parameters,
-    pub(super) tables: &'a Tables,
+    tables: &'a Tables,
     /// The planner that binds parameters, followed by the session's planners.
     expr_planners: Vec<Arc<dyn ExprPlanner>>,
     types: Arc<dyn TypePlanner>,
+    reads_text: OnceLock<bool>,
     /// The columns of text files that the plan needs in another type.
     pub(super) retyped: Mutex<Retyped>,
     pub(super) embedded: Arc<EmbeddedQuery>,
@@ -77,11 +79,17 @@ impl<'a> Binder<'a> {
             tables,
             expr_planners,
             types,
+            reads_text: OnceLock::new(),
             retyped,
             embedded,
             relation_planners,
             names,
         }
+    }
+
+    /// Whether a table of the statement is a text file, or a view of one.
+    pub(super) fn reads_text(&self) -> bool {
+        *self.reads_text.get_or_init(|| self.tables.reads_text())
     }
 
     pub(super) fn into_retyped(self) -> Retyped {
@@ -184,7 +192,10 @@ impl ContextProvider for Binder<'_> {
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
         let function = self.state.scalar_functions().get(name).cloned();
-        function.map(mended).or_else(|| transforms::named(name))
+        function
+            .map(mended)
+            .or_else(|| transforms::named(name))
+            .or_else(|| (name == UUID_TEXT).then(|| uuid_text().into()))
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {

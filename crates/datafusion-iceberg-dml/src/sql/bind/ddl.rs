@@ -37,21 +37,31 @@ impl StatementBinder<'_> {
 
     /// Makes a statement that creates or drops a view find it as a query would.
     pub(super) async fn spell_view_exactly(&self, tree: &mut Tree) -> Result<()> {
-        let Some(statement) = tree.inner_mut() else { return Ok(()) };
-        let (names, may_hide) = match statement {
+        let exact = self.exact();
+        match tree.inner_mut() {
             // Every view lasts for the session, and DataFusion rejects the word TEMPORARY.
-            Statement::CreateView(view) => {
-                (std::slice::from_mut(&mut view.name), std::mem::take(&mut view.temporary))
+            Some(Statement::CreateView(view)) => {
+                view.name = match exact.new_view(&view.name).filter(|_| view.temporary) {
+                    Some(name) => name,
+                    None => exact.unhidden(&view.name).await?,
+                };
+                view.temporary = false;
             }
-            Statement::Drop { object_type: ObjectType::View, names, .. } => (&mut names[..], false),
-            _ => return Ok(()),
-        };
-        for name in names {
-            if let Some(exact) = self.exact().view(name) {
-                *name = exact;
-            } else if may_hide && let Some(apart) = self.exact().hiding_view(name).await? {
-                *name = apart;
+            Some(Statement::Drop {
+                object_type: kind @ (ObjectType::Table | ObjectType::View),
+                names,
+                ..
+            }) => {
+                for name in names {
+                    // As in Spark, DROP TABLE drops the temporary view that hides the table.
+                    if let Some(view) = exact.view(name) {
+                        (*kind, *name) = (ObjectType::View, view);
+                    } else if *kind == ObjectType::View {
+                        *name = exact.table(name).await?;
+                    }
+                }
             }
+            _ => {}
         }
         Ok(())
     }

@@ -54,7 +54,9 @@ pub(super) struct StatementBinder<'a> {
 
 impl StatementBinder<'_> {
     pub(super) async fn bind(&self, mut statement: Statement) -> Result<LogicalPlan> {
-        if let Some(table) = statement.table_mut() {
+        if let Statement::CreateTable(create) = &mut statement {
+            create.name = self.exact().unhidden(&create.name).await?;
+        } else if let Some(table) = statement.table_mut() {
             *table = self.exact().table(table).await?;
         }
         match statement {

@@ -1,6 +1,8 @@
 //! What the parts of a write can refer to: its CTEs, its target and its source.
 
-use datafusion::common::{DFSchema, Result, TableReference, plan_err};
+use std::cell::RefCell;
+
+use datafusion::common::{Column, DFSchema, Result, TableReference, plan_err};
 use datafusion::logical_expr::Expr;
 use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast::{self, ObjectName, TableFactor, With};
@@ -16,16 +18,18 @@ pub(super) struct Scope<'a> {
     pub(super) binder: &'a Binder<'a>,
     /// Has the statement's CTEs in scope.
     pub(super) queries: QueryPlanner<'a>,
+    /// The target's columns that have UUIDs to be read as text.
+    uuids: RefCell<Vec<Column>>,
 }
 
 impl<'a> Scope<'a> {
     pub(super) fn new(binder: &'a Binder<'a>, with: Option<&With>) -> Result<Self> {
         let queries = QueryPlanner::new(binder, PlannerContext::new()).with_ctes(with)?;
-        Ok(Self { binder, queries })
+        Ok(Self { binder, queries, uuids: RefCell::default() })
     }
 
     pub(super) fn expr(&self, expr: &ast::Expr, schema: &DFSchema) -> Result<Expr> {
-        row_expr(self.queries.row_expr(expr, schema)?, schema)
+        row_expr(self.queries.expr_of_write(expr, schema, self.uuids.borrow().clone())?, schema)
     }
 
     /// The table `name`, or `None` if it is not an Iceberg table.
@@ -64,6 +68,7 @@ impl<'a> Scope<'a> {
         qualifier: TableReference,
     ) -> Result<Target> {
         let target = Target::new(table, qualifier)?;
+        self.uuids.replace(self.queries.uuid_columns(&target.rows, &target.table)?);
         Ok(Target { rows: self.binder.spellings.fold(target.rows)?, ..target })
     }
 }

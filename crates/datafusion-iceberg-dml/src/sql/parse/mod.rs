@@ -125,7 +125,9 @@ fn one_statement(mut tokens: Tokens) -> Result<Tokens> {
 fn sparks(grammar: &Grammar, tokens: Tokens) -> Result<Statement> {
     spark_refusals::check_statement(&tokens)?;
     explained(grammar, tokens.clone()).or_else(|error| match error.find_root() {
-        DataFusionError::SQL(..) => spark_refusals::check_clauses(&tokens).and(Err(error)),
+        DataFusionError::SQL(cause, _) => {
+            spark_refusals::check_clauses(&tokens, cause).and(Err(error))
+        }
         _ => Err(error),
     })
 }

@@ -1,6 +1,7 @@
 //! Names the syntax of Spark's that is not built, which the parser would only call an error.
 
 use datafusion::common::Result;
+use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::tokens::starts_with;
@@ -15,29 +16,30 @@ const STATEMENTS: &str = "ADD ARCHIVE, ADD FILE, ADD JAR, ANALYZE, COMMENT ON, C
     MSCK REPAIR, REPAIR TABLE, SET VAR, SET VARIABLE, SHOW CATALOGS, SHOW CURRENT NAMESPACE, \
     SHOW PROCEDURES, SHOW TABLE EXTENDED, SHOW VIEWS";
 
-/// Runs of tokens that do not parse, and what to call each. `_` is any token, and `^` the start.
-const CLAUSES: [(&str, &str); 21] = [
-    ("IDENTIFIER (", "IDENTIFIER(...)"),
-    ("GROUPING SETS ( GROUPING SETS", "nested GROUPING SETS"),
-    (", GROUPING SETS (", "nested GROUPING SETS"),
-    ("* EXCEPT ( _ .", "EXCEPT of a qualified name or a struct's member"),
-    ("SELECT TRANSFORM (", "SELECT TRANSFORM"),
-    ("^ FROM", "a statement that starts with FROM, such as an INSERT into several tables,"),
-    ("RECOVER PARTITIONS", "RECOVER PARTITIONS"),
-    ("CHANGE COLUMN", "Hive's form of CHANGE COLUMN, rather than ALTER COLUMN ... TYPE,"),
-    ("REPLACE COLUMNS", "REPLACE COLUMNS"),
-    ("SET LOCATION", "SET LOCATION"),
-    ("ADD CONSTRAINT", "ADD CONSTRAINT"),
-    ("WITH DBPROPERTIES", "a namespace with properties"),
-    ("WITH PROPERTIES", "a namespace with properties"),
-    ("^ CREATE NAMESPACE", "CREATE NAMESPACE with a comment or a location"),
-    ("^ CREATE DATABASE", "CREATE DATABASE with a comment or a location"),
-    ("^ CREATE SCHEMA", "CREATE SCHEMA with a comment or a location"),
-    ("VIEW _ USING", "a view USING a data source, rather than AS SELECT * FROM 'path',"),
-    ("^ DESCRIBE", "DESCRIBE of anything but a whole table or view"),
-    ("^ DESC", "DESCRIBE of anything but a whole table or view"),
-    ("^ EXPLAIN EXTENDED", "EXPLAIN EXTENDED"),
-    ("^ EXPLAIN FORMATTED", "EXPLAIN FORMATTED"),
+/// The statement's first word, a run of tokens at which parsing fails, and what to call those. `_`
+/// is any token, and `'` any string.
+const CLAUSES: [(&str, &str, &str); 21] = [
+    ("_", "IDENTIFIER (", "IDENTIFIER(...)"),
+    ("_", "GROUPING SETS", "nested GROUPING SETS"),
+    ("_", "* EXCEPT ( _ .", "EXCEPT of a qualified name or a struct's member"),
+    ("_", "( * EXCEPT", "* EXCEPT as an argument"),
+    ("_", ") USING '", "SELECT TRANSFORM"),
+    ("FROM", "INSERT _", "a statement that starts with FROM and goes on with INSERT"),
+    ("ALTER", "RECOVER PARTITIONS", "RECOVER PARTITIONS"),
+    ("ALTER", "CHANGE COLUMN _ _", "Hive's form of CHANGE COLUMN, rather than ALTER COLUMN,"),
+    ("ALTER", "REPLACE COLUMNS", "REPLACE COLUMNS"),
+    ("ALTER", "SET LOCATION", "SET LOCATION"),
+    ("ALTER", "ADD CONSTRAINT", "ADD CONSTRAINT"),
+    ("CREATE", "WITH DBPROPERTIES", "a namespace with properties"),
+    ("CREATE", "WITH PROPERTIES", "a namespace with properties"),
+    ("CREATE", "COMMENT '", "a namespace with a comment or a location"),
+    ("CREATE", "LOCATION '", "a namespace with a comment or a location"),
+    ("CREATE", "VIEW _ USING", "a view USING a data source, rather than AS SELECT * FROM 'path',"),
+    ("DESCRIBE", "DESCRIBE QUERY _", "DESCRIBE QUERY"),
+    ("DESCRIBE", "DESCRIBE FUNCTION _", "DESCRIBE FUNCTION"),
+    ("DESCRIBE", "DESCRIBE NAMESPACE _", "DESCRIBE NAMESPACE"),
+    ("EXPLAIN", "EXPLAIN EXTENDED", "EXPLAIN EXTENDED"),
+    ("EXPLAIN", "EXPLAIN FORMATTED", "EXPLAIN FORMATTED"),
 ];
 
 pub(super) fn check_statement(tokens: &[TokenWithSpan]) -> Result<()> {
@@ -45,18 +47,23 @@ pub(super) fn check_statement(tokens: &[TokenWithSpan]) -> Result<()> {
     STATEMENTS.split(", ").find(is_first).map_or(Ok(()), unsupported)
 }
 
-/// The refusal that stands in for a syntax error in `tokens`, if they have such a clause.
-pub(super) fn check_clauses(tokens: &[TokenWithSpan]) -> Result<()> {
-    let is_part = |(token, part): (&TokenWithSpan, &&str)| match &token.token {
-        _ if *part == "_" => true,
+/// Gives a refusal in place of the syntax `error`, if that points at one of the clauses.
+pub(super) fn check_clauses(tokens: &[TokenWithSpan], error: &ParserError) -> Result<()> {
+    let message = error.to_string();
+    let is_blamed = |token: &TokenWithSpan| message.ends_with(&token.span.start.to_string());
+    let Some(blamed) = tokens.iter().position(is_blamed) else { return Ok(()) };
+    let is_part = |(token, part): (&TokenWithSpan, &str)| match &token.token {
+        _ if part == "_" => true,
         Token::Word(_) => starts_with(std::slice::from_ref(token), &[part]),
-        other => other.to_string() == *part,
+        Token::SingleQuotedString(_) | Token::DoubleQuotedString(_) => part == "'",
+        other => other.to_string() == part,
     };
-    let occurs = |pattern: &str| {
-        let rest = pattern.strip_prefix("^ ");
-        let parts = Vec::from_iter(rest.unwrap_or(pattern).split(' '));
-        let mut runs = tokens.windows(parts.len()).take(rest.map_or(usize::MAX, |_| 1));
-        runs.any(|run| run.iter().zip(&parts).all(is_part))
+    let is_there = |(first, run, _): &&(&str, &str, &str)| {
+        let length = run.split(' ').count();
+        let around =
+            &tokens[(blamed + 1).saturating_sub(length)..tokens.len().min(blamed + length)];
+        is_part((&tokens[0], first))
+            && around.windows(length).any(|it| it.iter().zip(run.split(' ')).all(is_part))
     };
-    CLAUSES.iter().find(|(pattern, _)| occurs(pattern)).map_or(Ok(()), |it| unsupported(it.1))
+    CLAUSES.iter().find(is_there).map_or(Ok(()), |it| unsupported(it.2))
 }

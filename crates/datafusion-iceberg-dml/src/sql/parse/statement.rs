@@ -125,10 +125,9 @@ impl Statement {
         refuse(command, &[(TableMention::of(name, has_version).version.is_some(), "AS OF")])
     }
 
-    /// The table that a command is about.
+    /// The existing table that a command is about.
     pub(in crate::sql) fn table_mut(&mut self) -> Option<&mut ObjectName> {
         match self {
-            Self::CreateTable(create) => Some(&mut create.name),
             Self::AlterTable { table, .. }
             | Self::Optimize { table, .. }
             | Self::Vacuum { table, .. }

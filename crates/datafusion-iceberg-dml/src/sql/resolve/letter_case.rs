@@ -11,9 +11,8 @@ use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
 use iceberg::TableIdent;
 use iceberg_txn::ErrorKind;
 
-use super::names;
 use crate::catalog::IcebergTable;
-use crate::command::{TableName, ignoring};
+use crate::command::ignoring;
 use crate::error::External;
 use crate::letter_case::is_same_name;
 use crate::session::{RegisteredCatalog, SqlDialect, StatementContext};
@@ -64,14 +63,23 @@ impl ExactNames<'_> {
         &self,
         name: &ObjectName,
     ) -> Result<(ObjectName, Option<IcebergTable>)> {
+        match self.view(name) {
+            Some(view) => Ok((view, None)),
+            None => self.in_namespace(name).await,
+        }
+    }
+
+    /// Like [`table`](Self::table), but no temporary view hides it, as when it is to be created.
+    pub(in crate::sql) async fn unhidden(&self, name: &ObjectName) -> Result<ObjectName> {
+        Ok(self.in_namespace(name).await?.0)
+    }
+
+    async fn in_namespace(&self, name: &ObjectName) -> Result<(ObjectName, Option<IcebergTable>)> {
         let unchanged = || Ok((name.clone(), None));
         let Some(mut parts) = self.parts(name).filter(|it| it.len() <= 3) else {
             return unchanged();
         };
         let Some(table) = parts.pop().map(|it| it.value) else { return unchanged() };
-        if let Some(view) = self.view(name) {
-            return Ok((view, None));
-        }
         let written = parts.pop().map(|it| it.value);
         let Some((catalog_name, catalog)) = self.catalog(parts.first()) else { return unchanged() };
         let current = &self.state.config_options().catalog.default_schema;
@@ -98,32 +106,26 @@ impl ExactNames<'_> {
         Ok((quoted([catalog_name, namespace, table], name), None))
     }
 
-    /// Where to keep a new temporary view, if a table has its `name`: apart, so that the table's
-    /// qualified name still means the table.
-    pub(in crate::sql) async fn hiding_view(
-        &self,
-        name: &ObjectName,
-    ) -> Result<Option<ObjectName>> {
-        let (Some([_]), Some((catalog_name, catalog))) =
-            (self.parts(name).as_deref(), self.catalog(None))
-        else {
-            return Ok(None);
+    /// The name under which to keep the temporary view `name`.
+    pub(in crate::sql) fn new_view(&self, name: &ObjectName) -> Option<ObjectName> {
+        let ([only], (catalog, _)) = (&self.parts(name)?[..], self.catalog(None)?) else {
+            return None;
         };
-        let exact = self.table(name).await?;
-        let Some(TableName { ident, .. }) = names::iceberg_table(self.state, self.context, &exact)?
-        else {
-            return Ok(None);
-        };
-        let table = ignoring(ErrorKind::NotFound, true, catalog.inner.load_table(&ident).await)?;
-        Ok(table.map(|_| {
-            quoted([catalog_name, RegisteredCatalog::HIDING_VIEWS.into(), ident.name], name)
-        }))
+        let new = [catalog, RegisteredCatalog::TEMPORARY_VIEWS.into(), only.value.clone()];
+        Some(self.view(name).unwrap_or_else(|| quoted(new, name)))
     }
 
-    /// The exact name of the view that `name` means, if there is one.
+    /// The temporary view that `name` means. It hides a table, whichever namespace is current.
     pub(in crate::sql) fn view(&self, name: &ObjectName) -> Option<ObjectName> {
-        let [only] = &self.parts(name)?[..] else { return None };
-        self.temporary(&only.value).map(|view| quoted(view, name))
+        let ([only], namespace) = (&self.parts(name)?[..], RegisteredCatalog::TEMPORARY_VIEWS)
+        else {
+            return None;
+        };
+        self.context.session.catalogs.iter().find_map(|(catalog_name, catalog)| {
+            let mut views = catalog.temporary_names(namespace).into_iter();
+            let view = views.find(|it| is_same_name(it, &only.value))?;
+            Some(quoted([catalog_name.clone(), namespace.into(), view], name))
+        })
     }
 
     /// Spark looks up a view's tables each time that it is read. Ours keeps those that it was made
@@ -139,22 +141,6 @@ impl ExactNames<'_> {
             ),
             None => Ok(()),
         }
-    }
-
-    /// As in Spark, a temporary view hides a table, whichever namespace has become current since.
-    fn temporary(&self, table: &str) -> Option<[String; 3]> {
-        let current = names::resolve(self.state, table.into());
-        let mut found = Vec::new();
-        for (name, catalog) in &self.context.session.catalogs {
-            let views = catalog.temporary.lock();
-            let alike = views.keys().filter(|(_, view)| is_same_name(view, table));
-            found.extend(
-                alike.map(|(namespace, view)| [name.clone(), namespace.clone(), view.clone()]),
-            );
-        }
-        found
-            .into_iter()
-            .max_by_key(|it| (*it[0] == *current.catalog && *it[1] == *current.schema, it.clone()))
     }
 }
 

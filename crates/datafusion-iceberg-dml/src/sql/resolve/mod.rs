@@ -11,7 +11,6 @@ mod selectors;
 mod spellings;
 mod tables;
 mod usage;
-mod uuids;
 
 use std::collections::HashMap;
 

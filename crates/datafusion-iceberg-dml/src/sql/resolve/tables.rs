@@ -17,7 +17,6 @@ use iceberg_txn::Version;
 
 use super::selectors::{SelectedNames, select};
 use super::usage::Usages;
-use super::uuids::SixteenBytes;
 use super::{ExactNames, names};
 use crate::catalog::IcebergTable;
 use crate::error::{near, table_not_found, unsupported};
@@ -184,12 +183,6 @@ impl Tables {
         self.loaded.values().any(|table| {
             table.is::<TextTable>() || table.get_logical_plan().is_some_and(|it| reads_text(&it))
         })
-    }
-
-    pub(in crate::sql) fn sixteen_bytes(&self) -> SixteenBytes {
-        let mut found = SixteenBytes::default();
-        self.loaded.values().for_each(|table| found.add(table));
-        found
     }
 
     pub(super) fn schemas(&self) -> impl Iterator<Item = SchemaRef> {

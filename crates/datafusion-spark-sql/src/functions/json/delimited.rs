@@ -124,7 +124,7 @@ fn write(call: &Call) -> Result<ArrayRef> {
         Decimal(_, scale) => {
             to_text::infallible(column, |it, out| decimal::write_as_java(out, it, *scale))
         }
-        _ if of.is_datetime() => to_text::each(column, options.time_writer(of, "XXX")?),
+        _ if of.is_datetime() => to_text::each(column, options.time_writer(of)?),
         _ => to_text::writer(column, of, call.zone),
     });
     let (writers, separator) =

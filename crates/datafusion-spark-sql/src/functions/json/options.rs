@@ -101,15 +101,15 @@ impl Options {
         }
     }
 
-    /// What writes a date or a timestamp of the type `of`. `offset` ends a timestamp's usual pattern.
+    /// What writes a date or a timestamp of the type `of`.
     pub(super) fn time_writer(
         &self,
         of: &Type,
-        offset: &str,
     ) -> Result<impl Fn(i64, &mut String) -> Result<()> + use<'_>> {
         let slot = Self::slot(of);
-        let local = "yyyy-MM-dd'T'HH:mm:ss.SSS";
-        let usual = Pattern::new(["yyyy-MM-dd", &format!("{local}{offset}"), local][slot])?;
+        let usual = Pattern::new(
+            ["yyyy-MM-dd", "yyyy-MM-dd'T'HH:mm:ss.SSSXXXXX", "yyyy-MM-dd'T'HH:mm:ss.SSS"][slot],
+        )?;
         let (unit, zone) = [(DAY, Zone::UTC), (1, self.zone), (1, Zone::UTC)][slot];
         Ok(move |value: i64, out: &mut String| {
             self.patterns[slot].as_ref().unwrap_or(&usual).write(

@@ -58,7 +58,7 @@ fn writer<'a>(values: &'a ArrayRef, of: &'a Type, options: &'a Options) -> Resul
         Decimal(_, scale) => infallible(values, |it, out| decimal::write_as_java(out, it, *scale))?,
         Text => infallible(values, |it, out| write_quoted(out, it))?,
         Binary => quoted(infallible(values, |it: &[u8], out| STANDARD.encode_string(it, out))?),
-        Date | Timestamp | TimestampNtz => quoted(each(values, options.time_writer(of, "XXXXX")?)?),
+        Date | Timestamp | TimestampNtz => quoted(each(values, options.time_writer(of)?)?),
         Months(_) | Micros(_) | Interval | Foreign(_) => quoted(plain()?),
         Array(element) => {
             items(['[', ']'], writer(values.as_list::<i32>().values(), element, options)?)

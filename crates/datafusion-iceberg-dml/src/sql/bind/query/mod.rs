@@ -26,7 +26,7 @@ mod windows;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue};
+use datafusion::common::{Column, DFSchema, DataFusionError, Result, ScalarValue};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast::{
@@ -67,7 +67,17 @@ impl<'a> QueryPlanner<'a> {
 
     /// Plans an expression that is evaluated for each row of `schema`.
     pub(super) fn row_expr(&self, expr: &ast::Expr, schema: &DFSchema) -> Result<Expr> {
-        self.expr(expr, &Arc::new(Columns::of(schema)?))
+        self.expr_of_write(expr, schema, Vec::new())
+    }
+
+    /// Like [`row_expr`](Self::row_expr), where `uuids` are the target's [columns](Self::uuid_columns).
+    pub(super) fn expr_of_write(
+        &self,
+        expr: &ast::Expr,
+        schema: &DFSchema,
+        uuids: Vec<Column>,
+    ) -> Result<Expr> {
+        self.expr(expr, &Arc::new(Columns { uuids, ..Columns::of(schema)? }))
     }
 
     fn body(&self, body: &SetExpr, order: Option<&OrderBy>) -> Result<LogicalPlan> {

@@ -5,15 +5,18 @@
 
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::{Column, Result};
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::planner::NullOrdering;
 use datafusion::sql::sqlparser::ast::{self, Ident, LateralView, Select, TableFactor};
 
 use super::QueryPlanner;
 use super::expressions::Clause;
-use super::relations::Relation;
+use super::relations::{Columns, Relation};
 use super::spark::Spark;
+use crate::catalog::IcebergTable;
 use crate::error::unsupported;
+use crate::expr::plans::project;
+use crate::expr::uuid_text::has_uuid;
 use crate::session::SqlDialect;
 
 /// An expression, and the field that it gives.
@@ -71,6 +74,10 @@ pub(super) trait Profile: Sync {
         false
     }
 
+    fn reads_uuids_as_text(&self) -> bool {
+        false
+    }
+
     /// Whether DataFusion's own planner may be given expressions, as in bare VALUES.
     fn is_datafusions(&self) -> bool {
         true
@@ -125,6 +132,38 @@ impl QueryPlanner<'_> {
 
     pub(in crate::sql::bind) fn leaves_values_to_datafusion(&self) -> bool {
         self.profile().is_datafusions()
+    }
+
+    /// The columns of `scan`, which reads all of `table`, that have UUIDs to be read as text.
+    pub(in crate::sql::bind) fn uuid_columns(
+        &self,
+        scan: &LogicalPlan,
+        table: &IcebergTable,
+    ) -> Result<Vec<Column>> {
+        let mut found = Vec::new();
+        for (at, field) in table.columns.iter().enumerate() {
+            if self.profile().reads_uuids_as_text() && has_uuid(field)? {
+                found.push(scan.schema().qualified_field(at).into());
+            }
+        }
+        Ok(found)
+    }
+
+    pub(super) fn with_uuids_as_text(
+        &self,
+        scan: LogicalPlan,
+        table: &IcebergTable,
+    ) -> Result<LogicalPlan> {
+        let uuids = self.uuid_columns(&scan, table)?;
+        if uuids.is_empty() {
+            return Ok(scan);
+        }
+        let all = Columns { uuids, ..Columns::of(scan.schema())? };
+        let read = |it: &Column| match all.read(it.clone()) {
+            plain @ Expr::Column(_) => plain,
+            text => text.alias_qualified(it.relation.clone(), &it.name),
+        };
+        project(scan, all.visible.iter().map(read))
     }
 
     pub(super) fn column_name(&self, name: &Ident) -> String {

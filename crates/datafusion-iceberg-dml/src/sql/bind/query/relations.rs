@@ -18,6 +18,7 @@ use super::{QueryPlanner, twins};
 use crate::error::{refuse, unsupported};
 use crate::expr::plans::{columns, extend, join, project};
 use crate::expr::references::{has_column, outer_references};
+use crate::expr::uuid_text::uuid_text;
 use crate::optimize::shared;
 use crate::sql::parse::{alias_of, select_from};
 use crate::sql::resolve::names;
@@ -30,13 +31,29 @@ pub(super) struct Columns {
     pub(super) visible: Vec<Column>,
     /// Metadata columns such as `_file`, which can be named but are in no wildcard.
     pub(super) metadata: Vec<Column>,
+    /// The columns of a write's target whose UUIDs are read as text. Any other table's have been
+    /// converted already.
+    pub(super) uuids: Vec<Column>,
 }
 
 impl Columns {
     pub(super) fn of(schema: &DFSchema) -> Result<Self> {
         // DataFusion would choose a window's frame by these, and infers some that do not hold.
         let plain = schema.clone().with_functional_dependencies(FunctionalDependencies::empty())?;
-        Ok(Self { schema: Arc::new(plain), visible: schema.columns(), metadata: Vec::new() })
+        Ok(Self {
+            schema: Arc::new(plain),
+            visible: schema.columns(),
+            metadata: Vec::new(),
+            uuids: Vec::new(),
+        })
+    }
+
+    pub(super) fn read(&self, column: Column) -> Expr {
+        if self.uuids.contains(&column) {
+            uuid_text().call(vec![column.into()])
+        } else {
+            column.into()
+        }
     }
 
     pub(super) fn has(&self, column: &Column) -> bool {
@@ -113,6 +130,7 @@ impl QueryPlanner<'_> {
                 return Ok(rows);
             }
             let joined = item.joins.iter().map(|join| &join.relation);
+            let left = self.qualified(left)?;
             let right = if joined.chain([&item.relation]).any(is_lateral) {
                 self.lateral(&left, |inner| inner.joins(item))?
             } else {
@@ -137,6 +155,7 @@ impl QueryPlanner<'_> {
             {
                 return Ok(rows);
             }
+            let left = self.qualified(left)?;
             let right = self.lateral(&left, |inner| inner.factor(&join.relation))?;
             let keeps_right = matches!(
                 kind,
@@ -178,6 +197,7 @@ impl QueryPlanner<'_> {
             schema: Arc::new(ours.schema.join(&theirs.schema)?),
             visible: [&ours.visible[..], &theirs.visible].concat(),
             metadata: [&ours.metadata[..], &theirs.metadata].concat(),
+            uuids: Vec::new(),
         });
         let keys = self.shared_keys(constraint, &ours, &theirs)?;
         let typed = |key: &Column| {
@@ -303,6 +323,9 @@ impl QueryPlanner<'_> {
                 self.use_cte(&cte, &rows)?;
             } else {
                 (rows, metadata) = (shared::renewed(rows)?, self.binder.metadata_columns(name));
+                if let Some(table) = self.binder.named(name).ok().and_then(|it| it.downcast_ref()) {
+                    rows = self.with_uuids_as_text(rows, table)?;
+                }
             }
         }
         if let Some(alias) = renames.filter(|alias| !alias.columns.is_empty()) {

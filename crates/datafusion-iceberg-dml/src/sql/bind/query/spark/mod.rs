@@ -133,6 +133,10 @@ impl Profile for Spark {
         true
     }
 
+    fn reads_uuids_as_text(&self) -> bool {
+        true
+    }
+
     fn is_datafusions(&self) -> bool {
         false
     }

@@ -16,7 +16,7 @@ use datafusion_spark_sql::{HostFunction, Scope, Value};
 use iceberg::spec::PrimitiveType;
 use iceberg_txn::arrow_type;
 
-use crate::error::{near, unsupported};
+use crate::error::near;
 use crate::expr::references::as_outer;
 use crate::letter_case::is_same_name;
 use crate::sql::bind::query::expressions::Clause;
@@ -67,17 +67,7 @@ fn find(
 impl ClauseScope<'_> {
     fn value(&self, expr: Expr) -> Result<Value> {
         let (_, field) = expr.to_field(&self.clause.columns.schema)?;
-        let value = Value::new(expr, &field);
-        if !value.has_uuids() {
-            return Ok(value);
-        }
-        match self.planner.binder.tables.sixteen_bytes() {
-            it if it.has_uuid && it.has_fixed => unsupported(
-                "in Spark's dialect, the use of a uuid or a fixed(16) when the tables have both",
-            ),
-            it if !it.has_uuid && (it.has_fixed || it.has_untyped) => Ok(value.uuids_as_bytes()),
-            _ => Ok(value),
-        }
+        Ok(Value::new(expr, &field))
     }
 }
 
@@ -99,12 +89,12 @@ impl Scope for ClauseScope<'_> {
         if gives_way && let Some(item) = planner.reused_item(*clause, &path[0].value)? {
             return Ok(Some((self.value(item)?, 1)));
         } else if let Some((column, length)) = found? {
-            return Ok(Some((self.value(Expr::Column(column))?, length)));
+            return Ok(Some((self.value(clause.columns.read(column))?, length)));
         }
         for outer in planner.outer.iter().rev() {
             if let Some((column, length)) = find(planner, outer, path)? {
                 return Ok(Some((
-                    self.value(as_outer(Expr::Column(column), &outer.schema)?)?,
+                    self.value(as_outer(outer.read(column), &outer.schema)?)?,
                     length,
                 )));
             }
@@ -113,7 +103,7 @@ impl Scope for ClauseScope<'_> {
     }
 
     fn marks_stated_casts(&self) -> bool {
-        self.planner.binder.tables.reads_text()
+        self.planner.binder.reads_text()
     }
 
     fn unknown_column(&self, path: &[Ident]) -> DataFusionError {
@@ -126,13 +116,13 @@ impl Scope for ClauseScope<'_> {
     }
 
     fn wildcard(&self, table: &[Ident]) -> Result<Option<Vec<(String, Value)>>> {
-        let Columns { schema, visible, metadata } = self.clause.columns.as_ref();
+        let Columns { schema, visible, metadata, .. } = self.clause.columns.as_ref();
         let mut columns = if table.is_empty() { visible.clone() } else { schema.columns() };
         columns.retain(|it| table.is_empty() || (is_in(it, table) && !metadata.contains(it)));
         let named = |it: Column| {
             Ok((
                 twins::shared_name(&it.name).unwrap_or(&it.name).to_owned(),
-                self.value(it.into())?,
+                self.value(self.clause.columns.read(it))?,
             ))
         };
         (!columns.is_empty()).then(|| columns.into_iter().map(named).collect()).transpose()
@@ -193,7 +183,6 @@ impl Scope for ClauseScope<'_> {
             "TIMESTAMPTZ" => PrimitiveType::Timestamptz,
             "TIMESTAMP_NS" => PrimitiveType::TimestampNs,
             "TIMESTAMPTZ_NS" => PrimitiveType::TimestamptzNs,
-            "UUID" => PrimitiveType::Uuid,
             _ => return None,
         };
         arrow_type(&of.into()).ok()
