@@ -1,9 +1,10 @@
 //! Times each expression of `functions.txt` beside DataFusion's nearest, on one core.
 //!
 //! An argument runs only the expressions that contain it. The exit status is 1 if one misses the
-//! target.
+//! target. Under `cargo test` each runs on a few rows, and its time does not count.
 
 use std::process::ExitCode;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use datafusion::common::config::ConfigOptions;
@@ -18,8 +19,12 @@ use datafusion_spark_sql::{Binder, Scope, SparkDialect, Value, tokenize};
 
 /// The most times as long as DataFusion's that a function may take.
 const TARGET: f64 = 2.0;
-const ROWS: u32 = 100_000;
-const RUNS: usize = 7;
+
+/// The number of rows and of runs. `cargo bench` passes the flag.
+static SIZE: LazyLock<(u32, usize)> =
+    LazyLock::new(
+        || if std::env::args().any(|it| it == "--bench") { (100_000, 7) } else { (10, 1) },
+    );
 
 /// The operands. `r` is a number that looks random, and each tenth `maybe` is NULL.
 const COLUMNS: &str = "
@@ -75,7 +80,7 @@ async fn time(mut rows: DataFrame, expr: Expr) -> Result<Duration> {
     let (state, plan) = rows.into_parts();
     let plan = LogicalPlanBuilder::from(plan).project([expr.alias("result")])?.build()?;
     let mut best = Duration::MAX;
-    for _ in 0..RUNS {
+    for _ in 0..SIZE.1 {
         let plan = state.create_physical_plan(&plan).await?;
         let start = Instant::now();
         collect(plan, state.task_ctx()).await?;
@@ -92,7 +97,7 @@ async fn compare(context: &SessionContext, spark: &str, nearest: &str) -> Result
     let ours = Binder::new(&Operands(rows.schema(), config.options()))?.value(&syntax?)?;
     let theirs = rows.parse_sql_expr(nearest)?;
     let times = [time(rows.clone(), ours.into_expr()).await?, time(rows, theirs).await?];
-    Ok(times.map(|it| (it * 1000 / ROWS).as_nanos() as f64 / 1000.0))
+    Ok(times.map(|it| (it * 1000 / SIZE.0).as_nanos() as f64 / 1000.0))
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -102,7 +107,7 @@ async fn main() -> Result<ExitCode> {
     // A table's strings are not views.
     let config = config.set_bool("datafusion.sql_parser.map_string_types_to_utf8view", false);
     let context = SessionContext::new_with_config(config);
-    let numbers = format!("SELECT value * 2654435761 % 2147483647 AS r FROM range({ROWS})");
+    let numbers = format!("SELECT value * 2654435761 % 2147483647 AS r FROM range({})", SIZE.0);
     let rows = context.sql(&format!("SELECT {COLUMNS} FROM ({numbers})")).await?.cache().await?;
     context.register_table("operands", rows.into_view())?;
 
@@ -120,5 +125,5 @@ async fn main() -> Result<ExitCode> {
     let misses = ratios.iter().filter(|it| **it > TARGET).count();
     let median = ratios.get(ratios.len() / 2).unwrap_or(&f64::NAN);
     println!("\nOf {}, {misses} are over {TARGET}. The median is {median:.2}.", ratios.len());
-    Ok(if misses == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if misses == 0 || SIZE.1 == 1 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

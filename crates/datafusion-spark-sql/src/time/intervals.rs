@@ -108,7 +108,11 @@ impl Calendar {
 /// The fields of an interval type, where an operation depends on them.
 pub(crate) fn known(span: Span) -> Result<(Unit, Unit)> {
     span.map_or_else(
-        || refused("this use of an interval whose fields are unknown: cast it first"),
+        || {
+            refused(
+                "this use of an interval whose fields are unknown, without a CAST that names them,",
+            )
+        },
         Ok,
     )
 }
