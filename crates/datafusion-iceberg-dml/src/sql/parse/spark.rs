@@ -212,8 +212,8 @@ impl VisitorMut for SparkClauses {
         (select.cluster_by, select.distribute_by, select.sort_by) = Default::default();
         // The items are bound first, and would only report that there is no column `window`.
         let is_time_window = |key: &Expr| {
-            matches!(key, Expr::Function(call)
-                if matches!(call.name.to_string().to_lowercase().as_str(), "window" | "session_window"))
+            let Expr::Function(call) = key else { return false };
+            matches!(call.name.to_string().to_lowercase().as_str(), "window" | "session_window")
         };
         let has_windows = matches!(&select.group_by, GroupByExpr::Expressions(keys, _)
             if keys.iter().any(is_time_window));

@@ -58,8 +58,9 @@ impl CheckCalls<'_> {
 
     fn is_volatile(&self, expr: &Expr) -> bool {
         has_expr(expr, &|part| {
-            matches!(part, Expr::Function(call)
-                if self.0.scalar_functions().get(&name_of(call)).is_some_and(|it| it.signature().volatility == Volatility::Volatile))
+            let Expr::Function(call) = part else { return false };
+            let function = self.0.scalar_functions().get(&name_of(call));
+            function.is_some_and(|it| it.signature().volatility == Volatility::Volatile)
         })
     }
 }

@@ -9,7 +9,8 @@ super::cases![
         Err("__grouping_id"),
     ),
     (
-        "SELECT lag(1 + 1) OVER (ORDER BY k) + lag(2) OVER (ORDER BY k) AS n FROM (VALUES (1), (2)) v (k) ORDER BY n LIMIT 1",
+        "SELECT lag(1 + 1) OVER (ORDER BY k) + lag(2) OVER (ORDER BY k) AS n
+         FROM (VALUES (1), (2)) v (k) ORDER BY n LIMIT 1",
         Ok("4"),
         Err("WindowFunction"),
     )

@@ -70,7 +70,7 @@ impl<'a> QueryPlanner<'a> {
         self.expr_of_write(expr, schema, Vec::new())
     }
 
-    /// Like [`row_expr`](Self::row_expr), where `uuids` are the target's [columns](Self::uuid_columns).
+    /// Like [`row_expr`](Self::row_expr), but the target's columns `uuids` are read as text.
     pub(super) fn expr_of_write(
         &self,
         expr: &ast::Expr,
