@@ -237,7 +237,7 @@ def test_sources_are_listed_anew_and_buckets_kept_apart(lake: Lake, s3):
         (100, 100),
         (1, 2),
     ]
-    with pytest.raises(IcesqlError, match="pattern for directories"):
+    with pytest.raises(IcesqlError, match=r"a pattern with \*\*"):
         lake.run(f"SELECT * FROM 's3://{one}/**/*.parquet'")
 
 

@@ -16,6 +16,7 @@ use datafusion::logical_expr::{
 use super::shared::is_marked;
 use crate::catalog::{IcebergTable, MetadataProvider};
 use crate::expr::plans::{columns, is_volatile};
+use crate::source::TypedTable;
 use crate::source::text::TextTable;
 
 /// Whether the table can be read twice. A stream, a pipe or an unknown provider may not be.
@@ -24,6 +25,7 @@ pub(crate) fn is_stored(scan: &TableScan) -> bool {
         table.is::<IcebergTable>()
             || table.is::<MetadataProvider>()
             || table.is::<ListingTable>()
+            || table.is::<TypedTable>()
             || table.is::<TextTable>()
             || table.is::<MemTable>()
             || table.is::<GenerateSeriesTable>()

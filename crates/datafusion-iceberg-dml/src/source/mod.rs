@@ -1,9 +1,13 @@
 //! Rows that come from outside a catalog: files and folders, and an application's streams.
 
 pub(crate) mod files;
+mod folders;
+mod listing;
 mod rows;
 mod stores;
 pub(crate) mod text;
+mod typed;
 
 pub use rows::UpsertSource;
 pub(crate) use stores::CatalogStores;
+pub(crate) use typed::{TypedTable, file_with_gap};

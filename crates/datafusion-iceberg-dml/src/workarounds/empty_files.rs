@@ -6,12 +6,12 @@
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::Result;
+use datafusion::common::{Result, exec_err};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::execution::SessionState;
 use futures::TryStreamExt;
 
-use crate::source::text::check_has_bytes;
+use crate::source::text::has_known_format;
 
 /// `tables` are those that the source of a write scans.
 pub(crate) async fn refuse_empty_files(
@@ -26,7 +26,12 @@ pub(crate) async fn refuse_empty_files(
         let store = state.runtime_env().object_store(&url)?;
         let mut files = url.list_all_files(state, &store, &extension).await?;
         while let Some(file) = files.try_next().await? {
-            check_has_bytes(state, &file)?;
+            let (path, name) = (&file.location, file.location.filename().unwrap_or_default());
+            if file.size == 0 && !name.starts_with(['.', '_']) && has_known_format(state, name) {
+                return exec_err!(
+                    "{path} is empty, so its rows may be missing: replace or remove it"
+                );
+            }
         }
     }
     Ok(())

@@ -41,7 +41,7 @@ fn gzip(text: &str) -> Vec<u8> {
 #[test]
 fn every_form_of_a_file_gives_the_same_table() {
     let windows = |text: &str| format!("\u{feff}\n{text}\n").replace('\n', "\r\n\r\n");
-    let forms: [(&str, Vec<u8>); 18] = [
+    let forms: [(&str, Vec<u8>); 20] = [
         ("a.csv", CSV.into()),
         ("A.CSV", CSV.replace("code,n,due", "Code,N,DUE").into()),
         ("a.csv", windows(CSV).into()),
@@ -60,6 +60,8 @@ fn every_form_of_a_file_gives_the_same_table() {
         ("a.NDJSON", windows(&JSON.replacen("code", "CODE", 1)).into()),
         ("a.json", format!("[\n{}]", JSON.replacen('\n', ",\n", 1)).into()),
         ("a.json.gz", gzip(JSON)),
+        ("a.jsonl", format!("null\n{JSON}null\n").into()),
+        ("a.jsonl", JSON.replace("123456789012345678.91", "1.2345678901234567891E+17").into()),
     ];
     for (nth, (name, bytes)) in forms.iter().enumerate() {
         assert_eq!(run(&[(name, bytes)], &upsert(name)), (String::new(), AFTER.into()), "{nth}");
@@ -70,7 +72,7 @@ fn every_form_of_a_file_gives_the_same_table() {
 fn a_file_that_could_be_misread_is_refused_by_name_and_cause() {
     let with = |row: &str| format!("{CSV}{row}").into_bytes();
     let packed = gzip(CSV);
-    let cases: [(&str, Vec<u8>, &str); 26] = [
+    let cases: [(&str, Vec<u8>, &str); 30] = [
         ("a.csv", Vec::new(), "it is empty"),
         ("a.csv", CSV.split_once('\n').unwrap().1.into(), "it needs a header"),
         ("a.csv", format!("Changes\n{CSV}").into(), "line 2 has 4 fields"),
@@ -92,6 +94,10 @@ fn a_file_that_could_be_misread_is_refused_by_name_and_cause() {
         ("a.csv", with("x,1,2024-01-01 15:00:00,1"), "in column due: it takes a date"),
         ("a.csv", with("\u{feff}CODE,N,due,price"), "line 4 repeats the header"),
         ("a.csv", with("x,1,,\"1,5\""), "line 4 has \"1,5\" in column price"),
+        ("a.csv", with("x,1,,E0"), "line 4 has \"E0\" in column price"),
+        ("a.csv", with("x,1,,1.23457E+11"), "in column price: it takes a number such as"),
+        ("a.csv", ",".repeat(10_000).replace(',', "a,").into(), "over 10000 columns"),
+        ("a.json", "null\n".into(), "it has no records"),
         ("a.csv.gz", packed[..packed.len() - 12].into(), ""),
         ("a.json", "[]".into(), "it has no records"),
         ("a.json", JSON[..JSON.len() - 5].into(), "invalid JSON"),
@@ -102,6 +108,26 @@ fn a_file_that_could_be_misread_is_refused_by_name_and_cause() {
         let (errors, table) = run(&[(name, &bytes)], &upsert(name));
         assert!(errors.starts_with(&format!("error: cannot read {name}: ")), "{cause}: {errors}");
         assert!(errors.contains(cause), "{cause}: {errors}");
+        assert_eq!(table, BEFORE);
+    }
+}
+
+#[test]
+fn exponents_go_into_decimals() {
+    let file = b"code,price\na,1.0E7\nb,-1.5e+3\nc,12345E-2\nd,1.2345E+03\ne,5e-2\n";
+    let insert = "DELETE FROM t; INSERT INTO t (code, price) SELECT * FROM 'a.csv'";
+    let rows = "a,,,10000000.00\nb,,,-1500.00\nc,,,123.45\nd,,,1234.50\ne,,,0.05\n";
+    let expected = (String::new(), format!("code,n,due,price\n{rows}"));
+    assert_eq!(run(&[("a.csv", file)], insert), expected);
+}
+
+#[test]
+fn a_record_past_the_size_limit_is_refused() {
+    let mebibyte = gzip(&"a".repeat(1 << 20));
+    for (name, start) in [("a.csv.gz", "code\n"), ("a.json.gz", "{\"code\":\"")] {
+        let file = [gzip(start), mebibyte.repeat(1000)].concat();
+        let (errors, table) = run(&[(name, &file)], &upsert(name));
+        assert!(errors.contains("is over 64 MiB"), "{errors}");
         assert_eq!(table, BEFORE);
     }
 }

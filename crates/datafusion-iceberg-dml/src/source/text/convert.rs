@@ -96,13 +96,27 @@ fn normalize<'a>(text: &'a str, to: &DataType) -> Result<Option<Cow<'a, str>>> {
         }
         _ if loses_meaning(text, to) => return expected_format(to),
         _ if !to.is_decimal() || Number::of(text).is_some() => text.into(),
-        // Accept an exponent only for a magnitude below 1. A large number in that form has probably
-        // lost digits in a spreadsheet.
         _ => match text.parse::<f64>() {
             Ok(small) if small.abs() < 1.0 => small.to_string().into(),
+            Ok(large) if large.is_finite() => {
+                without_exponent(text).map_or_else(|| expected_format(to), Ok)?.into()
+            }
             _ => return expected_format(to),
         },
     }))
+}
+
+/// Moves the point of a number such as `1.2345E+03`, whose magnitude is at least 1.
+///
+/// `None` if it has a spreadsheet's `E+` and too few digits, since the rest were probably cut off.
+fn without_exponent(text: &str) -> Option<String> {
+    let (number, exponent) = text.split_once(['e', 'E'])?;
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let point = whole.len().checked_add_signed(exponent.parse().ok()?)?;
+    let zeros = point.saturating_sub(whole.len() + fraction.len());
+    let digits = [whole, fraction, &"0".repeat(zeros)].concat();
+    let (whole, fraction) = digits.split_at(point);
+    (zeros == 0 || !text.contains("E+")).then(|| format!("{whole}.{fraction}0"))
 }
 
 /// Whether Arrow's parser would drop a time of day, or turn a large number into infinity.
@@ -126,7 +140,7 @@ fn expected_format<T>(to: &DataType) -> Result<T> {
         DataType::FixedSizeBinary(_) => exec_err!("it takes a UUID"),
         _ if to.is_integer() => exec_err!("it takes a whole number such as -1234, within {to}"),
         _ if to.is_decimal() => {
-            exec_err!("it takes a number such as -1234.5, without an exponent, within {to}")
+            exec_err!("it takes a number such as -1234.5, with all its digits, within {to}")
         }
         _ if to.is_numeric() => exec_err!("it takes a number such as -1234.5, within {to}"),
         _ => exec_err!("it takes a {to}"),

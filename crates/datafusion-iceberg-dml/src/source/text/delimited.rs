@@ -8,14 +8,12 @@ use std::io::{self, Cursor, Read};
 use csv::{ByteRecord, Reader, ReaderBuilder, StringRecord};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
-use super::{Form, Sink};
+use super::{Form, MAX_COLUMNS, MAX_RECORD_MIB, Sink};
 use crate::letter_case::is_same_name;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const BOM: char = '\u{feff}';
 const HEAD_BYTES: u64 = 1 << 16;
-/// Caps a row's size, since an unclosed quote would otherwise make the rest of the file one row.
-const MAX_ROW_BYTES: usize = 256 << 20;
 
 pub(super) fn unnamed(column: usize) -> String {
     format!("column_{}", column + 1)
@@ -38,6 +36,9 @@ pub(super) fn read(mut text: impl Read, usual: u8, sink: &mut impl Sink) -> Resu
     let Some((first, mut header)) = rows.next(StringRecord::new())? else {
         return exec_err!("it is empty, and needs at least a header");
     };
+    if header.len() > MAX_COLUMNS {
+        return exec_err!("the file has over {MAX_COLUMNS} columns");
+    }
     let is_spaced = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(' '));
     header.trim();
     declare(&header, is_spaced, sink)?;
@@ -161,8 +162,9 @@ struct Raw<R> {
 impl<R: Read> Read for Raw<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.bytes.drain(..std::mem::take(&mut self.taken));
-        if self.bytes.len() > MAX_ROW_BYTES {
-            return Err(io::Error::other("the row is over 256 MiB, or a quote is not closed"));
+        if self.bytes.len() > MAX_RECORD_MIB << 20 {
+            let cause = format!("the row is over {MAX_RECORD_MIB} MiB, or a quote is not closed");
+            return Err(io::Error::other(cause));
         }
         let count = self.text.read(buffer)?;
         self.bytes.extend_from_slice(&buffer[..count]);

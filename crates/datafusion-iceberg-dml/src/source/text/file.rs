@@ -11,7 +11,9 @@ use futures::TryStreamExt;
 use tokio::runtime::Handle;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
+use super::with_folders::WithFolders;
 use super::{Sink, decode_text, delimited, json};
+use crate::source::folders::Folders;
 
 const COMPRESSIONS: [(&str, &[u8], FileCompressionType); 4] = [
     (".gz", b"\x1f\x8b", FileCompressionType::GZIP),
@@ -50,19 +52,6 @@ pub(crate) fn has_known_format(state: &SessionState, name: &str) -> bool {
     Format::of(name).is_some() || name.rsplit_once('.').is_some_and(is_known)
 }
 
-/// Fails for an empty data file. A failed upload or export leaves one, and reading it as zero rows
-/// would hide the loss.
-pub(crate) fn check_has_bytes(state: &SessionState, file: &ObjectMeta) -> Result<()> {
-    let name = file.location.filename().unwrap_or_default();
-    if file.size == 0 && !name.starts_with(['.', '_']) && has_known_format(state, name) {
-        return exec_err!(
-            "{} is empty, so its rows may be missing: replace or remove it",
-            file.location
-        );
-    }
-    Ok(())
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct TextFile {
     /// The name that error messages use.
@@ -70,11 +59,20 @@ pub(crate) struct TextFile {
     pub(crate) format: Format,
     pub(crate) store: Arc<dyn ObjectStore>,
     pub(crate) object: ObjectMeta,
+    pub(crate) folders: Folders,
 }
 
 impl TextFile {
     /// Reads the whole file into `sink`. It blocks, so call it on a blocking thread.
     pub(super) fn read(&self, sink: &mut impl Sink) -> Result<()> {
+        if self.folders.0.is_empty() {
+            return self.read_own(sink);
+        }
+        let mut all = WithFolders::new(sink, &self.folders);
+        self.read_own(&mut all).and_then(|()| all.add_keys())
+    }
+
+    fn read_own(&self, sink: &mut impl Sink) -> Result<()> {
         let text = self.open()?;
         match self.format {
             Format::Delimited(usual) => delimited::read(text, usual, sink),

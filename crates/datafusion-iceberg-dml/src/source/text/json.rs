@@ -1,30 +1,54 @@
 //! Reads JSON: objects one after another, or an array of them. Numbers keep all their digits.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 use serde::de::{self, Deserializer as _, MapAccess, SeqAccess, Visitor};
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
-use super::{Form, Sink};
-
-const MAX_COLUMNS: usize = 10_000;
+use super::{Form, MAX_COLUMNS, MAX_RECORD_MIB, Sink};
 
 pub(super) fn read(text: impl Read, sink: &mut impl Sink) -> Result<()> {
-    let mut text = BufReader::with_capacity(1 << 16, text);
+    let pending = &Cell::new(0);
+    let mut text = BufReader::with_capacity(1 << 16, Limited { text, pending });
     let is_array = text.fill_buf()?.trim_ascii_start().starts_with(b"[");
     let mut parser = Deserializer::from_reader(text);
-    let mut records =
-        Records { sink, columns: HashMap::new(), last_set: Vec::new(), count: 0, failure: None };
+    let mut records = Records {
+        sink,
+        pending,
+        columns: HashMap::new(),
+        last_set: Vec::new(),
+        count: 0,
+        failure: None,
+    };
     if is_array {
         let parsed = (&mut parser).deserialize_seq(&mut records).and_then(|()| parser.end());
         return records.failure.map_or(parsed.map_err(invalid), Err);
     }
     parser.into_iter::<Box<RawValue>>().try_for_each(|it| records.add(it.map_err(invalid)?.get()))
+}
+
+/// Fails within a record that is too long, before the parser has collected all of it.
+struct Limited<'a, R> {
+    text: R,
+    /// The bytes read since the last record ended.
+    pending: &'a Cell<usize>,
+}
+
+impl<R: Read> Read for Limited<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.pending.get() > MAX_RECORD_MIB << 20 {
+            return Err(io::Error::other(format!("a record is over {MAX_RECORD_MIB} MiB")));
+        }
+        let count = self.text.read(buffer)?;
+        self.pending.set(self.pending.get() + count);
+        Ok(count)
+    }
 }
 
 fn invalid(error: serde_json::Error) -> DataFusionError {
@@ -79,6 +103,8 @@ impl<'de> Visitor<'de> for Members {
 
 struct Records<'a, S> {
     sink: &'a mut S,
+    /// See [`Limited::pending`].
+    pending: &'a Cell<usize>,
     /// The index of each column, by lower-case name.
     columns: HashMap<String, usize>,
     /// For each column, the number of the last record that set it, to detect duplicate names.
@@ -90,6 +116,11 @@ struct Records<'a, S> {
 impl<S: Sink> Records<'_, S> {
     fn add(&mut self, json: &str) -> Result<()> {
         self.count += 1;
+        self.pending.set(0);
+        // A queue's export has this in place of a message that was deleted.
+        if json == "null" {
+            return Ok(());
+        }
         self.add_values(json)
             .map_err(|error| exec_datafusion_err!("record {}: {}", self.count, error.message()))?;
         self.sink.end_row(self.count)

@@ -19,14 +19,20 @@ mod survey;
 mod table;
 mod trace;
 mod typing;
+mod with_folders;
 
 use datafusion::common::Result;
 pub use decode::decode_text;
-pub(crate) use file::{Format, TextFile, check_has_bytes, has_known_format};
+pub(crate) use file::{Format, TextFile, has_known_format};
 pub(crate) use retype::Retyped;
 pub(crate) use table::TextTable;
 pub(crate) use trace::{Casts, check_order, reads_text, trace};
 pub(crate) use typing::Usage;
+
+/// Caps a record's size. An unclosed quote would otherwise make the rest of the file one record,
+/// and a small compressed file could fill the memory.
+const MAX_RECORD_MIB: usize = 64;
+const MAX_COLUMNS: usize = 10_000;
 
 /// How a value is written.
 #[derive(Clone, Copy, PartialEq)]

@@ -13,6 +13,7 @@ use crate::letter_case::is_same_name;
 use crate::plan::builder::assignments::{Given, new_row, row_by_name};
 use crate::plan::builder::{BoundMerge, Target, evolution};
 use crate::plan::{Action, Clause, Side};
+use crate::source::file_with_gap;
 use crate::sql::parse::sets_all_columns;
 
 pub(super) fn bind(scope: &Scope, merge: &Merge, evolves_schema: bool) -> Result<LogicalPlan> {
@@ -27,8 +28,14 @@ pub(super) fn bind(scope: &Scope, merge: &Merge, evolves_schema: bool) -> Result
         target = scope.target_of(table, target.qualifier)?;
     }
     let both = target.joined(source.schema())?;
-    let sides =
-        Sides { scope, target: &target, source: source.schema(), both: &both, evolves_schema };
+    let sides = Sides {
+        scope,
+        target: &target,
+        source: source.schema(),
+        source_plan: &source,
+        both: &both,
+        evolves_schema,
+    };
     let clauses = merge.clauses.iter().map(|clause| sides.clause(clause)).collect::<Result<_>>()?;
     let merge = BoundMerge::new(target, source, vec![scope.expr(&merge.on, &both)?], clauses)?;
     merge.finish(scope.binder.state, &mut scope.binder.retyped.lock())
@@ -39,6 +46,7 @@ struct Sides<'a> {
     scope: &'a Scope<'a>,
     target: &'a Target,
     source: &'a DFSchema,
+    source_plan: &'a LogicalPlan,
     both: &'a DFSchema,
     evolves_schema: bool,
 }
@@ -89,11 +97,30 @@ impl Sides<'_> {
         if let Some(name) = names.filter_map(|name| twins::shared_name(name)).find(is_copied) {
             return plan_err!("* is ambiguous: the source has several columns named {name}");
         }
+        if old.is_some() {
+            self.check_files_have_columns()?;
+        }
         if self.evolves_schema {
             evolution::row_by_name(&self.target.table, self.source, old)
         } else {
             Ok(row_by_name(&self.target.table, self.source)?.into_iter().map(Some).collect())
         }
+    }
+
+    /// `SET *` would overwrite stored values with NULL for the rows of a file that lacks a column.
+    fn check_files_have_columns(&self) -> Result<()> {
+        for (at, field) in self.source.fields().iter().enumerate() {
+            let name = field.name();
+            if self.target.table.fields().iter().any(|it| is_same_name(&it.name, name))
+                && let Some(file) = file_with_gap(self.source_plan, at)
+            {
+                return plan_err!(
+                    "{file} lacks the column {name}, or a member of it, so SET * would store NULL \
+                     there: list the columns in SET, as in {name} = coalesce(s.{name}, t.{name})"
+                );
+            }
+        }
+        Ok(())
     }
 
     fn insert(&self, insert: &MergeInsertExpr) -> Result<Vec<Expr>> {

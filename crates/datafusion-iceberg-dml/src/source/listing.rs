@@ -1,0 +1,221 @@
+//! Lists the data files of a path, a folder or a pattern, by Spark's rules, for every format.
+//!
+//! Names that start with `_` or `.` are skipped, and `key=value` folders are followed. Any other
+//! file that would be left out is an error, since its rows would be missed without a sign.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::execution::SessionState;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::object_store::{self, ObjectMeta, ObjectStore, ObjectStoreExt};
+use futures::TryStreamExt;
+use glob::Pattern;
+use url::Url;
+
+use super::CatalogStores;
+use super::folders::Folders;
+use crate::error::unsupported;
+use crate::threads::spawn_blocking;
+
+/// Where a source's files are. It can be listed again, to find the files that have come since.
+#[derive(Clone, Debug)]
+pub(super) struct Location {
+    /// As the statement wrote it.
+    written: String,
+    /// The catalog whose settings give access to an object store.
+    catalog: String,
+    /// The part before any pattern.
+    root: ListingTableUrl,
+    /// One for each level below the root.
+    patterns: Vec<Pattern>,
+    pub(super) store: Arc<dyn ObjectStore>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct DataFile {
+    /// The name that error messages use.
+    pub(super) name: String,
+    pub(super) object: ObjectMeta,
+    pub(super) folders: Folders,
+}
+
+/// Splits an object store URL into the bucket's URL and the key. `None` for a local path.
+pub(super) fn split(location: &str) -> Option<(&str, &str)> {
+    let (scheme, rest) = location.split_once("://").filter(|(scheme, _)| *scheme != "file")?;
+    let (authority, key) = rest.split_once('/').unwrap_or((rest, ""));
+    Some((&location[..scheme.len() + 3 + authority.len()], key))
+}
+
+impl Location {
+    pub(super) async fn new(
+        state: &SessionState,
+        stores: &CatalogStores,
+        written: &str,
+    ) -> Result<Self> {
+        let (root, patterns) = match split(written) {
+            Some((bucket, key)) => {
+                let mut url = stores.connect(state, bucket).await?;
+                let (prefix, patterns) = split_patterns(written, key)?;
+                if let Ok(mut segments) = url.path_segments_mut() {
+                    segments.clear().extend(prefix.split('/'));
+                }
+                (url, patterns)
+            }
+            None => {
+                let written = written.to_owned();
+                spawn_blocking(move || locate_local(&written)).await?
+            }
+        };
+        let root = ListingTableUrl::try_new(root, None)?;
+        let store = state.runtime_env().object_store(&root)?;
+        let catalog = state.config_options().catalog.default_catalog.clone();
+        Ok(Self { written: written.to_owned(), catalog, root, patterns, store })
+    }
+
+    pub(super) fn store_url(&self) -> ObjectStoreUrl {
+        self.root.object_store()
+    }
+
+    /// Says where `error` arose, and for an object store with whose credentials.
+    pub(super) fn explain(&self, error: &DataFusionError) -> DataFusionError {
+        let how =
+            split(&self.written).map(|_| format!(" with the settings of catalog {}", self.catalog));
+        plan_datafusion_err!(
+            "cannot read {}{}: {}",
+            self.written,
+            how.unwrap_or_default(),
+            error.find_root().message()
+        )
+    }
+
+    /// At least one file, in the order of their names. All have folders with the same keys.
+    pub(super) async fn list(&self) -> Result<Vec<DataFile>> {
+        if !self.root.is_collection() {
+            match self.store.head(self.root.prefix()).await {
+                // In an object store, a folder's name need not end in a slash.
+                Err(object_store::Error::NotFound { .. }) => {}
+                found => {
+                    let (name, folders) = (self.written.clone(), Folders::default());
+                    return Ok(vec![DataFile { name, object: found?, folders }]);
+                }
+            }
+        }
+        let all: Vec<_> = self.store.list(Some(self.root.prefix())).try_collect().await?;
+        let parents: HashSet<_> = all.iter().flat_map(parents).collect();
+        let mut files = Vec::new();
+        for object in all.iter().filter(|it| !is_marker(it, &parents)) {
+            files.extend(self.data_file(object)?);
+        }
+        files.sort_by(|one, other| one.name.cmp(&other.name));
+        let Some(first) = files.first() else {
+            let is_hidden = self.patterns.iter().any(|it| it.as_str().starts_with(['_', '.']));
+            let why = if is_hidden { ": names that start with _ or . are skipped" } else { "" };
+            return plan_err!("no such file{why}");
+        };
+        if let Some(other) = files.iter().find(|it| !it.folders.has_keys_of(&first.folders)) {
+            return plan_err!(
+                "{} and {} are not in folders with the same keys",
+                first.name,
+                other.name
+            );
+        }
+        Ok(files)
+    }
+
+    /// `None` if the object is hidden, or does not match.
+    fn data_file(&self, object: &ObjectMeta) -> Result<Option<DataFile>> {
+        let path = Vec::from_iter(self.root.strip_prefix(&object.location).into_iter().flatten());
+        let Some((_, parents)) = path.split_last() else { return Ok(None) };
+        let is_hidden =
+            |name: &&str| name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
+        let Some(matched) = self.matched_folders(&path).filter(|_| !path.iter().any(is_hidden))
+        else {
+            return Ok(None);
+        };
+        let below = path.join("/");
+        if !parents[matched..].iter().all(|it| it.contains('=')) {
+            return plan_err!(
+                "{below} is in a subfolder that is not named key=value: use a pattern that takes \
+                 it in, or one that leaves it out"
+            );
+        } else if object.size == 0 {
+            return plan_err!("{below} is empty, so its rows may be missing: replace or remove it");
+        }
+        let (name, folders) =
+            (format!("{below} of {}", self.written), Folders::parse(&parents[matched..])?);
+        Ok(Some(DataFile { name, object: object.clone(), folders }))
+    }
+
+    /// How many of the folders in `path` the patterns stand for. `None` if it does not match.
+    ///
+    /// The last pattern may match a file, also one below `key=value` folders, or else a folder.
+    fn matched_folders(&self, path: &[&str]) -> Option<usize> {
+        let Some((last, leading)) = self.patterns.split_last() else { return Some(0) };
+        let (folders, rest) = path.split_at_checked(leading.len())?;
+        let (file, between) = rest.split_last()?;
+        if !leading.iter().zip(folders).all(|(pattern, name)| pattern.matches(name)) {
+            None
+        } else if last.matches(file) && between.iter().all(|it| it.contains('=')) {
+            Some(leading.len())
+        } else {
+            last.matches(between.first()?).then_some(self.patterns.len())
+        }
+    }
+}
+
+/// The paths of the folders that `object` is in.
+fn parents(object: &ObjectMeta) -> impl Iterator<Item = &str> {
+    let path = object.location.as_ref();
+    path.match_indices('/').map(|(at, _)| &path[..at])
+}
+
+/// Whether `object` is an empty one that stands for a folder in an object store, or a flag such as
+/// `DONE`. An empty part has an extension or a number.
+fn is_marker(object: &ObjectMeta, folders: &HashSet<&str>) -> bool {
+    let name = object.location.filename().unwrap_or_default();
+    let is_numbered = name.contains(|it: char| it.is_ascii_digit()) && !name.contains('=');
+    object.size == 0
+        && (folders.contains(object.location.as_ref())
+            || name.ends_with("_$folder$")
+            || !(is_numbered || name.contains('.')))
+}
+
+/// Blocks on the file system.
+fn locate_local(location: &str) -> Result<(Url, Vec<Pattern>)> {
+    let decoded = Url::parse(location).ok().and_then(|url| url.to_file_path().ok());
+    let decoded = decoded.as_deref().and_then(Path::to_str);
+    let path = decoded.filter(|_| location.starts_with("file:")).unwrap_or(location);
+    let (prefix, patterns) =
+        if Path::new(path).exists() { (path, Vec::new()) } else { split_patterns(location, path)? };
+    let Ok(path) = Path::new(".").join(prefix).canonicalize() else {
+        return plan_err!("cannot read {location}: no such file");
+    };
+    if !path.is_dir() && !path.is_file() {
+        return plan_err!("cannot read {location}: a pipe or a device cannot be read twice");
+    }
+    // Keep the file's own name: the target of a symbolic link may have another extension.
+    let name = Path::new(prefix).file_name().filter(|_| !path.is_dir());
+    let url = match name.zip(Path::new(".").join(prefix).parent()) {
+        Some((name, parent)) => Url::from_file_path(parent.canonicalize()?.join(name)),
+        None => Url::from_directory_path(path),
+    };
+    Ok((url.map_err(|()| plan_datafusion_err!("{location} is not a path"))?, patterns))
+}
+
+/// Splits `path` before its first level that has a wildcard.
+fn split_patterns<'a>(location: &str, path: &'a str) -> Result<(&'a str, Vec<Pattern>)> {
+    let fixed = path.find(['*', '?', '[']).map(|at| path[..at].rfind('/').map_or(0, |at| at + 1));
+    let (prefix, rest) = path.split_at(fixed.unwrap_or(path.len()));
+    if rest.contains("**") {
+        return unsupported(format!(
+            "{location}: a pattern with **, rather than a * for each level,"
+        ));
+    }
+    let patterns =
+        rest.split('/').filter(|it| !it.is_empty()).map(Pattern::new).collect::<Result<_, _>>();
+    Ok((prefix, patterns.map_err(|error| plan_datafusion_err!("{location}: {error}"))?))
+}
