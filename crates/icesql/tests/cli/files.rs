@@ -95,7 +95,7 @@ fn a_file_that_could_be_misread_is_refused_by_name_and_cause() {
         ("a.csv", with("\u{feff}CODE,N,due,price"), "line 4 repeats the header"),
         ("a.csv", with("x,1,,\"1,5\""), "line 4 has \"1,5\" in column price"),
         ("a.csv", with("x,1,,E0"), "line 4 has \"E0\" in column price"),
-        ("a.csv", with("x,1,,1.23457E+11"), "in column price: it takes a number such as"),
+        ("a.csv", with("x,1,,1.23457E+11"), "in column price: a spreadsheet has"),
         ("a.csv", ",".repeat(10_000).replace(',', "a,").into(), "over 10000 columns"),
         ("a.json", "null\n".into(), "it has no records"),
         ("a.csv.gz", packed[..packed.len() - 12].into(), ""),

@@ -98,9 +98,10 @@ fn normalize<'a>(text: &'a str, to: &DataType) -> Result<Option<Cow<'a, str>>> {
         _ if !to.is_decimal() || Number::of(text).is_some() => text.into(),
         _ => match text.parse::<f64>() {
             Ok(small) if small.abs() < 1.0 => small.to_string().into(),
-            Ok(large) if large.is_finite() => {
-                without_exponent(text).map_or_else(|| expected_format(to), Ok)?.into()
-            }
+            Ok(large) if large.is_finite() => match without_exponent(text) {
+                Some(plain) => plain.into(),
+                None => return exec_err!("a spreadsheet has probably cut off its digits"),
+            },
             _ => return expected_format(to),
         },
     }))
@@ -139,9 +140,6 @@ fn expected_format<T>(to: &DataType) -> Result<T> {
         ),
         DataType::FixedSizeBinary(_) => exec_err!("it takes a UUID"),
         _ if to.is_integer() => exec_err!("it takes a whole number such as -1234, within {to}"),
-        _ if to.is_decimal() => {
-            exec_err!("it takes a number such as -1234.5, with all its digits, within {to}")
-        }
         _ if to.is_numeric() => exec_err!("it takes a number such as -1234.5, within {to}"),
         _ => exec_err!("it takes a {to}"),
     }
