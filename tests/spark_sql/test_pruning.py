@@ -39,12 +39,14 @@ def test_only_the_files_with_a_matching_row_are_read(icesql, zone, condition, id
     assert re.findall(r"\bfiles=(\d+)", str(run(f"EXPLAIN {query}"))) == [str(len(ids))]
 
 
-def test_a_uuid_skips_files_though_it_is_read_as_text(tmp_path):
+@pytest.mark.parametrize("partition", ["id", "bucket(64, id)"])
+def test_a_uuid_skips_partitions_though_it_is_read_as_text(tmp_path, partition):
+    """Only partitions can: a UUID has no bounds, since engines disagree on their order."""
     icesql = Icesql(tmp_path, dialect="spark")
     first, second = (f"{digit * 8}-0000-0000-0000-000000000000" for digit in "1f")
-    icesql.sql("CREATE TABLE u (id UUID, n INT) PARTITIONED BY (n)")
+    icesql.sql(f"CREATE TABLE u (id UUID, n INT) PARTITIONED BY ({partition}, n)")
     icesql.sql(f"INSERT INTO u VALUES ('{first}', 1), ('{second}', 2)")
-    for condition in [f"id = '{second}'", f"id > '{first}'", f"id IN ('{second}')"]:
+    for condition in [f"id = '{second}'", f"id IN ('{second}')"]:
         query = f"SELECT n FROM u WHERE {condition}"
         assert icesql.sql(query) == [{"n": 2}]
         assert re.findall(r"\bfiles=(\d+)", str(icesql.sql(f"EXPLAIN {query}"))) == ["1"]
