@@ -16,6 +16,12 @@ from benches.shapes import Shape
 from benches.worker import Worker
 from tests.harness.engines.duckdb import open_duckdb
 
+_COPY_OPTIONS = {
+    ".parquet": "FORMAT parquet, COMPRESSION zstd",
+    ".csv": "FORMAT csv",
+    ".jsonl": "FORMAT json",
+}
+
 
 @dataclass(frozen=True)
 class StartingTable:
@@ -53,10 +59,10 @@ def cache_directory() -> Path:
     return Path(os.environ.get("ICEBERG_DML_BENCHES") or default).resolve()
 
 
-def input_file(shape: Shape, name: str) -> Path:
-    """Returns the Parquet file of one input. Shapes with the same rows share it."""
+def input_file(shape: Shape, name: str, extension: str = "parquet") -> Path:
+    """Returns the file of one input. Shapes with the same rows share it."""
     recipe = _fingerprint(input_query(shape, name))
-    return cache_directory() / "inputs" / f"{name}-{shape.rows}-{recipe}.parquet"
+    return cache_directory() / "inputs" / f"{name}-{shape.rows}-{recipe}.{extension}"
 
 
 def starting_table(case: Case) -> StartingTable:
@@ -86,14 +92,16 @@ def build(cases: Iterable[Case]) -> None:
     """Builds what `cases` need and the cache lacks. Spark starts only if a table is missing."""
     cases = list(cases)
     inputs = {
-        input_file(case.shape, name): input_query(case.shape, name)
+        input_file(case.shape, name, extension): input_query(case.shape, name)
         for case in cases
         for name in case.workload.inputs
+        for extension in ("parquet", case.workload.source_format)
+        if extension == "parquet" or name == case.workload.source
     }
     (cache_directory() / "inputs").mkdir(parents=True, exist_ok=True)
     with (cache_directory() / "build.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        _write_inputs({file: query for file, query in inputs.items() if not file.exists()})
+        write_inputs({file: query for file, query in inputs.items() if not file.exists()})
         tables = dict.fromkeys(map(starting_table, cases))
         if missing := [table for table in tables if not table.metadata.exists()]:
             _write_tables(missing, max(case.shape.rows for case in cases))
@@ -103,13 +111,14 @@ def _fingerprint(recipe: str) -> str:
     return hashlib.sha256(recipe.encode()).hexdigest()[:12]
 
 
-def _write_inputs(queries: Mapping[Path, str]) -> None:
+def write_inputs(queries: Mapping[Path, str]) -> None:
+    """Writes the rows of each query to its file, in the format of the file's extension."""
     with open_duckdb() as duckdb:
         duckdb.execute(f"SET temp_directory = '{cache_directory() / 'spill'}'")
         for file, query in queries.items():
             print(f"building {file}", file=sys.stderr)
             partial = file.with_suffix(".partial")
-            duckdb.execute(f"COPY ({query}) TO '{partial}' (FORMAT parquet, COMPRESSION zstd)")
+            duckdb.execute(f"COPY ({query}) TO '{partial}' ({_COPY_OPTIONS[file.suffix]})")
             partial.rename(file)
 
 

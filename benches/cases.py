@@ -103,6 +103,8 @@ def select(
             workload = workloads(shape)[workload_name]
             if mode is Mode.COPY_ON_WRITE and workload.kind in (Kind.READ, Kind.COMPACT):
                 continue
+            if mode is not Mode.MERGE_ON_READ and workload.reads_text:
+                continue
             if mode is Mode.COPY_ON_WRITE and workload.kind is Kind.INSERT:
                 mode = Mode.MERGE_ON_READ
             usual = (UNLIMITED,) if workload.kind is Kind.READ else plan.limits

@@ -52,7 +52,7 @@ def measure_floor(job: Job, receipt: Receipt) -> float | None:
     read = [
         page for page in old if page.column in scanned or (patches and page.frame not in copied)
     ]
-    read += _pages([job.source] if job.source else [])
+    read += _pages([job.source] if job.source and not job.case.workload.reads_text else [])
     plain = [content for page in new if page.frame not in copied for content in _decompress([page])]
 
     tasks: list[Callable[[], object]] = [partial(_compress, pages) for pages in _in_tasks(plain)]

@@ -22,6 +22,7 @@ def _versions(rows: int) -> dict[str, str]:
         BASE: f"SELECT range AS n, 0 AS version FROM range({rows})",
         "sparse": _changes(rows, existing=10, new=0),
         "bulk": _changes(rows, existing=rows * 45 // 100, new=rows * 5 // 100),
+        "tenth": _changes(rows, existing=rows * 9 // 100, new=rows // 100),
         "snapshot": f"SELECT range AS n, (hash(n) % 100 = 0)::INT AS version FROM range({rows})",
         **{
             name: _changes(rows, existing=rows // 1000, new=rows * 9 // 1000, turn=turn)

@@ -23,7 +23,8 @@ class Peer:
 
     def runs(self, case: Case) -> bool:
         """Whether the peer is measured on `case`."""
-        return case.limit == UNLIMITED and self.can_run(case)
+        takes_source = self.name == "duckdb" or not case.workload.reads_text
+        return case.limit == UNLIMITED and takes_source and self.can_run(case)
 
 
 def _spark(case: Case) -> bool:

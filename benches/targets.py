@@ -108,6 +108,8 @@ def _speedup_target(case: Case) -> float | None:
         return None if copies else 1
     if case.shape.name != "orders":
         return _OTHER_COPY_ON_WRITE_SPEEDUPS.get(name, 1) if copies else 1
+    if case.workload.reads_text:
+        return 1.5
     if name in _ORDERS_SPEEDUPS and case.mode.format_version == 2:
         return _ORDERS_SPEEDUPS[name][0 if copies else 1]
     return 1

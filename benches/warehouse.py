@@ -18,8 +18,8 @@ def check_out(case: Case, warehouse: Path) -> Job:
     The table refers to the cached files, but its location, where a run writes, is its own.
     """
     table, workload = starting_table(case), case.workload
-    source = input_file(case.shape, workload.source) if workload.source else None
-    job = Job(case, warehouse, source, table.home)
+    source = workload.source and input_file(case.shape, workload.source, workload.source_format)
+    job = Job(case, warehouse, source or None, table.home)
 
     metadata = json.loads(table.metadata.read_text())
     metadata["location"] = f"file://{job.location}"

@@ -40,6 +40,13 @@ class Workload:
     condition: str | None = None
     # Inputs that icesql upserts before the clock starts.
     history: tuple[str, ...] = ()
+    # The format, and the extension, of the file that the statement reads.
+    source_format: str = "parquet"
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether the source is CSV or JSON."""
+        return self.source_format != "parquet"
 
     @property
     def inputs(self) -> list[str]:
@@ -63,6 +70,8 @@ def workloads(shape: Shape) -> dict[str, Workload]:
         _upsert("incremental", shape, INCREMENTS[0]),
         _upsert("bulk", shape, "bulk"),
         _upsert("snapshot", shape, "snapshot", changed),
+        replace(_upsert("from-csv", shape, "tenth"), source_format="csv"),
+        replace(_upsert("from-jsonl", shape, "tenth"), source_format="jsonl"),
         Workload(
             "column",
             Kind.UPDATE,

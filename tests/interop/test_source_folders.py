@@ -250,3 +250,35 @@ def test_int96_in_a_dictionary_is_refused(lake, tmp_path):
     pq.write_table(table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
     with pytest.raises(IcesqlError, match="INT96 in an Arrow dictionary"):
         ids(lake, tmp_path / "a.parquet")
+
+
+def test_the_empty_part_that_spark_writes_first_is_no_error(lake, folder):
+    lake.spark.range(0, 4, 1, 2).where("id > 1").write.json(str(folder))
+    assert 0 in [part.stat().st_size for part in folder.glob("part-*")]
+    assert ids(lake, folder) == [2, 3]
+    (folder / "_SUCCESS").unlink()
+    with pytest.raises(IcesqlError, match="is empty, so its rows may be missing"):
+        ids(lake, folder)
+
+
+def test_nan_is_found_though_the_bounds_leave_it_out(lake, folder):
+    write(folder / "a.parquet", id=[1, 2, 3], x=[1.0, float("nan"), 1.0])
+    for condition in ["x > 100", "x <> 1", "x = CAST('NaN' AS DOUBLE)", "NOT x <= 1"]:
+        assert lake.icesql.sql(f"SELECT id FROM '{folder}' WHERE {condition}") == [{"id": 2}]
+
+
+def test_old_dates_in_the_julian_calendar_are_refused(lake, folder):
+    rows = """SELECT 1 AS id, DATE '1582-10-15' AS new, DATE '0001-01-01' AS old,
+        array(TIMESTAMP '1500-01-01') AS nested"""
+    keys = [f"spark.sql.parquet.{kind}RebaseModeInWrite" for kind in ("datetime", "int96")]
+    try:
+        for key in keys:
+            lake.spark.conf.set(key, "LEGACY")
+        lake.spark.sql(rows).write.parquet(str(folder))
+    finally:
+        for key in keys:
+            lake.spark.conf.unset(key)
+    assert_reads_as_spark(lake, "id, new", folder)
+    for query in ["old FROM {}", "nested FROM {}", "id FROM {} WHERE old = DATE '0001-01-01'"]:
+        with pytest.raises(IcesqlError, match="in Spark 2's calendar"):
+            lake.icesql.sql("SELECT " + query.format(f"'{folder}'"))

@@ -73,8 +73,8 @@ pub use iceberg_txn::ErrorKind;
 pub use plan::builder::{MergeBuilder, Upsert, UpsertReport};
 use session::Session;
 pub use session::{SessionStatus, WriteReport};
-pub use source::UpsertSource;
 pub use source::text::decode_text;
+pub use source::{StandardInput, UpsertSource};
 pub use sql::{ScriptSplitter, ScriptStatement};
 pub use threads::allow_scans_to_block;
 

@@ -1,5 +1,6 @@
 //! What a host needs beyond binding: to store values, to guard calls, and to send them elsewhere.
 
+use chrono::DateTime;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Result, exec_err};
@@ -9,6 +10,7 @@ use crate::bind::SESSION_FUNCTIONS;
 use crate::functions::REGISTRY;
 use crate::kernel::{Binding, Function};
 use crate::time::Zone;
+use crate::time::pattern::Pattern;
 use crate::types::Type;
 use crate::types::coercion::is_castable;
 
@@ -36,6 +38,27 @@ pub fn cast_array(values: &ArrayRef, to: &DataType, zone: Zone) -> Option<Result
     let is_sparks = from.becomes_local(&to) || !(is_foreign(&from.nearest()) || is_foreign(&to));
     (is_sparks && is_castable(&from, &to))
         .then(|| crate::cast::cast(values, &from, &to, zone, false))
+}
+
+/// A pattern by which Spark reads dates and timestamps, such as `dd/MM/yyyy`.
+#[derive(Debug)]
+pub struct TimePattern(Pattern);
+
+impl TimePattern {
+    /// Fails for a pattern that Spark refuses.
+    pub fn new(pattern: &str) -> Result<Self> {
+        Pattern::new(pattern).map(Self)
+    }
+
+    /// Respells `text` as a timestamp in ISO 8601. One that has a zone is given in UTC, with a `Z`.
+    pub fn to_iso(&self, text: &str) -> Result<String> {
+        let (local, zone) = self.0.read(text)?;
+        let micros = zone.map_or(Ok(local), |zone| zone.instant(local))?;
+        let Some(time) = DateTime::from_timestamp_micros(micros) else {
+            return exec_err!("'{text}' is out of range");
+        };
+        Ok(format!("{:?}{}", time.naive_utc(), if zone.is_some() { "Z" } else { "" }))
+    }
 }
 
 /// Whether `function` is one of this crate's that commonly fails for some values, such as a

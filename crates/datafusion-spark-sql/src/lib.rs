@@ -50,7 +50,7 @@ mod types;
 mod value;
 
 pub use bind::{Binder, Generator, HostFunction, Scope, column_name};
-pub use host::{FunctionParts, cast_array, function_names, may_fail, type_name};
+pub use host::{FunctionParts, TimePattern, cast_array, function_names, may_fail, type_name};
 pub use syntax::{SparkDialect, respell_values, tokenize};
 pub use time::Zone;
 pub use value::Value;

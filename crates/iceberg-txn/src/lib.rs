@@ -62,6 +62,7 @@ mod write;
 pub use catalog::SqlCatalog;
 pub use catalog::{Catalog, CatalogIdentity, Committer, Outcome, TableChange, open_catalog};
 pub use error::{Error, ErrorKind, Result};
+pub use format::parquet::soundness::has_sound_statistics;
 pub use io::cleanup::Cleanup;
 pub use io::metrics::{Count, Metrics};
 pub use io::secrets::is_secret;

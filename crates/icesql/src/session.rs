@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::common::config::ConfigOptions;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_iceberg_dml::StandardInput;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::args::Args;
@@ -30,6 +31,10 @@ pub(crate) async fn open(args: &Args) -> Result<SessionContext> {
     config.options_mut().execution.parquet.schema_force_view_types = false;
     // Collect spans, so that an error can point at its position in the statement.
     config.options_mut().sql_parser.collect_spans = true;
+    // Without a script, standard input has the statements.
+    if !args.scripts.is_empty() {
+        config.set_extension(Arc::new(StandardInput::default()));
+    }
     let mut runtime = RuntimeEnvBuilder::new();
     if let Some(limit) = args.memory_limit.or_else(default_memory_limit) {
         runtime = runtime.with_memory_limit(limit, 1.0);

@@ -27,7 +27,7 @@ use crate::expr::types::field_named;
 use crate::plan::builder::insert::BoundInsert;
 use crate::plan::builder::new_columns::default_of;
 use crate::plan::{Command, CommandRun};
-use crate::source::text::Retyped;
+use crate::source::text::Uses;
 
 /// What to do if the table already exists, or does not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -179,9 +179,9 @@ async fn insert(
         members: Members::ByName,
         target,
     };
-    let mut retyped = Retyped::default();
-    let plan = insert.of_query(run.state.config_options(), query, &mut retyped)?;
-    retyped.check_is_empty()?;
+    let mut uses = Uses::default();
+    let plan = insert.of_query(run.state.config_options(), query, &mut uses)?;
+    uses.check()?;
     let mut counts = DataFrame::new(run.state.clone(), plan).collect().await?;
     Ok(counts.pop().map(|counts| counts.columns().to_vec()).unwrap_or_default())
 }

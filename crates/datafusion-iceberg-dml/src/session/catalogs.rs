@@ -48,9 +48,15 @@ impl RegisteredCatalog {
         let removed = temporary.remove(key)?;
         outdated.remove(key);
         // DataFusion puts a view's plan in place of its scan, under an alias of the view's name.
+        // A view of files stays a scan.
         let find = |plan: &LogicalPlan| {
             Ok(match plan {
                 LogicalPlan::SubqueryAlias(it) if is_same_name(it.alias.table(), &key.1) => {
+                    TreeNodeRecursion::Stop
+                }
+                LogicalPlan::TableScan(it)
+                    if it.table_name.schema() == Some(&key.0) && it.table_name.table() == key.1 =>
+                {
                     TreeNodeRecursion::Stop
                 }
                 _ => TreeNodeRecursion::Continue,

@@ -44,6 +44,7 @@ pub(crate) struct IcebergOptions {
     dialect: SqlDialect,
     pub(crate) buffer_size: usize,
     pub(crate) task_size: u64,
+    pub(crate) sample_size: u64,
     pub(crate) max_reruns: u32,
     pub(crate) rerun_timeout_ms: u64,
     pub(crate) overwrites_dynamically: bool,
@@ -57,6 +58,7 @@ static DEFAULTS: IcebergOptions = IcebergOptions {
     dialect: SqlDialect::DataFusion,
     buffer_size: 4 << 30,
     task_size: 64 << 20,
+    sample_size: 4 << 20,
     max_reruns: 100,
     rerun_timeout_ms: 1_800_000,
     overwrites_dynamically: false,
@@ -127,6 +129,10 @@ impl ExtensionOptions for IcebergOptions {
                 let size = given.map_or(Ok(DEFAULTS.task_size), str::parse);
                 self.task_size = size.ok().filter(|size| *size > 0).ok_or_else(invalid)?;
             }
+            ("sample_size", _) => {
+                let size = given.map_or(Ok(DEFAULTS.sample_size), str::parse);
+                self.sample_size = size.map_err(|_| invalid())?;
+            }
             ("max_reruns", _) => {
                 let count = given.map_or(Ok(DEFAULTS.max_reruns), str::parse);
                 self.max_reruns = count.map_err(|_| invalid())?;
@@ -183,6 +189,11 @@ impl ExtensionOptions for IcebergOptions {
                 "task_size",
                 Some(self.task_size.to_string()),
                 "On a cluster, the bytes of input that are worth one more task of a write",
+            ),
+            entry(
+                "sample_size",
+                Some(self.sample_size.to_string()),
+                "The bytes of CSV or JSON from which columns are inferred, or 0 for all",
             ),
             entry(
                 "max_reruns",

@@ -38,13 +38,18 @@ impl Folders {
             && self.0.iter().zip(&other.0).all(|(a, b)| is_same_name(&a.0, &b.0))
     }
 
+    /// The value of `key`, if that is one of the keys.
+    pub(super) fn get(&self, key: &str) -> Option<Option<&str>> {
+        self.0.iter().find(|(own, _)| is_same_name(own, key)).map(|(_, value)| value.as_deref())
+    }
+
     /// The value of the column `field`.
     pub(super) fn value(&self, field: &Field, zone: &str) -> Result<ScalarValue> {
         let (name, of) = (field.name(), field.data_type());
-        let Some((_, text)) = self.0.iter().find(|(key, _)| is_same_name(key, name)) else {
+        let Some(text) = self.get(name) else {
             return plan_err!("it is in no folder {name}=...");
         };
-        let mut value = ScalarValue::Utf8(text.clone());
+        let mut value = ScalarValue::from(text);
         if matches!(of, DataType::Timestamp(..)) {
             value =
                 value.cast_to(&DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into())))?;

@@ -7,31 +7,37 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
+use datafusion::common::{
+    DataFusionError, Result, exec_datafusion_err, plan_datafusion_err, plan_err,
+};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::SessionState;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::object_store::{self, ObjectMeta, ObjectStore, ObjectStoreExt};
 use futures::TryStreamExt;
-use glob::Pattern;
 use url::Url;
+use walkdir::{DirEntry, WalkDir};
 
 use super::CatalogStores;
 use super::folders::Folders;
-use crate::error::unsupported;
+use super::input::{copy_of_input, is_standard_input};
+use super::patterns::{Level, split_patterns};
+use super::text::without_compression;
 use crate::threads::spawn_blocking;
 
 /// Where a source's files are. It can be listed again, to find the files that have come since.
 #[derive(Clone, Debug)]
 pub(super) struct Location {
     /// As the statement wrote it.
-    written: String,
+    pub(super) written: String,
+    /// The extension that standard input would have as a file.
+    input_extension: Option<&'static str>,
     /// The catalog whose settings give access to an object store.
     catalog: String,
     /// The part before any pattern.
     root: ListingTableUrl,
     /// One for each level below the root.
-    patterns: Vec<Pattern>,
+    patterns: Vec<Level>,
     pub(super) store: Arc<dyn ObjectStore>,
 }
 
@@ -39,8 +45,21 @@ pub(super) struct Location {
 pub(super) struct DataFile {
     /// The name that error messages use.
     pub(super) name: String,
+    /// See [`extension_of`].
+    pub(super) extension: String,
     pub(super) object: ObjectMeta,
     pub(super) folders: Folders,
+}
+
+impl DataFile {
+    pub(super) fn explain(&self, error: &DataFusionError) -> DataFusionError {
+        exec_datafusion_err!("cannot read {}: {}", self.name, error.find_root().message())
+    }
+}
+
+/// A file's extension in lower case, before any such as `.gz`. Empty if it has none.
+pub(super) fn extension_of(name: &str) -> String {
+    without_compression(&name.to_lowercase()).rsplit_once('.').map_or("", |it| it.1).to_owned()
 }
 
 /// Splits an object store URL into the bucket's URL and the key. `None` for a local path.
@@ -56,6 +75,7 @@ impl Location {
         stores: &CatalogStores,
         written: &str,
     ) -> Result<Self> {
+        let mut input_extension = None;
         let (root, patterns) = match split(written) {
             Some((bucket, key)) => {
                 let mut url = stores.connect(state, bucket).await?;
@@ -66,18 +86,34 @@ impl Location {
                 (url, patterns)
             }
             None => {
-                let written = written.to_owned();
-                spawn_blocking(move || locate_local(&written)).await?
+                let mut path = written.to_owned();
+                if is_standard_input(written) {
+                    let (copy, extension) = copy_of_input(state).await?;
+                    (path, input_extension) = (copy, Some(extension));
+                }
+                spawn_blocking(move || locate_local(&path)).await?
             }
         };
         let root = ListingTableUrl::try_new(root, None)?;
         let store = state.runtime_env().object_store(&root)?;
         let catalog = state.config_options().catalog.default_catalog.clone();
-        Ok(Self { written: written.to_owned(), catalog, root, patterns, store })
+        Ok(Self { written: written.to_owned(), input_extension, catalog, root, patterns, store })
     }
 
     pub(super) fn store_url(&self) -> ObjectStoreUrl {
         self.root.object_store()
+    }
+
+    /// What `input_file_name()` gives for `file`.
+    pub(super) fn url_of(&self, file: &DataFile) -> String {
+        if self.input_extension.is_some() {
+            return self.written.clone();
+        }
+        let mut url = Url::clone(self.root.get_url());
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.clear().extend(file.object.location.as_ref().split('/'));
+        }
+        format!("{}{}", split(&self.written).map_or("file://", |it| it.0), url.path())
     }
 
     /// Says where `error` arose, and for an object store with whose credentials.
@@ -100,19 +136,30 @@ impl Location {
                 Err(object_store::Error::NotFound { .. }) => {}
                 found => {
                     let (name, folders) = (self.written.clone(), Folders::default());
-                    return Ok(vec![DataFile { name, object: found?, folders }]);
+                    let extension = self.input_extension.map_or_else(
+                        || extension_of(self.root.prefix().filename().unwrap_or_default()),
+                        str::to_owned,
+                    );
+                    return Ok(vec![DataFile { name, extension, object: found?, folders }]);
                 }
             }
         }
         let all: Vec<_> = self.store.list(Some(self.root.prefix())).try_collect().await?;
         let parents: HashSet<_> = all.iter().flat_map(parents).collect();
+        let finished: HashSet<_> =
+            all.iter().filter_map(|it| it.location.as_ref().strip_suffix("_SUCCESS")).collect();
         let mut files = Vec::new();
         for object in all.iter().filter(|it| !is_marker(it, &parents)) {
-            files.extend(self.data_file(object)?);
+            if !is_sparks_empty_part(object, &finished) {
+                files.extend(self.data_file(object)?);
+            }
+        }
+        if split(&self.written).is_none() {
+            self.check_links().await?;
         }
         files.sort_by(|one, other| one.name.cmp(&other.name));
         let Some(first) = files.first() else {
-            let is_hidden = self.patterns.iter().any(|it| it.as_str().starts_with(['_', '.']));
+            let is_hidden = self.patterns.iter().any(Level::is_hidden);
             let why = if is_hidden { ": names that start with _ or . are skipped" } else { "" };
             return plan_err!("no such file{why}");
         };
@@ -126,13 +173,31 @@ impl Location {
         Ok(files)
     }
 
+    /// A local listing leaves out a symbolic link whose target is missing.
+    async fn check_links(&self) -> Result<()> {
+        let this = self.clone();
+        spawn_blocking(move || {
+            let Ok(root) = this.root.get_url().to_file_path() else { return Ok(()) };
+            let mut entries = WalkDir::new(&root).into_iter().flatten();
+            let is_missed = |entry: &DirEntry| {
+                let below = entry.path().strip_prefix(&root).into_iter().flatten();
+                let path = Vec::from_iter(below.filter_map(|it| it.to_str()));
+                entry.path_is_symlink()
+                    && this.matched_folders(&path).is_some()
+                    && !entry.path().exists()
+            };
+            entries
+                .find(is_missed)
+                .map_or(Ok(()), |link| plan_err!("{} is a link to nothing", link.path().display()))
+        })
+        .await
+    }
+
     /// `None` if the object is hidden, or does not match.
     fn data_file(&self, object: &ObjectMeta) -> Result<Option<DataFile>> {
         let path = Vec::from_iter(self.root.strip_prefix(&object.location).into_iter().flatten());
-        let Some((_, parents)) = path.split_last() else { return Ok(None) };
-        let is_hidden =
-            |name: &&str| name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
-        let Some(matched) = self.matched_folders(&path).filter(|_| !path.iter().any(is_hidden))
+        let (Some((file, parents)), Some(matched)) =
+            (path.split_last(), self.matched_folders(&path))
         else {
             return Ok(None);
         };
@@ -147,13 +212,17 @@ impl Location {
         }
         let (name, folders) =
             (format!("{below} of {}", self.written), Folders::parse(&parents[matched..])?);
-        Ok(Some(DataFile { name, object: object.clone(), folders }))
+        Ok(Some(DataFile { name, extension: extension_of(file), object: object.clone(), folders }))
     }
 
-    /// How many of the folders in `path` the patterns stand for. `None` if it does not match.
+    /// How many of the folders in `path` the patterns stand for. `None` if it is hidden, or
+    /// does not match.
     ///
     /// The last pattern may match a file, also one below `key=value` folders, or else a folder.
     fn matched_folders(&self, path: &[&str]) -> Option<usize> {
+        if path.iter().any(|it| it.starts_with('.') || (it.starts_with('_') && !it.contains('='))) {
+            return None;
+        }
         let Some((last, leading)) = self.patterns.split_last() else { return Some(0) };
         let (folders, rest) = path.split_at_checked(leading.len())?;
         let (file, between) = rest.split_last()?;
@@ -184,8 +253,18 @@ fn is_marker(object: &ObjectMeta, folders: &HashSet<&str>) -> bool {
             || !(is_numbered || name.contains('.')))
 }
 
+/// Whether `object` is the empty text file that Spark writes for a first task without rows.
+/// `finished` are the folders that have its `_SUCCESS`.
+fn is_sparks_empty_part(object: &ObjectMeta, finished: &HashSet<&str>) -> bool {
+    let (path, name) = (object.location.as_ref(), object.location.filename().unwrap_or_default());
+    object.size == 0
+        && name.starts_with("part-00000-")
+        && matches!(extension_of(name).as_str(), "csv" | "json")
+        && path.strip_suffix(name).is_some_and(|folder| finished.contains(folder))
+}
+
 /// Blocks on the file system.
-fn locate_local(location: &str) -> Result<(Url, Vec<Pattern>)> {
+fn locate_local(location: &str) -> Result<(Url, Vec<Level>)> {
     let decoded = Url::parse(location).ok().and_then(|url| url.to_file_path().ok());
     let decoded = decoded.as_deref().and_then(Path::to_str);
     let path = decoded.filter(|_| location.starts_with("file:")).unwrap_or(location);
@@ -195,7 +274,9 @@ fn locate_local(location: &str) -> Result<(Url, Vec<Pattern>)> {
         return plan_err!("cannot read {location}: no such file");
     };
     if !path.is_dir() && !path.is_file() {
-        return plan_err!("cannot read {location}: a pipe or a device cannot be read twice");
+        return plan_err!(
+            "cannot read {location}: it is a pipe or a device: give it as standard input"
+        );
     }
     // Keep the file's own name: the target of a symbolic link may have another extension.
     let name = Path::new(prefix).file_name().filter(|_| !path.is_dir());
@@ -204,18 +285,4 @@ fn locate_local(location: &str) -> Result<(Url, Vec<Pattern>)> {
         None => Url::from_directory_path(path),
     };
     Ok((url.map_err(|()| plan_datafusion_err!("{location} is not a path"))?, patterns))
-}
-
-/// Splits `path` before its first level that has a wildcard.
-fn split_patterns<'a>(location: &str, path: &'a str) -> Result<(&'a str, Vec<Pattern>)> {
-    let fixed = path.find(['*', '?', '[']).map(|at| path[..at].rfind('/').map_or(0, |at| at + 1));
-    let (prefix, rest) = path.split_at(fixed.unwrap_or(path.len()));
-    if rest.contains("**") {
-        return unsupported(format!(
-            "{location}: a pattern with **, rather than a * for each level,"
-        ));
-    }
-    let patterns =
-        rest.split('/').filter(|it| !it.is_empty()).map(Pattern::new).collect::<Result<_, _>>();
-    Ok((prefix, patterns.map_err(|error| plan_datafusion_err!("{location}: {error}"))?))
 }

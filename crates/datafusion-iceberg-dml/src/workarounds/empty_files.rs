@@ -11,7 +11,7 @@ use datafusion::datasource::listing::ListingTable;
 use datafusion::execution::SessionState;
 use futures::TryStreamExt;
 
-use crate::source::text::has_known_format;
+use crate::source::files::has_known_format;
 
 /// `tables` are those that the source of a write scans.
 pub(crate) async fn refuse_empty_files(

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::fs::{self, File, OpenOptions};
 use std::path::{Path, PathBuf};
 
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::Int64Type;
 use datafusion::parquet::basic::{BoundaryOrder, Type as Physical};
 use datafusion::parquet::file::metadata::{
     ColumnChunkMetaData, ColumnChunkMetaDataBuilder, ColumnIndexBuilder, PageIndexPolicy,
@@ -11,6 +13,7 @@ use datafusion::parquet::file::metadata::{
 };
 use datafusion::parquet::file::statistics::Statistics;
 use datafusion::parquet::file::writer::TrackedWrite;
+use datafusion_iceberg_dml::IcebergSession;
 use iceberg::spec::{DataFileBuilder, Datum};
 
 use crate::lake::*;
@@ -100,6 +103,10 @@ async fn an_unsound_footer_or_page_index_is_neither_believed_nor_copied() {
         let (lake, file) = with_pages().await;
         doctor(&file, lie);
         assert_eq!(lake.sql(FOUND).await, ["100"], "lie {nth}");
+        let as_source = FOUND.replace("FROM t", &format!("FROM '{}'", file.display()));
+        let rows = lake.context.clone().enable_url_table().iceberg_sql(&as_source).await.unwrap();
+        let count = rows.collect().await.unwrap()[0].column(0).as_primitive::<Int64Type>().value(0);
+        assert_eq!(count, 100, "lie {nth}, in a source");
         assert_eq!(lake.sql("UPDATE t SET n = 1 WHERE id = 200").await, ["1"], "lie {nth}");
         assert_eq!(lake.sql(FOUND).await, ["100"], "lie {nth}");
 

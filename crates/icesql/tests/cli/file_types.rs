@@ -2,7 +2,8 @@
 
 use crate::icesql;
 
-const FILES: [(&str, &str); 11] = [
+const FILES: [(&str, &str); 12] = [
+    ("flags.csv", "id,ok,total,gone\n1,0,0.1,\n"),
     ("lists.json", r#"{"codes":[1.10,2.50],"items":[{"code":1.10},{"code":2.50}]}"#),
     ("prices.csv", "n,p,day\n9,10.50,20240105\n10,9.25,20240105\n"),
     ("codes.csv", "code,v\n1.10,new\n2.50,new\n"),
@@ -223,4 +224,27 @@ fn what_could_change_a_value_or_lose_a_row_is_refused() {
         let error = run(table, &statement).unwrap_err();
         assert!(error.contains(cause), "{statement}: {error}");
     }
+}
+
+#[test]
+fn a_column_takes_the_type_of_the_column_that_it_goes_to() {
+    let table = "CREATE TABLE t (id INT, ok BOOLEAN, total DECIMAL(20, 2));
+        INSERT INTO t VALUES (1, true, 123456789012345678.91)";
+    let merge =
+        |clause: &str| format!("INTO t USING 'flags.csv' s ON t.id = s.id WHEN MATCHED {clause}");
+    for (statement, rows) in [
+        (merge("AND t.ok <> s.ok THEN UPDATE SET ok = s.ok"), "1,false,123456789012345678.91"),
+        (merge("THEN UPDATE SET total = t.total + s.total"), "1,true,123456789012345679.01"),
+        (merge("THEN UPDATE SET ok = coalesce(s.gone, t.ok)"), "1,true,123456789012345678.91"),
+        (merge("AND s.gone THEN DELETE"), "1,true,123456789012345678.91"),
+    ] {
+        assert_eq!(run(table, &format!("MERGE {statement}")).unwrap(), rows, "{statement}");
+    }
+    // The file's integers would otherwise widen `id`, and the overflow would not come.
+    let evolve = format!("MERGE WITH SCHEMA EVOLUTION {}", merge("THEN UPDATE SET *"));
+    assert_eq!(run(table, &evolve).unwrap(), "1,false,0.10,");
+    let overflow = format!("{evolve}; INSERT INTO t (id) VALUES (3000000000)");
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("flags.csv"), FILES[0].1).unwrap();
+    assert!(icesql(directory.path(), &["-q", "-c", table, &overflow], "").2.contains("overflow"));
 }

@@ -75,9 +75,9 @@ fn a_file_that_could_be_misread_is_refused_by_name_and_cause() {
     let cases: [(&str, Vec<u8>, &str); 30] = [
         ("a.csv", Vec::new(), "it is empty"),
         ("a.csv", CSV.split_once('\n').unwrap().1.into(), "it needs a header"),
-        ("a.csv", format!("Changes\n{CSV}").into(), "line 2 has 4 fields"),
-        ("a.csv", format!("Changes,,,\n{CSV}").into(), "if it is a title"),
-        ("a.csv", format!("Item,,Order,\n{CSV}").into(), "if it is a title"),
+        ("a.csv", format!("Changes\n{CSV}").into(), "line 1 may be a title"),
+        ("a.csv", format!("Changes,,,\n{CSV}").into(), "line 1 may be a title"),
+        ("a.csv", format!("Item,,Order,\n{CSV}").into(), "line 1 may be a title"),
         ("a.csv", CSV.replace("due", "N").into(), "the column N twice"),
         ("a.csv", "code,n;due\na,1;2\n".into(), "its delimiter may be"),
         ("a.csv", with("x,1,\n"), "line 4 has 3 fields"),
@@ -96,13 +96,13 @@ fn a_file_that_could_be_misread_is_refused_by_name_and_cause() {
         ("a.csv", with("x,1,,\"1,5\""), "line 4 has \"1,5\" in column price"),
         ("a.csv", with("x,1,,E0"), "line 4 has \"E0\" in column price"),
         ("a.csv", with("x,1,,1.23457E+11"), "in column price: a spreadsheet has"),
-        ("a.csv", ",".repeat(10_000).replace(',', "a,").into(), "over 10000 columns"),
+        ("a.csv", "a,".repeat(10_000).into(), "over 10000 columns"),
         ("a.json", "null\n".into(), "it has no records"),
         ("a.csv.gz", packed[..packed.len() - 12].into(), ""),
         ("a.json", "[]".into(), "it has no records"),
         ("a.json", JSON[..JSON.len() - 5].into(), "invalid JSON"),
-        ("a.json", JSON.replace("\"n\":null", "\"Code\":1").into(), "record 2: it has Code twice"),
-        ("a.json", format!("{JSON}[1]").into(), "record 3: it is not an object"),
+        ("a.json", JSON.replace("\"n\":null", "\"Code\":1").into(), "line 2 has Code twice"),
+        ("a.json", format!("{JSON}[1]").into(), "line 3 is not an object"),
     ];
     for (name, bytes, cause) in cases {
         let (errors, table) = run(&[(name, &bytes)], &upsert(name));

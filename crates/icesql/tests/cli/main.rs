@@ -2,8 +2,10 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests may panic too")]
 
 mod errors;
+mod file_options;
 mod file_types;
 mod files;
+mod large_files;
 mod scripts;
 mod spills;
 

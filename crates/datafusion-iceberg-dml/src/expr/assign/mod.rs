@@ -77,6 +77,12 @@ pub(crate) fn assigned_value(expr: &Expr) -> Option<&Expr> {
     }
 }
 
+/// The column that `expr` converts a value for, if it is a call of [`assign`].
+pub(crate) fn assigned_column(expr: &Expr) -> Option<&Field> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    call.func.inner().downcast_ref::<Assign>().map(|it| &it.column)
+}
+
 /// Constant-folds the assignment of a literal, which is far slower if left to the optimizer. On an
 /// error, `expr` is returned unchanged and fails later.
 pub(crate) fn folded(expr: Expr, config: &ConfigOptions) -> Expr {

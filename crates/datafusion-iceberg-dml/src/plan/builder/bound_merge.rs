@@ -22,7 +22,7 @@ use crate::expr::uuid_text;
 use crate::expr::{conjunction, has_subquery, subquery_of};
 use crate::plan::{Action, Clause, JoinKey, Merge, Side, Write, WriteNode};
 use crate::session::SqlDialect;
-use crate::source::text::{self, Retyped};
+use crate::source::text::Uses;
 
 /// A MERGE, UPDATE or DELETE whose names are resolved, and whose expressions are not typed yet.
 pub(crate) struct BoundMerge {
@@ -70,13 +70,9 @@ impl BoundMerge {
         })
     }
 
-    /// Builds the logical plan. Adds to `retyped` the columns of text files that need another type;
-    /// if there are any, the caller must discard the result.
-    pub(crate) fn finish(
-        mut self,
-        state: &SessionState,
-        retyped: &mut Retyped,
-    ) -> Result<LogicalPlan> {
+    /// Builds the logical plan. Adds to `uses` what it does with the columns of text files, even if
+    /// it then fails.
+    pub(crate) fn finish(mut self, state: &SessionState, uses: &mut Uses) -> Result<LogicalPlan> {
         let is_uuid = |it: &Expr| {
             it.get_type(self.target.schema()).is_ok_and(|of| of == DataType::FixedSizeBinary(16))
         };
@@ -91,11 +87,7 @@ impl BoundMerge {
         let (target, source) = (self.target.rows.clone(), self.source.take());
         let exprs = Vec::from_iter(self.exprs_mut().map(|expr| &*expr));
         let inputs = Vec::from_iter(source.iter().chain([&target]));
-        retyped.learn(&text::trace(
-            &inputs,
-            &exprs,
-            SqlDialect::of(state.config_options()).casts(),
-        )?);
+        uses.trace(&inputs, &exprs, SqlDialect::of(state.config_options()).casts())?;
         self.source = source;
         if self.has_subquery_on_target() {
             self.match_by_position()?;

@@ -15,6 +15,7 @@ use crate::catalog::{IcebergTable, METADATA_COLUMNS};
 use crate::expr::assign::default_value;
 use crate::expr::types::SchemaBuilder;
 use crate::letter_case::is_same_name;
+use crate::source::files::FILE_NAME;
 
 /// Returns `table` with the missing columns and struct fields added, and with types widened. The
 /// change is committed together with the write.
@@ -29,8 +30,9 @@ pub(crate) fn evolve(
 ) -> Result<IcebergTable> {
     let schema = analyzed_schema(state, source)?;
     let mut evolution = Evolution { types: builder_for(source)?, copied, changes: Vec::new() };
-    let is_data =
-        |field: &&std::sync::Arc<Field>| !METADATA_COLUMNS.contains(&field.name().as_str());
+    let is_data = |field: &&std::sync::Arc<Field>| {
+        !METADATA_COLUMNS.contains(&field.name().as_str()) && field.name() != FILE_NAME
+    };
     let columns = schema.fields().iter().filter(is_data).cloned().collect();
     evolution.members(&[], table.fields(), &columns)?;
     let literals =

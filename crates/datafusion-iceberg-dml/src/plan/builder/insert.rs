@@ -13,7 +13,7 @@ use crate::expr::assign::{Members, folded};
 use crate::expr::has_subquery;
 use crate::plan::{Write, WriteNode};
 use crate::session::SqlDialect;
-use crate::source::text::{self, Retyped};
+use crate::source::text::Uses;
 
 /// An INSERT that lacks only its rows.
 pub(crate) struct BoundInsert {
@@ -29,17 +29,18 @@ pub(crate) struct BoundInsert {
 
 impl BoundInsert {
     /// Plans an INSERT of `query`, whose columns are matched by position. See
-    /// [`super::BoundMerge::finish`] for `retyped`.
+    /// [`super::BoundMerge::finish`] for `uses`.
     pub(crate) fn of_query(
         self,
         options: &ConfigOptions,
         query: LogicalPlan,
-        retyped: &mut Retyped,
+        uses: &mut Uses,
     ) -> Result<LogicalPlan> {
         let selected = query.schema().columns().into_iter().map(Expr::Column);
         let values = self.constants.iter().cloned().chain(selected);
         let row = self.named(self.row(options, values.map(Some))?);
-        self.finish(options, LogicalPlanBuilder::from(query).project(row)?.build()?, retyped)
+        uses.trace(&[&query], &Vec::from_iter(&row), SqlDialect::of(options).casts())?;
+        self.finish(options, LogicalPlanBuilder::from(query).project(row)?.build()?)
     }
 
     /// Plans an INSERT of VALUES. Each value is converted separately, because coercing a column's
@@ -48,7 +49,7 @@ impl BoundInsert {
         self,
         options: &ConfigOptions,
         rows: Vec<Vec<Given>>,
-        retyped: &mut Retyped,
+        uses: &mut Uses,
     ) -> Result<LogicalPlan> {
         let rows = rows.into_iter().map(|row| {
             let values = self.constants.iter().cloned().map(Some).chain(row);
@@ -57,8 +58,9 @@ impl BoundInsert {
         });
         let rows: Vec<Vec<Expr>> = rows.collect::<Result<_>>()?;
         if !rows.iter().flatten().any(has_subquery) {
-            return self.finish(options, LogicalPlanBuilder::values(rows)?.build()?, retyped);
+            return self.finish(options, LogicalPlanBuilder::values(rows)?.build()?);
         }
+        uses.trace(&[], &Vec::from_iter(rows.iter().flatten()), SqlDialect::of(options).casts())?;
         // DataFusion's VALUES cannot run a subquery.
         let select = |row| LogicalPlanBuilder::empty(true).project(self.named(row))?.build();
         let selects = rows.into_iter().map(|row| select(row).map(Arc::new));
@@ -66,7 +68,7 @@ impl BoundInsert {
             selects if selects.len() == 1 => selects[0].as_ref().clone(),
             selects => LogicalPlan::Union(Union::try_new_with_loose_types(selects)?),
         };
-        self.finish(options, rows, retyped)
+        self.finish(options, rows)
     }
 
     fn row(
@@ -83,13 +85,7 @@ impl BoundInsert {
         row.map(|(value, field)| value.alias_qualified(Some("__row"), &field.name)).collect()
     }
 
-    fn finish(
-        self,
-        options: &ConfigOptions,
-        rows: LogicalPlan,
-        retyped: &mut Retyped,
-    ) -> Result<LogicalPlan> {
-        retyped.learn(&text::trace(&[&rows], &[], SqlDialect::of(options).casts())?);
+    fn finish(self, options: &ConfigOptions, rows: LogicalPlan) -> Result<LogicalPlan> {
         let write = Write::Insert { target: self.target, replaces: self.replaces };
         WriteNode::plan(options, write, Some(rows))
     }

@@ -12,7 +12,7 @@ use crate::error::near;
 use crate::letter_case::is_same_name;
 use crate::plan::{Action, Clause, Side, start_statement};
 use crate::source::UpsertSource;
-use crate::source::text::Retyped;
+use crate::source::text::Uses;
 
 /// Builds a MERGE from DataFusion expressions, for
 /// [`iceberg_merge`](crate::IcebergSession::iceberg_merge).
@@ -192,9 +192,9 @@ impl MergeBuilder {
         }
 
         let merge = BoundMerge::new(target, source, vec![bind(self.on, &both)?], clauses)?;
-        let mut retyped = Retyped::default();
-        let plan = merge.finish(&state, &mut retyped);
-        retyped.check_is_empty()?;
+        let mut uses = Uses::default();
+        let plan = merge.finish(&state, &mut uses);
+        uses.check()?;
         Ok(DataFrame::new(state, plan?))
     }
 }

@@ -22,7 +22,7 @@ use crate::expr::types::field_named;
 use crate::expr::upsert_checks::{differs, is_only_row};
 use crate::plan::{Action, Clause, Side, Write, WriteNode, start_statement};
 use crate::session::{Fingerprint, WriteReport};
-use crate::source::text::Retyped;
+use crate::source::text::Uses;
 
 const SOURCE: &str = "source";
 const TARGET: &str = "target";
@@ -102,9 +102,9 @@ fn plan_upsert(
     ];
     let target = Target::new(table.clone(), TableReference::bare(TARGET))?;
     let merge = BoundMerge::new(target, source, on.collect::<Result<_>>()?, clauses)?;
-    let mut retyped = Retyped::default();
-    let plan = merge.finish(state, &mut retyped);
-    retyped.check_is_empty().and(plan)
+    let mut uses = Uses::default();
+    let plan = merge.finish(state, &mut uses);
+    uses.check().and(plan)
 }
 
 fn key_ids(table: &IcebergTable, names: &[String]) -> Result<Vec<i32>> {

@@ -5,66 +5,161 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, ListArray, MapArray, StringArray, StructArray, new_null_array,
+    Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray, new_null_array,
 };
 use datafusion::arrow::buffer::OffsetBuffer;
-use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Float64Type};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{Result, ScalarValue, exec_err};
 
-use super::json;
-use super::shape::Number;
+use super::cells::Texts;
+use super::shape::{Number, Shape};
+use super::{Mentions, TextOptions, json};
 use crate::expr::assign::converted;
 use crate::letter_case::is_same_name;
 
-/// Parses `texts` as the type `to`. The text of a nested value is JSON.
-pub(super) fn convert(
-    texts: &StringArray,
-    to: &DataType,
-    config: &ConfigOptions,
-) -> Result<ArrayRef> {
-    let nulls = texts.nulls().cloned();
-    let inner = |jsons: Vec<Option<&str>>, field: &Field| {
-        let values = jsons.into_iter().map(|json| json.map_or(Ok(None), json::value));
-        let texts = values.map(|value| Ok(value?.map(|(text, _)| text)));
-        convert(&texts.collect::<Result<StringArray>>()?, field.data_type(), config)
-    };
-    Ok(match to {
-        DataType::Utf8 => Arc::new(texts.clone()),
-        _ if texts.null_count() == texts.len() => new_null_array(to, texts.len()),
-        DataType::Struct(fields) => {
-            let columns = members(texts, fields)?.into_iter().zip(fields);
-            let columns = columns.map(|(jsons, field)| inner(jsons, field));
-            Arc::new(StructArray::try_new(fields.clone(), columns.collect::<Result<_>>()?, nulls)?)
+/// The end of an error about a record that contradicts the first ones.
+pub(super) const SAMPLE_ALL: &str =
+    "declare a schema, or SET iceberg.sample_size = 0 to infer it from all the records";
+
+const UUID: DataType = DataType::FixedSizeBinary(16);
+
+#[derive(Clone, Copy)]
+pub(super) struct Converter<'a> {
+    pub(super) options: &'a TextOptions,
+    pub(super) config: &'a ConfigOptions,
+    pub(super) mentions: &'a Mentions,
+    /// Whether shapes were inferred from only some of the records.
+    pub(super) is_sampled: bool,
+    /// Whether a member that the statement does not name can change its result.
+    pub(super) sees_all: bool,
+}
+
+impl Converter<'_> {
+    /// Converts the column or member `name` to the type `to`, which is that of any `shape`.
+    pub(super) fn convert(
+        mut self,
+        name: &str,
+        texts: &Texts,
+        to: &DataType,
+        shape: Option<&Shape>,
+    ) -> Result<ArrayRef> {
+        self.sees_all |= self.mentions.wholes.contains(&name.to_lowercase());
+        let shape = shape.filter(|it| !matches!(it, Shape::Given(_)));
+        let (values, nulls) = (&texts.values, texts.values.nulls().cloned());
+        Ok(match to {
+            DataType::Utf8 => Arc::new(values.clone()),
+            _ if values.null_count() == values.len() => new_null_array(to, values.len()),
+            DataType::Struct(fields) => {
+                let columns = self.members(values, fields, shape)?;
+                Arc::new(StructArray::try_new(fields.clone(), columns, nulls)?)
+            }
+            DataType::List(element) => {
+                let (offsets, [_, items]) = json::items(values, false)?;
+                let shape = if let Some(Shape::List(it)) = shape { Some(&**it) } else { None };
+                let items = self.convert(name, &items, element.data_type(), shape)?;
+                Arc::new(ListArray::try_new(Arc::clone(element), offsets, items, nulls)?)
+            }
+            DataType::Map(entry, sorted) if let DataType::Struct(parts) = entry.data_type() => {
+                let (offsets, items) = json::items(values, true)?;
+                let columns = items.iter().zip(parts);
+                let columns =
+                    columns.map(|(it, part)| self.convert(name, it, part.data_type(), None));
+                let entries =
+                    StructArray::try_new(parts.clone(), columns.collect::<Result<_>>()?, None)?;
+                check_distinct(entries.column(0), &offsets)?;
+                Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries, nulls, *sorted)?)
+            }
+            _ if shape.is_some_and(|it| self.is_sampled && !self.fits(texts, it)) => {
+                return exec_err!("the first records made the column {to}: {SAMPLE_ALL}");
+            }
+            DataType::Binary | DataType::LargeBinary | DataType::FixedSizeBinary(_)
+                if *to != UUID =>
+            {
+                return exec_err!("a binary value cannot be read from text");
+            }
+            _ => self.parse(values, to)?,
+        })
+    }
+
+    /// Whether `shape` would have its type if `texts` had been sampled too.
+    fn fits(self, texts: &Texts, shape: &Shape) -> bool {
+        let mut both = shape.clone();
+        both.merge(Shape::of(texts, self.options, 0));
+        both.data_type() == shape.data_type()
+    }
+
+    /// Fails if the statement would miss the member `name`, which no sampled record has.
+    pub(super) fn skip_unseen(self, name: &str) -> Result<bool> {
+        if self.options.columns.is_none() && (self.sees_all || self.mentions.has(name)) {
+            return exec_err!("has the member {name}, which the first records lack: {SAMPLE_ALL}");
         }
-        DataType::List(element) => {
-            let (offsets, items) = flatten(texts, json::elements)?;
-            let items = inner(items.into_iter().map(Some).collect(), element)?;
-            Arc::new(ListArray::try_new(Arc::clone(element), offsets, items, nulls)?)
+        Ok(false)
+    }
+
+    fn members(
+        self,
+        objects: &StringArray,
+        fields: &Fields,
+        shape: Option<&Shape>,
+    ) -> Result<Vec<ArrayRef>> {
+        let inferred = if let Some(Shape::Struct(it)) = shape { Some(it) } else { None };
+        let found = json::members(objects, &|name| match inferred {
+            _ if fields.iter().any(|it| is_same_name(it.name(), name)) => Ok(true),
+            None if self.options.columns.is_none() => exec_err!("the column has no member {name}"),
+            _ => self.skip_unseen(name),
+        })?;
+        let column = |field: &Arc<Field>| {
+            let (name, to) = (field.name(), field.data_type());
+            match found.iter().find(|(own, _)| is_same_name(own, name)) {
+                Some((_, texts)) => {
+                    self.convert(name, texts, to, inferred.and_then(|it| it.get(name)))
+                }
+                None => Ok(new_null_array(to, objects.len())),
+            }
+        };
+        fields.iter().map(column).collect()
+    }
+
+    fn parse(self, texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
+        let cast = |texts: StringArray| {
+            converted(&(Arc::new(texts) as ArrayRef), Field::new("", to.clone(), true), self.config)
+        };
+        let format = match to {
+            DataType::Date32 => self.options.date_format.as_ref(),
+            DataType::Timestamp(..) => self.options.timestamp_format.as_ref(),
+            _ => None,
+        };
+        let has_comma = self.options.has_decimal_comma && to.is_numeric();
+        // Arrow's parsers of these types are strict, so what they take needs no second look.
+        let is_strict =
+            to.is_integer() || matches!(to, DataType::Float64 | DataType::Timestamp(..));
+        if is_strict
+            && format.is_none()
+            && !has_comma
+            && let Ok(values) = cast(texts.clone())
+            && !has_infinity(&values)
+        {
+            return Ok(values);
         }
-        DataType::Map(entry, sorted) if let DataType::Struct(parts) = entry.data_type() => {
-            let (offsets, items) = flatten(texts, json::members)?;
-            let keys = StringArray::from_iter_values(items.iter().map(|(key, _)| key));
-            let keys = convert(&keys, parts[0].data_type(), config)?;
-            check_distinct(&keys, &offsets)?;
-            let columns =
-                vec![keys, inner(items.iter().map(|(_, json)| Some(*json)).collect(), &parts[1])?];
-            let entries = StructArray::try_new(parts.clone(), columns, None)?;
-            Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries, nulls, *sorted)?)
-        }
-        DataType::Binary | DataType::LargeBinary => {
-            return exec_err!("a binary value cannot be read from text");
-        }
-        DataType::FixedSizeBinary(length) if *length != 16 => {
-            return exec_err!("a binary value cannot be read from text");
-        }
-        _ => {
-            let tidied = texts.iter().map(|text| text.map_or(Ok(None), |text| normalize(text, to)));
-            let tidied: ArrayRef = Arc::new(tidied.collect::<Result<StringArray>>()?);
-            converted(&tidied, Field::new("", to.clone(), true), config)
-                .or_else(|_| expected_format(to))?
-        }
-    })
+        let tidied = |text| match (str::trim(text), format) {
+            ("", _) => Ok(None),
+            (text, Some(format)) => {
+                Ok(Some(normalize(&format.to_iso(text)?, to)?.into_owned().into()))
+            }
+            (text, _) if has_comma => {
+                Ok(Some(normalize(&TextOptions::with_point(text), to)?.into_owned().into()))
+            }
+            (text, _) => normalize(text, to).map(Some),
+        };
+        let tidied = texts.iter().map(|text| text.map_or(Ok(None), tidied));
+        cast(tidied.collect::<Result<_>>()?).or_else(|_| expected_format(to))
+    }
+}
+
+fn has_infinity(values: &ArrayRef) -> bool {
+    let doubles = values.as_primitive_opt::<Float64Type>();
+    doubles.is_some_and(|it| it.values().iter().any(|value| value.is_infinite()))
 }
 
 fn check_distinct(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<()> {
@@ -72,18 +167,16 @@ fn check_distinct(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<()> {
         let mut seen = HashSet::new();
         for at in ends[0]..ends[1] {
             if let Some(key) = seen.replace(ScalarValue::try_from_array(keys, at as usize)?) {
-                return exec_err!("it has {key} twice");
+                return exec_err!("has {key} twice");
             }
         }
     }
     Ok(())
 }
 
-/// Normalizes `text` for Arrow's parser. `None`, meaning NULL, if it is only whitespace.
-fn normalize<'a>(text: &'a str, to: &DataType) -> Result<Option<Cow<'a, str>>> {
-    let text = text.trim();
-    Ok(Some(match text.split_once('.') {
-        _ if text.is_empty() => return Ok(None),
+/// Normalizes `text` for Arrow's parser.
+fn normalize<'a>(text: &'a str, to: &DataType) -> Result<Cow<'a, str>> {
+    Ok(match text.split_once('.') {
         // Accept `1.0` as an integer: pandas writes that for an integer column that has a NULL.
         Some((whole, zeros)) if to.is_integer() && zeros.bytes().all(|it| it == b'0') => {
             // Much of the world writes a thousand as `1.000`.
@@ -104,7 +197,7 @@ fn normalize<'a>(text: &'a str, to: &DataType) -> Result<Option<Cow<'a, str>>> {
             },
             _ => return expected_format(to),
         },
-    }))
+    })
 }
 
 /// Moves the point of a number such as `1.2345E+03`, whose magnitude is at least 1.
@@ -134,43 +227,20 @@ fn loses_meaning(text: &str, to: &DataType) -> bool {
 fn expected_format<T>(to: &DataType) -> Result<T> {
     match to {
         DataType::Boolean => exec_err!("it takes true or false"),
-        DataType::Date32 => exec_err!("it takes a date such as 2024-01-31"),
+        DataType::Date32 => {
+            exec_err!("it takes a date such as 2024-01-31, or set the option dateFormat")
+        }
         DataType::Timestamp(..) => exec_err!(
-            "it takes a time such as 2024-01-31 23:59:00, with an offset if the clocks change then"
+            "it takes a time such as 2024-01-31 23:59:00, with an offset if the clocks change then, \
+             or set the option timestampFormat"
         ),
         DataType::FixedSizeBinary(_) => exec_err!("it takes a UUID"),
-        _ if to.is_integer() => exec_err!("it takes a whole number such as -1234, within {to}"),
-        _ if to.is_numeric() => exec_err!("it takes a number such as -1234.5, within {to}"),
+        _ if to.is_integer() => exec_err!(
+            "it takes a whole number such as -1234, within {to}: see the option nullValue"
+        ),
+        _ if to.is_numeric() => exec_err!(
+            "it takes a number such as -1234.5, within {to}: see the options decimalSeparator and nullValue"
+        ),
         _ => exec_err!("it takes a {to}"),
     }
-}
-
-/// For each of `fields`, its JSON in each row.
-fn members<'a>(objects: &'a StringArray, fields: &Fields) -> Result<Vec<Vec<Option<&'a str>>>> {
-    let mut columns = vec![vec![None; objects.len()]; fields.len()];
-    for (row, object) in objects.iter().enumerate() {
-        for (name, json) in object.map(json::members).transpose()?.unwrap_or_default() {
-            let exact = fields.find(&name).map(|(column, _)| column);
-            let loose = || fields.iter().position(|field| is_same_name(field.name(), &name));
-            let Some(column) = exact.or_else(loose) else {
-                return exec_err!("the column has no member {name}");
-            };
-            if columns[column][row].replace(json).is_some() {
-                return exec_err!("it has {name} twice");
-            }
-        }
-    }
-    Ok(columns)
-}
-
-fn flatten<'a, T>(
-    texts: &'a StringArray,
-    items: fn(&'a str) -> Result<Vec<T>>,
-) -> Result<(OffsetBuffer<i32>, Vec<T>)> {
-    let rows = texts.iter().map(|text| text.map_or(Ok(Vec::new()), items));
-    let rows: Vec<Vec<T>> = rows.collect::<Result<_>>()?;
-    Ok((
-        OffsetBuffer::from_lengths(rows.iter().map(Vec::len)),
-        rows.into_iter().flatten().collect(),
-    ))
 }

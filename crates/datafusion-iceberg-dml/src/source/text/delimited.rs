@@ -3,225 +3,271 @@
 //! Input that is probably damaged, such as a stray quote or a repeated header, is an error.
 
 use std::collections::HashSet;
-use std::io::{self, Cursor, Read};
 
-use csv::{ByteRecord, Reader, ReaderBuilder, StringRecord};
+use csv::{ByteRecord, Reader, ReaderBuilder};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use memchr::{memchr, memchr2, memchr2_iter, memrchr2};
 
-use super::{Form, MAX_COLUMNS, MAX_RECORD_MIB, Sink};
+use super::cells::{BARE, Cells, Columns, Wanted};
+use super::chunks::{Chunk, HEAD_BYTES};
+use super::{MAX_COLUMNS, TextOptions};
 use crate::letter_case::is_same_name;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
-const BOM: char = '\u{feff}';
-const HEAD_BYTES: u64 = 1 << 16;
+const BOM: &str = "\u{feff}";
 
 pub(super) fn unnamed(column: usize) -> String {
     format!("column_{}", column + 1)
 }
 
-pub(super) fn read(mut text: impl Read, usual: u8, sink: &mut impl Sink) -> Result<()> {
-    let mut head = Vec::new();
-    text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-    let delimiter = match head[..] {
-        // Excel declares the delimiter in a first line such as `sep=;`.
-        [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] => {
-            head.drain(..5);
-            delimiter
-        }
-        _ => delimiter_of(&head, usual)?,
-    };
-    let raw = Raw { text: Cursor::new(head).chain(text), bytes: Vec::new(), taken: 0 };
-    let mut rows = Rows { reader: reader(delimiter, raw), delimiter, line: 1, is_after_cr: false };
+/// The layout of one file.
+#[derive(Clone)]
+pub(super) struct Delimited {
+    delimiter: u8,
+    quote: Option<u8>,
+    /// What stands before a quote within quotes, besides another quote.
+    escape: Option<u8>,
+    null: Option<String>,
+    /// Whether a space follows each delimiter.
+    is_spaced: bool,
+    /// The first line's fields if it is a header, and otherwise `names`.
+    header: Vec<String>,
+    pub(super) names: Vec<String>,
+}
 
-    let Some((first, mut header)) = rows.next(StringRecord::new())? else {
-        return exec_err!("it is empty, and needs at least a header");
-    };
-    if header.len() > MAX_COLUMNS {
-        return exec_err!("the file has over {MAX_COLUMNS} columns");
-    }
-    let is_spaced = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(' '));
-    header.trim();
-    declare(&header, is_spaced, sink)?;
-    let (mut spare, mut is_first) = (StringRecord::new(), true);
-    while let Some((line, row)) = rows.next(spare)? {
-        if row.len() != header.len() {
-            let (found, wanted) = (row.len(), header.len());
-            return exec_err!(
-                "line {line} has {found} fields, and the header in line {first} has {wanted}"
-            );
-        } else if repeats(&row, &header) {
-            return exec_err!("line {line} repeats the header");
-        } else if std::mem::take(&mut is_first) && is_title(&header, &row) {
-            return exec_err!(
-                "line {first} names at most half of the columns: if it is a title, remove it"
-            );
+impl Delimited {
+    /// Also returns how many bytes of the file's `head` precede the header.
+    pub(super) fn new(head: &[u8], has_tabs: bool, options: &TextOptions) -> Result<(Self, usize)> {
+        let is_line_end = |at: &usize| !head[*at..].starts_with(b"\r\n");
+        let mut starts = memchr2_iter(b'\r', b'\n', head).filter(is_line_end).map(|at| at + 1);
+        let start = options.skipped_lines.checked_sub(1).map_or(Some(0), |last| starts.nth(last));
+        let Some(mut start) = start else {
+            return exec_err!("its first 64 KiB have fewer lines than the option skipRows says");
+        };
+        let quote = options.quote.unwrap_or(Some(b'"'));
+        let escape = options.escape.unwrap_or(options.is_sparks.then_some(b'\\'));
+        let mut this = Self {
+            delimiter: options.delimiter.unwrap_or(if has_tabs { b'\t' } else { b',' }),
+            quote,
+            escape: escape.filter(|it| Some(*it) != quote),
+            null: options.null.clone(),
+            is_spaced: false,
+            header: Vec::new(),
+            names: Vec::new(),
+        };
+        match head[start..] {
+            // Excel declares the delimiter in a first line such as `sep=;`.
+            [b's', b'e', b'p', b'=', stated, b'\r' | b'\n', ..] if stated.is_ascii() => {
+                (this.delimiter, start) = (options.delimiter.unwrap_or(stated), start + 5);
+            }
+            _ if options.delimiter.is_some() || options.header == Some(false) => {}
+            _ => this.delimiter = this.delimiter_of(&head[start..], head.len() < HEAD_BYTES)?,
         }
-        for (column, field) in row.iter().enumerate() {
-            let value = if is_spaced { field.trim() } else { field };
-            if is_spaced && value.len() < field.len() && value.starts_with('"') {
-                return exec_err!("line {line} has a space before a quote: remove it");
-            } else if !value.is_empty() {
-                sink.value(column, value, Form::Bare);
+        Ok((this, start))
+    }
+
+    fn reader<'a>(&self, delimiter: u8, text: &'a [u8]) -> Reader<&'a [u8]> {
+        let mut builder = ReaderBuilder::new();
+        builder.quoting(self.quote.is_some()).quote(self.quote.unwrap_or(b'"')).escape(self.escape);
+        builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text)
+    }
+
+    /// The delimiter in the header or, if there are several, the one that gives the first rows equal
+    /// widths. Unless `head` is the whole file, its last row may be cut short.
+    fn delimiter_of(&self, head: &[u8], is_whole: bool) -> Result<u8> {
+        let header = head.trim_ascii_start().split(|it| Some(*it) == self.quote).step_by(2);
+        let header = Vec::from_iter(header.flatten().take_while(|it| !b"\r\n".contains(it)));
+        let found = Vec::from_iter(DELIMITERS.into_iter().filter(|it| header.contains(&it)));
+        let is_even = |delimiter: &u8| {
+            let rows = self.reader(*delimiter, head).into_byte_records().map_while(Result::ok);
+            let mut widths = Vec::from_iter(rows.filter(|row| !is_blank(row)).map(|row| row.len()));
+            widths.truncate(widths.len().saturating_sub(usize::from(!is_whole)));
+            widths.windows(2).all(|pair| pair[0] == pair[1])
+        };
+        match found[..] {
+            [] => Ok(self.delimiter),
+            [only] => Ok(only),
+            _ if self.delimiter == b'\t' && found.contains(&b'\t') => Ok(b'\t'),
+            _ => match Vec::from_iter(found.iter().copied().filter(is_even))[..] {
+                [] => Ok(found[0]),
+                [only] => Ok(only),
+                [one, other, ..] => exec_err!(
+                    "its delimiter may be {:?} or {:?}: set the option delimiter",
+                    char::from(one),
+                    char::from(other)
+                ),
+            },
+        }
+    }
+
+    /// Where the last whole row of `chunk` ends. It also checks the quotes, since the parser accepts
+    /// malformed ones.
+    pub(super) fn rows_end(&self, chunk: &Chunk, is_last: bool) -> Result<usize> {
+        // A CR at the end may be half of a CRLF.
+        let bytes = chunk.bytes.strip_suffix(b"\r").filter(|_| !is_last).unwrap_or(&chunk.bytes);
+        let ends_field = |byte: u8| [self.delimiter, b'\r', b'\n'].contains(&byte);
+        let (mut at, mut end) = (0, 0);
+        loop {
+            let open = self.quote.and_then(|quote| memchr(quote, &bytes[at..])).map(|it| at + it);
+            let unquoted = &bytes[at..open.unwrap_or(bytes.len())];
+            end = memrchr2(b'\r', b'\n', unquoted).map_or(end, |it| at + it + 1);
+            let Some(open) = open else { return Ok(if is_last { bytes.len() } else { end }) };
+            let (quote, escape) = (bytes[open], self.escape.unwrap_or(bytes[open]));
+            at = open + 1;
+            // A quote within a field is an ordinary character.
+            let mut is_quoted = open == 0 || ends_field(bytes[open - 1]);
+            while is_quoted {
+                let found = memchr2(quote, escape, &bytes[at..]).map(|it| at + it);
+                at = found.map_or(bytes.len(), |it| it + 1);
+                match (found.map(|it| bytes[it]), bytes.get(at).copied()) {
+                    (_, None) if !is_last => return Ok(end),
+                    (Some(mark), Some(next)) if next == quote || next == mark => at += 1,
+                    (Some(mark), next) if mark == quote && next.is_none_or(ends_field) => {
+                        is_quoted = false;
+                    }
+                    _ => {
+                        let cause = "has a quote that is not closed, or a stray quote or escape \
+                                     within quotes: see the options quote and escape";
+                        return Err(chunk.error(open, cause));
+                    }
+                }
             }
         }
-        sink.end_row(line)?;
-        spare = row;
     }
-    Ok(())
-}
 
-/// Whether `row` repeats the header, as in concatenated files. With one column a value may equal
-/// the name, so that counts only after a byte order mark.
-fn repeats(row: &StringRecord, header: &StringRecord) -> bool {
-    let is_name = |(field, name): (&str, &str)| {
-        is_same_name(field.trim_start_matches(BOM).trim().trim_matches('"'), name)
-    };
-    (row.len() > 1 || row.as_slice().starts_with(BOM)) && row.iter().zip(header).all(is_name)
-}
-
-/// Whether the first line looks like a title that a spreadsheet padded with delimiters. Leading
-/// unnamed columns do not count, because pandas writes its index that way.
-fn is_title(header: &StringRecord, below: &StringRecord) -> bool {
-    let named = header.iter().filter(|name| !name.is_empty()).count();
-    let columns = header.iter().zip(below).skip_while(|(name, _)| name.is_empty());
-    columns.filter(|(name, field)| name.is_empty() && !field.trim().is_empty()).count()
-        >= named.max(1)
-}
-
-fn declare(header: &StringRecord, is_spaced: bool, sink: &mut impl Sink) -> Result<()> {
-    let mut seen = HashSet::new();
-    for (column, name) in header.iter().enumerate() {
-        let name = if name.is_empty() { unnamed(column) } else { name.to_owned() };
-        if name.contains('\0') {
-            return exec_err!("it is not text in UTF-8, or in UTF-16 with a byte order mark");
-        } else if is_spaced && name.starts_with('"') {
-            return exec_err!("its header has a space before a quote: remove it");
-        } else if !seen.insert(name.to_lowercase()) {
-            return exec_err!("its header has the column {name} twice");
+    /// Names the columns. Returns where the data starts, or `None` if all of `chunk` is blank.
+    pub(super) fn read_first_row(
+        &mut self,
+        chunk: &Chunk,
+        options: &TextOptions,
+    ) -> Result<Option<usize>> {
+        let mut reader = self.reader(self.delimiter, &chunk.bytes);
+        let mut rows = reader.byte_records().map_while(Result::ok).filter(|it| !is_blank(it));
+        let (Some(first), below) = (rows.next(), rows.next()) else { return Ok(None) };
+        let refuse = |cause: &str| Err(chunk.error(start_of(&first), cause));
+        let has_header = options.header != Some(false);
+        let fields = first.iter().map(|it| std::str::from_utf8(it).ok());
+        let Some(fields) =
+            fields.collect::<Option<Vec<_>>>().filter(|_| !first.as_slice().contains(&0))
+        else {
+            return refuse("is not UTF-8: set the option encoding");
+        };
+        let declared = options.columns.iter().flatten().map(|it| it.name().clone());
+        let name = |(nth, field): (usize, &&str)| match field.trim() {
+            _ if !has_header => format!("_c{nth}"),
+            "" => unnamed(nth),
+            name => name.to_owned(),
+        };
+        let own = Vec::from_iter(fields.iter().enumerate().map(name));
+        self.names = if options.columns.is_some() { declared.collect() } else { own.clone() };
+        self.header = self.names.clone();
+        if own.len() > MAX_COLUMNS {
+            return refuse(&format!("has over {MAX_COLUMNS} columns"));
+        } else if !has_header {
+            return Ok(Some(0));
         }
-        sink.column(&name)?;
+
+        self.header = fields.iter().map(|it| it.trim().to_owned()).collect();
+        self.is_spaced = fields.len() > 1 && fields[1..].iter().all(|it| it.starts_with(' '));
+        let mut seen = HashSet::new();
+        let is_misplaced = |(found, wanted): &(&String, &String)| {
+            !is_same_name(found, wanted) && self.names.iter().any(|it| is_same_name(it, found))
+        };
+        if below.as_ref().is_some_and(|below| is_title(&self.header, below)) {
+            refuse("may be a title, since it lacks many names: if so, set the option skipRows")
+        } else if own.len() != self.names.len() {
+            refuse(&format!("has {} fields, and the schema has {}", own.len(), self.names.len()))
+        } else if let Some((found, wanted)) = own.iter().zip(&self.names).find(is_misplaced) {
+            refuse(&format!("has {found} where the schema, which goes by position, has {wanted}"))
+        } else if let Some(name) = self.names.iter().find(|it| !seen.insert(it.to_lowercase())) {
+            refuse(&format!("has the column {name} twice: rename one, or declare a schema"))
+        } else if self.is_spaced && own.iter().any(|it| it.bytes().next() == self.quote) {
+            refuse("has a space before a quote: remove it")
+        } else {
+            Ok(Some(
+                below.as_ref().map_or(chunk.bytes.len(), |it| chunk.skip_line_ends(start_of(it))),
+            ))
+        }
     }
-    Ok(())
-}
 
-fn reader<R: Read>(delimiter: u8, text: R) -> Reader<R> {
-    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text)
-}
+    pub(super) fn parse(&self, chunk: &Chunk, wanted: Wanted) -> Result<(Columns, Vec<usize>)> {
+        let column = |name: &String| Ok(wanted(name)?.then(Cells::new));
+        let mut columns: Vec<_> = self.names.iter().map(column).collect::<Result<_>>()?;
+        let (mut reader, mut row) = (self.reader(self.delimiter, &chunk.bytes), ByteRecord::new());
+        let mut starts = Vec::new();
+        while reader.read_byte_record(&mut row).map_err(|error| exec_datafusion_err!("{error}"))? {
+            let refuse = |cause: &str| Err(chunk.error(start_of(&row), cause));
+            if is_blank(&row) {
+                continue;
+            } else if row.len() != columns.len() {
+                let (found, all) = (row.len(), columns.len());
+                return refuse(&format!("has {found} fields, and the file has {all} columns"));
+            } else if self.is_header(&row) {
+                return refuse(
+                    "repeats the header: remove it or, in line 1, set the option header",
+                );
+            }
+            for (nth, (field, cells)) in row.iter().zip(&mut columns).enumerate() {
+                let value = if self.is_spaced { field.trim_ascii() } else { field };
+                if value.len() < field.len() && !value.is_empty() && Some(value[0]) == self.quote {
+                    return refuse("has a space before a quote: remove it");
+                }
+                let is_null = match &self.null {
+                    None => value.is_empty(),
+                    Some(_) if value.is_empty() => !self.is_quoted(chunk, &row, nth),
+                    Some(null) => value == null.as_bytes(),
+                };
+                if let (Some(cells), false) = (cells, is_null) {
+                    cells.set(starts.len(), value, BARE);
+                }
+            }
+            starts.push(start_of(&row));
+        }
+        let columns = self.names.iter().zip(columns).filter_map(|(name, cells)| {
+            Some(cells?.finish(starts.len()).map(|texts| (name.clone(), texts)))
+        });
+        Ok((columns.collect::<Result<_>>()?, starts))
+    }
 
-/// Detects the delimiter: the one in the header or, if there are several, the one that gives the
-/// first rows equal widths. `usual` is the one that the file's extension suggests.
-fn delimiter_of(head: &[u8], usual: u8) -> Result<u8> {
-    // The last row may be cut short.
-    let is_whole = (head.len() as u64) < HEAD_BYTES;
-    let header = head.trim_ascii_start().split(|byte| *byte == b'"').step_by(2).flatten();
-    let header = Vec::from_iter(header.take_while(|byte| !matches!(byte, b'\r' | b'\n')));
-    let found = Vec::from_iter(DELIMITERS.into_iter().filter(|it| header.contains(&it)));
-    let is_even = |delimiter: &u8| {
-        let rows = reader(*delimiter, head).into_byte_records().map_while(Result::ok);
-        let mut widths = Vec::from_iter(rows.filter(|row| !is_blank(row)).map(|row| row.len()));
-        widths.truncate(widths.len().saturating_sub(usize::from(!is_whole)));
-        widths.windows(2).all(|pair| pair[0] == pair[1])
-    };
-    match found[..] {
-        [] => Ok(usual),
-        [only] => Ok(only),
-        _ if usual == b'\t' && found.contains(&usual) => Ok(usual),
-        _ => match Vec::from_iter(found.iter().copied().filter(is_even))[..] {
-            [] => Ok(found[0]),
-            [only] => Ok(only),
-            [one, other, ..] => exec_err!(
-                "its delimiter may be {:?} or {:?}: quote the header's names, or start it with a \
-                 line such as sep=;",
-                char::from(one),
-                char::from(other)
-            ),
-        },
+    /// Whether the `nth` field of `row` is written in quotes, which the parser does not tell.
+    fn is_quoted(&self, chunk: &Chunk, row: &ByteRecord, nth: usize) -> bool {
+        let is_quote = |at: usize| chunk.bytes.get(at).is_some_and(|it| Some(*it) == self.quote);
+        let is_escaped = |byte: &&u8| [self.quote, self.escape].contains(&Some(**byte));
+        let next = |at: usize, field: &[u8]| {
+            let marks = if is_quote(at) { 2 + field.iter().filter(is_escaped).count() } else { 0 };
+            at + field.len() + marks + 1
+        };
+        is_quote(row.iter().take(nth).fold(chunk.skip_line_ends(start_of(row)), next))
+    }
+
+    /// Whether `row` repeats the header, as in concatenated files. With one column a value may equal
+    /// the name, so that counts only after a byte order mark.
+    fn is_header(&self, row: &ByteRecord) -> bool {
+        let is_name = |(field, name): (&[u8], &String)| {
+            let field = std::str::from_utf8(field).unwrap_or_default();
+            is_same_name(field.trim_start_matches(BOM).trim().trim_matches('"'), name)
+        };
+        (row.len() > 1 || row.as_slice().starts_with(BOM.as_bytes()))
+            && row.iter().zip(&self.header).all(is_name)
     }
 }
 
-/// Counts line endings. CRLF, a lone CR and a lone LF each count once.
-fn line_ends(bytes: &[u8]) -> u64 {
-    let breaks = bytes.iter().filter(|byte| matches!(byte, b'\r' | b'\n')).count();
-    let pairs = if breaks > 1 { bytes.windows(2).filter(|it| it == b"\r\n").count() } else { 0 };
-    (breaks - pairs) as u64
+/// Where the parser started on `row`, which may be before some line endings.
+fn start_of(row: &ByteRecord) -> usize {
+    row.position().map_or(0, |it| it.byte() as usize)
+}
+
+/// Whether the first line looks like a title: alone in its line, or padded with delimiters by a
+/// spreadsheet. Leading unnamed columns do not count, because pandas writes its index that way.
+fn is_title(header: &[String], below: &ByteRecord) -> bool {
+    let named = header.iter().filter(|name| !name.is_empty()).count();
+    let names = header.iter().map(String::as_str).chain(std::iter::repeat(""));
+    let columns = names.zip(below).skip_while(|(name, _)| name.is_empty());
+    columns.filter(|(name, field)| name.is_empty() && !field.trim_ascii().is_empty()).count()
+        >= named.max(1)
 }
 
 /// Whether every field is blank. Spreadsheets save an empty row as only its delimiters.
 fn is_blank(row: &ByteRecord) -> bool {
     row.as_slice().trim_ascii().is_empty()
-}
-
-/// Keeps the raw bytes that the CSV parser has read, so that quoting can be checked: the parser
-/// itself accepts malformed quotes.
-struct Raw<R> {
-    text: R,
-    bytes: Vec<u8>,
-    taken: usize,
-}
-
-impl<R: Read> Read for Raw<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.bytes.drain(..std::mem::take(&mut self.taken));
-        if self.bytes.len() > MAX_RECORD_MIB << 20 {
-            let cause = format!("the row is over {MAX_RECORD_MIB} MiB, or a quote is not closed");
-            return Err(io::Error::other(cause));
-        }
-        let count = self.text.read(buffer)?;
-        self.bytes.extend_from_slice(&buffer[..count]);
-        Ok(count)
-    }
-}
-
-struct Rows<R> {
-    reader: Reader<Raw<R>>,
-    delimiter: u8,
-    /// The number of the line that the reader has reached.
-    line: u64,
-    /// Whether the last row ended in CR. The reader leaves the LF of a CRLF for the next row.
-    is_after_cr: bool,
-}
-
-impl<R: Read> Rows<R> {
-    /// The next row that is not blank, and its line.
-    fn next(&mut self, spare: StringRecord) -> Result<Option<(u64, StringRecord)>> {
-        let mut row = spare.into_byte_record();
-        loop {
-            let start = self.reader.position().byte();
-            let found = self.reader.read_byte_record(&mut row);
-            if !found.map_err(|error| exec_datafusion_err!("line {}: {error}", self.line))? {
-                return Ok(None);
-            }
-            let length = (self.reader.position().byte() - start) as usize;
-            let Raw { bytes, taken, .. } = self.reader.get_mut();
-            let raw = &bytes[*taken..*taken + length];
-            *taken += length;
-            let raw = raw.strip_prefix(b"\n").filter(|_| self.is_after_cr).unwrap_or(raw);
-            self.is_after_cr = raw.ends_with(b"\r");
-            let skipped = raw.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
-            let line = self.line + line_ends(&raw[..skipped]);
-            self.line += line_ends(raw);
-            if raw.contains(&b'"') && !is_well_quoted(&raw[skipped..], &row, self.delimiter) {
-                return exec_err!(
-                    "line {line} has a quote that is not closed, or not doubled inside quotes"
-                );
-            } else if !is_blank(&row) {
-                let row = StringRecord::from_byte_record(row);
-                let row = row.map_err(|_| exec_datafusion_err!("line {line} is not UTF-8"))?;
-                return Ok(Some((line, row)));
-            }
-        }
-    }
-}
-
-/// Whether each field that starts with a quote ends with one, and doubles those in between.
-fn is_well_quoted(mut raw: &[u8], row: &ByteRecord, delimiter: u8) -> bool {
-    row.iter().all(|field| {
-        let is_quoted = raw.starts_with(b"\"");
-        let quotes = || 2 + field.iter().filter(|byte| **byte == b'"').count();
-        let length = field.len() + if is_quoted { quotes() } else { 0 };
-        let Some((written, rest)) = raw.split_at_checked(length) else { return false };
-        raw = rest.get(1..).unwrap_or_default();
-        (!is_quoted || written.ends_with(b"\""))
-            && rest.first().is_none_or(|next| [delimiter, b'\r', b'\n'].contains(next))
-    })
 }

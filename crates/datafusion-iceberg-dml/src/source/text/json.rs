@@ -1,172 +1,188 @@
 //! Reads JSON: objects one after another, or an array of them. Numbers keep all their digits.
 
-use std::borrow::Cow;
-use std::cell::Cell;
 use std::collections::HashMap;
-use std::fmt;
-use std::io::{self, BufRead, BufReader, Read};
 
+use datafusion::arrow::array::{Array, StringArray};
+use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
-use serde::de::{self, Deserializer as _, MapAccess, SeqAccess, Visitor};
-use serde_json::Deserializer;
-use serde_json::value::RawValue;
+use jiter::{Jiter, JiterError, Peek};
 
-use super::{Form, MAX_COLUMNS, MAX_RECORD_MIB, Sink};
+use super::MAX_COLUMNS;
+use super::cells::{ARRAY, BARE, Cells, Columns, OBJECT, QUOTED, Texts, Wanted};
+use super::chunks::Chunk;
 
-pub(super) fn read(text: impl Read, sink: &mut impl Sink) -> Result<()> {
-    let pending = &Cell::new(0);
-    let mut text = BufReader::with_capacity(1 << 16, Limited { text, pending });
-    let is_array = text.fill_buf()?.trim_ascii_start().starts_with(b"[");
-    let mut parser = Deserializer::from_reader(text);
-    let mut records = Records {
-        sink,
-        pending,
-        columns: HashMap::new(),
-        last_set: Vec::new(),
-        count: 0,
-        failure: None,
+/// An error this near the end of a chunk may be due only to a token that is cut short.
+const LONGEST_TOKEN: usize = 32;
+
+/// Python and Spark write `NaN` and `Infinity`, which are not in the standard.
+fn parser(json: &[u8]) -> Jiter<'_> {
+    Jiter::new(json).with_allow_inf_nan()
+}
+
+fn invalid(error: JiterError) -> DataFusionError {
+    exec_datafusion_err!("has invalid JSON: {}", error.error_type)
+}
+
+/// Where the last whole record ends: in an array, at the comma after it. If there is none because
+/// the JSON is invalid, all of `bytes` count, so that [`parse`] reports it.
+pub(super) fn records_end(bytes: &[u8], is_array: bool) -> usize {
+    // No string has a line ending, and within a record a comma would stand between these braces.
+    let is_between = |at: &usize| {
+        bytes.get(at + 1) == Some(&b'{') && bytes[..*at].trim_ascii_end().ends_with(b"}")
     };
-    if is_array {
-        let parsed = (&mut parser).deserialize_seq(&mut records).and_then(|()| parser.end());
-        return records.failure.map_or(parsed.map_err(invalid), Err);
+    if !is_array && let Some(at) = memchr::memrchr_iter(b'\n', bytes).find(is_between) {
+        return at + 1;
     }
-    parser.into_iter::<Box<RawValue>>().try_for_each(|it| records.add(it.map_err(invalid)?.get()))
-}
-
-/// Fails within a record that is too long, before the parser has collected all of it.
-struct Limited<'a, R> {
-    text: R,
-    /// The bytes read since the last record ended.
-    pending: &'a Cell<usize>,
-}
-
-impl<R: Read> Read for Limited<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.pending.get() > MAX_RECORD_MIB << 20 {
-            return Err(io::Error::other(format!("a record is over {MAX_RECORD_MIB} MiB")));
+    let (mut parser, mut end) = (parser(bytes), 0);
+    let mut skip = || -> Result<(), JiterError> {
+        let mut has_next = !is_array || parser.next_array()?.is_some();
+        while has_next {
+            parser.next_skip().and_then(|()| parser.peek())?;
+            let after = parser.current_index();
+            has_next = !is_array || parser.array_step()?.is_some();
+            end = if has_next { after } else { end };
         }
-        let count = self.text.read(buffer)?;
-        self.pending.set(self.pending.get() + count);
-        Ok(count)
-    }
+        parser.finish()
+    };
+    let is_invalid = skip().is_err_and(|error| error.index + LONGEST_TOKEN < bytes.len());
+    if end == 0 && is_invalid { bytes.len() } else { end }
 }
 
-fn invalid(error: serde_json::Error) -> DataFusionError {
-    exec_datafusion_err!("{}{error}", if error.is_io() { "" } else { "invalid JSON: " })
-}
-
-/// The text and form of a JSON value, with a string unquoted. `None` for null.
-pub(super) fn value(json: &str) -> Result<Option<(Cow<'_, str>, Form)>> {
-    Ok(match json.as_bytes() {
-        b"null" => None,
-        [b'{' | b'[', ..] => Some((json.into(), Form::Nested)),
-        [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => {
-            Some((json[1..=inner.len()].into(), Form::Quoted))
-        }
-        [b'"', ..] => {
-            Some((serde_json::from_str::<String>(json).map_err(invalid)?.into(), Form::Quoted))
-        }
-        _ => Some((json.into(), Form::Bare)),
-    })
-}
-
-/// The names of an object's members, and their JSON.
-pub(super) fn members(json: &str) -> Result<Vec<(Cow<'_, str>, &str)>> {
-    let mut parser = Deserializer::from_str(json);
-    let members = parser.deserialize_map(Members).and_then(|found| parser.end().map(|()| found));
-    let members = members.map_err(|_| exec_datafusion_err!("it is not an object"))?.into_iter();
-    members
-        .map(|(name, json)| Ok((value(name.get())?.map(|it| it.0).unwrap_or_default(), json.get())))
-        .collect()
-}
-
-pub(super) fn elements(json: &str) -> Result<Vec<&str>> {
-    let elements: Vec<&RawValue> =
-        serde_json::from_str(json).map_err(|_| exec_datafusion_err!("it is not an array"))?;
-    Ok(elements.into_iter().map(RawValue::get).collect())
-}
-
-/// Collects an object's members as a list, so that a duplicate name can be detected.
-struct Members;
-
-impl<'de> Visitor<'de> for Members {
-    type Value = Vec<(&'de RawValue, &'de RawValue)>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect()
-    }
-}
-
-struct Records<'a, S> {
-    sink: &'a mut S,
-    /// See [`Limited::pending`].
-    pending: &'a Cell<usize>,
-    /// The index of each column, by lower-case name.
-    columns: HashMap<String, usize>,
-    /// For each column, the number of the last record that set it, to detect duplicate names.
-    last_set: Vec<u64>,
-    count: u64,
-    failure: Option<DataFusionError>,
-}
-
-impl<S: Sink> Records<'_, S> {
-    fn add(&mut self, json: &str) -> Result<()> {
-        self.count += 1;
-        self.pending.set(0);
-        // A queue's export has this in place of a message that was deleted.
-        if json == "null" {
-            return Ok(());
-        }
-        self.add_values(json)
-            .map_err(|error| exec_datafusion_err!("record {}: {}", self.count, error.message()))?;
-        self.sink.end_row(self.count)
-    }
-
-    fn add_values(&mut self, json: &str) -> Result<()> {
-        for (name, json) in members(json)? {
-            let column = self.column(&name)?;
-            if std::mem::replace(&mut self.last_set[column], self.count) == self.count {
-                return exec_err!("it has {name} twice");
-            } else if let Some((text, form)) = value(json)? {
-                self.sink.value(column, &text, form);
+pub(super) fn parse(
+    chunk: &Chunk,
+    is_array: bool,
+    wanted: Wanted,
+) -> Result<(Columns, Vec<usize>)> {
+    let (mut parser, mut members, mut starts) =
+        (parser(&chunk.bytes), Members::new(wanted), vec![]);
+    let mut read = || {
+        let first = if is_array { parser.next_array() } else { Ok(parser.peek().ok()) };
+        let mut next = first.map_err(invalid)?;
+        while let Some(peek) = next {
+            // A queue's export has `null` in place of a message that was deleted.
+            if peek == Peek::Null {
+                parser.known_null().map_err(invalid)?;
+            } else {
+                starts.push(parser.current_index());
+                members.add(&mut parser, starts.len() - 1)?;
             }
+            next =
+                if is_array { parser.array_step().map_err(invalid)? } else { parser.peek().ok() };
+        }
+        parser.finish().map_err(invalid)
+    };
+    match read() {
+        Ok(()) => Ok((members.finish(starts.len())?, starts)),
+        Err(error) => {
+            Err(chunk.error(parser.current_index().min(chunk.bytes.len()), error.message()))
+        }
+    }
+}
+
+/// Splits objects into a column for each member.
+pub(super) fn members(objects: &StringArray, wanted: Wanted) -> Result<Columns> {
+    let mut members = Members::new(wanted);
+    for (row, object) in objects.iter().enumerate() {
+        if let Some(mut parser) = object.map(|it| parser(it.as_bytes())) {
+            members.add(&mut parser, row).and_then(|()| parser.finish().map_err(invalid))?;
+        }
+    }
+    members.finish(objects.len())
+}
+
+/// The items of arrays, or of objects: where each row's start, their keys if any, and their values.
+pub(super) fn items(
+    texts: &StringArray,
+    has_keys: bool,
+) -> Result<(OffsetBuffer<i32>, [Texts; 2])> {
+    let (mut keys, mut values, mut count) = (Cells::new(), Cells::new(), 0);
+    let mut read = |json: &str| {
+        let (mut parser, before) = (parser(json.as_bytes()), count);
+        loop {
+            let key = match (has_keys, count == before) {
+                (true, true) => parser.next_object()?,
+                (true, false) => parser.next_key()?,
+                (false, true) => parser.next_array()?.map(|_| ""),
+                (false, false) => parser.array_step()?.map(|_| ""),
+            };
+            let Some(key) = key else { return parser.finish().map(|()| count - before) };
+            keys.set(count, key.as_bytes(), QUOTED);
+            read_value(&mut parser, &mut values, count)?;
+            count += 1;
+        }
+    };
+    let lengths = texts.iter().map(|text| text.map_or(Ok(0), &mut read));
+    let offsets =
+        OffsetBuffer::from_lengths(lengths.collect::<Result<Vec<_>, _>>().map_err(invalid)?);
+    Ok((offsets, [keys.finish(count)?, values.finish(count)?]))
+}
+
+#[inline]
+fn read_value(parser: &mut Jiter, cells: &mut Cells, row: usize) -> Result<(), JiterError> {
+    let (peek, start) = (parser.peek()?, parser.current_index());
+    let form = match peek {
+        Peek::Null => return parser.known_null(),
+        Peek::String => return parser.known_str().map(|it| cells.set(row, it.as_bytes(), QUOTED)),
+        Peek::Object => OBJECT,
+        Peek::Array => ARRAY,
+        _ => BARE,
+    };
+    parser.known_skip(peek).map(|()| cells.set(row, parser.slice_to_current(start), form))
+}
+
+struct Members<'a> {
+    wanted: Wanted<'a>,
+    /// Each member's name, its values if they are wanted, and the last row that had it.
+    columns: Vec<(String, Option<Cells>, Option<usize>)>,
+    /// Indexes into `columns`, by lower-case name.
+    indexes: HashMap<String, usize>,
+}
+
+impl<'a> Members<'a> {
+    fn new(wanted: Wanted<'a>) -> Self {
+        Self { wanted, columns: Vec::new(), indexes: HashMap::new() }
+    }
+
+    fn add(&mut self, parser: &mut Jiter, row: usize) -> Result<()> {
+        if parser.peek().map_err(invalid)? != Peek::Object {
+            return exec_err!("is not an object");
+        }
+        let (mut key, mut at) = (parser.known_object().map_err(invalid)?, 0);
+        while let Some(name) = key {
+            // Members mostly come in one order.
+            if self.columns.get(at).is_none_or(|it| it.0 != name) {
+                at = self.index_of(name)?;
+            }
+            let (_, cells, last_row) = &mut self.columns[at];
+            if last_row.replace(row) == Some(row) {
+                return exec_err!("has {name} twice");
+            }
+            let read = match cells {
+                Some(cells) => read_value(parser, cells, row),
+                None => parser.next_skip(),
+            };
+            (key, at) = (read.and_then(|()| parser.next_key()).map_err(invalid)?, at + 1);
         }
         Ok(())
     }
 
-    fn column(&mut self, name: &str) -> Result<usize> {
-        let known = self.columns.get(name).or_else(|| self.columns.get(&name.to_lowercase()));
+    fn index_of(&mut self, name: &str) -> Result<usize> {
+        let known = self.indexes.get(name).or_else(|| self.indexes.get(&name.to_lowercase()));
         match (known, self.columns.len()) {
-            (Some(column), _) => Ok(*column),
-            (None, MAX_COLUMNS) => exec_err!("the file has over {MAX_COLUMNS} columns"),
+            (Some(at), _) => Ok(*at),
+            (None, MAX_COLUMNS) => exec_err!("makes it over {MAX_COLUMNS} columns"),
             (None, next) => {
-                self.columns.insert(name.to_lowercase(), next);
-                self.last_set.push(0);
-                self.sink.column(name).map(|()| next)
+                self.columns.push((name.to_owned(), (self.wanted)(name)?.then(Cells::new), None));
+                self.indexes.insert(name.to_lowercase(), next);
+                Ok(next)
             }
         }
     }
-}
 
-/// Takes an array's records one by one, since all of them may not fit in memory.
-impl<'de, S: Sink> Visitor<'de> for &mut Records<'_, S> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an array")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<(), A::Error> {
-        while let Some(record) = array.next_element::<Box<RawValue>>()? {
-            if let Err(error) = self.add(record.get()) {
-                self.failure = Some(error);
-                return Err(de::Error::custom("a record failed"));
-            }
-        }
-        Ok(())
+    fn finish(self, rows: usize) -> Result<Columns> {
+        let columns = self.columns.into_iter();
+        columns
+            .filter_map(|(name, cells, _)| Some(cells?.finish(rows).map(|it| (name, it))))
+            .collect()
     }
 }

@@ -1,180 +1,151 @@
-//! The `TableProvider` for text files. Its scan is the second pass, which converts the projected
-//! columns to record batches.
+//! Text files as a table: which columns it has, and in which types it reads them.
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use datafusion::arrow::array::{
-    Array, ArrayBuilder, ArrayRef, RecordBatch, RecordBatchOptions, StringArray, StringBuilder,
-};
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::config::ConfigOptions;
-use datafusion::common::{Result, exec_datafusion_err, exec_err, project_schema};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableType};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use tokio::sync::mpsc::Sender;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::Result;
 
-use super::convert::convert;
-use super::survey::survey;
-use super::{Form, Retyped, Sink, TextFile, Usage};
-use crate::letter_case::is_same_name;
+use super::sample::sample;
+use super::shape::{Members, Shape};
+use super::{Mentions, TextOptions, Uses};
+use crate::source::listing::{DataFile, Location};
 
-const MAX_BATCH_BYTES: usize = 4 << 20;
-const SHOWN_CHARACTERS: usize = 60;
-
-/// A set of text files as one table. Its scan fails if a file has changed since the survey.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct TextTable {
-    /// The path or pattern, as the statement wrote it.
-    pub(super) name: String,
-    files: Vec<TextFile>,
-    schema: SchemaRef,
+    pub(super) source: Arc<Source>,
+    /// The columns of the files, and then those of their folders.
+    pub(super) columns: Members,
+    /// Has a field for each of `columns`, and then perhaps one for the file's name.
+    pub(super) schema: SchemaRef,
+}
+
+/// What stays the same while a statement settles the types of the columns.
+#[derive(Debug)]
+pub(super) struct Source {
+    pub(super) location: Location,
+    pub(super) files: Vec<DataFile>,
+    /// As they were given. `options` also says whether there is a header.
+    stated: TextOptions,
+    pub(super) options: TextOptions,
+    pub(super) mentions: Arc<Mentions>,
+    /// Whether the columns were inferred from only some of the records.
+    pub(super) is_sampled: bool,
 }
 
 impl TextTable {
-    /// Surveys `files` and chooses the column types. `usage` is given each column's index and name.
-    pub(crate) async fn open(
-        session: &dyn Session,
-        name: &str,
-        files: Vec<TextFile>,
-        usage: impl Fn(usize, &str) -> Result<Usage>,
+    /// Reads about `sample_size` bytes to find the columns, or all of them if it is 0.
+    pub(in crate::source) async fn open(
+        location: Location,
+        files: Vec<DataFile>,
+        stated: TextOptions,
+        mentions: &Arc<Mentions>,
+        sample_size: u64,
     ) -> Result<Self> {
-        let columns = survey(&files, session.config().target_partitions()).await?;
-        let fields = columns.iter().enumerate().map(|(nth, (column, shape))| {
-            Ok(Field::new(column, usage(nth, column)?.data_type(shape), true))
-        });
-        let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
-        Ok(Self { name: name.to_owned(), files, schema })
-    }
-
-    /// The same files, with the types that `retyped` gives their columns.
-    pub(crate) fn retyped(&self, retyped: &Retyped) -> Self {
-        let fields =
-            self.schema.fields().iter().map(|it| retyped.apply(&self.name, Arc::clone(it)));
-        let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
-        Self { name: self.name.clone(), files: self.files.clone(), schema }
-    }
-}
-
-#[async_trait]
-impl TableProvider for TextTable {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        _: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let schema = project_schema(&self.schema, projection)?;
-        let share = self.files.len().div_ceil(session.config().target_partitions().max(1)).max(1);
-        let parts = self.files.chunks(share).map(|files| {
-            let (name, schema) = (self.name.clone(), Arc::clone(&schema));
-            Arc::new(Self { name, files: files.to_vec(), schema }) as _
-        });
-        let parts = parts.collect();
-        Ok(Arc::new(StreamingTableExec::try_new(schema, parts, None, [], false, limit)?))
-    }
-}
-
-impl PartitionStream for TextTable {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let mut stream = RecordBatchReceiverStreamBuilder::new(Arc::clone(&self.schema), 1);
-        let (files, schema, output) = (self.files.clone(), Arc::clone(&self.schema), stream.tx());
-        stream.spawn_blocking(move || {
-            files.iter().try_for_each(|file| {
-                let mut batches = Batches {
-                    schema: &schema,
-                    config: context.session_config().options(),
-                    unit: file.format.unit(),
-                    output: &output,
-                    wanted: Vec::new(),
-                    texts: schema.fields().iter().map(|_| StringBuilder::new()).collect(),
-                    places: Vec::new(),
-                    bytes: 0,
-                };
-                file.read(&mut batches)
-                    .and_then(|()| batches.send())
-                    .map_err(|it| file.with_file_name(it))
-            })
-        });
-        stream.build()
-    }
-}
-
-struct Batches<'a> {
-    schema: &'a SchemaRef,
-    config: &'a ConfigOptions,
-    unit: &'static str,
-    output: &'a Sender<Result<RecordBatch>>,
-    /// For each column of the file, its index in the projected schema, if it is projected.
-    wanted: Vec<Option<usize>>,
-    texts: Vec<StringBuilder>,
-    places: Vec<u64>,
-    bytes: usize,
-}
-
-impl Batches<'_> {
-    fn send(&mut self) -> Result<()> {
-        let texts = Vec::from_iter(self.texts.iter_mut().map(StringBuilder::finish));
-        let columns = texts.iter().zip(self.schema.fields());
-        let columns = columns.map(|(texts, field)| self.convert(texts, field));
-        let options = RecordBatchOptions::new().with_row_count(Some(self.places.len()));
-        let batch = RecordBatch::try_new_with_options(
-            Arc::clone(self.schema),
-            columns.collect::<Result<_>>()?,
-            &options,
-        )?;
-        self.places.clear();
-        self.bytes = 0;
-        self.output.blocking_send(Ok(batch)).map_err(|_| exec_datafusion_err!("cancelled"))
-    }
-
-    fn convert(&self, texts: &StringArray, field: &Field) -> Result<ArrayRef> {
-        let convert = |texts: &StringArray| convert(texts, field.data_type(), self.config);
-        convert(texts).or_else(|error| {
-            let failure = |row| convert(&texts.slice(row, 1)).err().map(|error| (row, error));
-            let (row, cause) = (0..texts.len()).find_map(failure).ok_or(error)?;
-            let value = String::from_iter(texts.value(row).chars().take(SHOWN_CHARACTERS));
-            let (unit, place, name) = (self.unit, self.places[row], field.name());
-            exec_err!("{unit} {place} has \"{value}\" in column {name}: {}", cause.message())
-        })
-    }
-}
-
-impl Sink for Batches<'_> {
-    fn column(&mut self, name: &str) -> Result<()> {
-        self.wanted.push(self.schema.fields().iter().position(|it| is_same_name(it.name(), name)));
-        Ok(())
-    }
-
-    fn value(&mut self, column: usize, text: &str, _: Form) {
-        if let Some(column) = self.wanted[column] {
-            self.texts[column].append_value(text);
-            self.bytes += text.len();
+        let takes_all = sample_size == 0 || stated.infers_schema == Some(true);
+        let budget = if takes_all { u64::MAX } else { sample_size };
+        let (store, mut options) = (location.store.as_ref(), stated.clone());
+        if options.is_sparks && !options.is_json && options.header.is_none() {
+            // Spark takes the first line for data, and would refuse a statement that uses its names.
+            let trial = TextOptions { infers_schema: Some(true), ..options.clone() };
+            let first = sample(store, &files[..1], &trial, 1).await;
+            let is_header = first.is_ok_and(|(columns, _)| are_meant(&columns, mentions));
+            options.header = Some(is_header && options.columns.is_none());
         }
+        let (mut columns, mut is_whole) = (Members::default(), true);
+        match &options.columns {
+            Some(declared) => declared.iter().for_each(|field| {
+                columns.add(field.name().clone(), Shape::Given(field.data_type().clone()));
+            }),
+            None => (columns, is_whole) = sample(store, &files, &options, budget).await?,
+        }
+        if options.is_sparks && options.is_json && options.columns.is_none() {
+            sort_members(&mut columns);
+        }
+        for (key, value) in files.iter().flat_map(|file| &file.folders.0) {
+            let shape = value.as_ref().map(|it| Shape::of_value(it, false, &Default::default()));
+            if !matches!(columns.get(key), Some(Shape::Given(_))) {
+                columns.add(key.clone(), shape.unwrap_or_default());
+            }
+        }
+        for (name, (_, shape)) in &mut columns.0 {
+            *shape = match (&*shape, mentions.namesake(name)) {
+                (Shape::Given(_) | Shape::Struct(_) | Shape::List(_), _) => continue,
+                _ if mentions.texts.contains(name) => Shape::Given(DataType::Utf8),
+                (_, Some(DataType::Utf8)) => Shape::Given(DataType::Utf8),
+                (Shape::Number(it), Some(near)) if near.is_numeric() => {
+                    Shape::Number(it.near(near))
+                }
+                _ => continue,
+            };
+        }
+        let (mentions, is_sampled) = (Arc::clone(mentions), !is_whole);
+        let source = Arc::new(Source { location, files, stated, options, mentions, is_sampled });
+        Ok(Self { source, schema: Arc::new(Schema::new(columns.fields())), columns })
     }
 
-    fn end_row(&mut self, place: u64) -> Result<()> {
-        self.places.push(place);
-        let rows = self.places.len();
-        self.texts.iter_mut().filter(|it| it.len() < rows).for_each(StringBuilder::append_null);
-        let is_full = rows >= self.config.execution.batch_size || self.bytes >= MAX_BATCH_BYTES;
-        if is_full { self.send() } else { Ok(()) }
+    /// Lists and samples the files again, for another statement.
+    pub(crate) async fn reopen(&self, mentions: &Arc<Mentions>, sample_size: u64) -> Result<Self> {
+        let Source { location, stated, .. } = self.source.as_ref();
+        let files = location.list().await.map_err(|error| location.explain(&error))?;
+        Self::open(location.clone(), files, stated.clone(), mentions, sample_size).await
+    }
+
+    /// Whether records that were not sampled may have more columns.
+    pub(crate) fn may_have_more_columns(&self) -> bool {
+        self.source.is_sampled && self.source.options.is_json
+    }
+
+    /// Adds `column`, which has the URL of each row's file.
+    pub(crate) fn with_file_names(mut self, column: Field) -> Self {
+        let fields = self.schema.fields().iter().cloned().chain([Arc::new(column)]);
+        self.schema = Arc::new(Schema::new(Vec::from_iter(fields)));
+        self
+    }
+
+    /// The table with the types that `uses` call for. `None` if it has those already.
+    pub(crate) fn retyped(&self, uses: &Uses) -> Result<Option<Self>> {
+        let mut columns = self.columns.clone();
+        uses.apply(&self.source, &mut columns).map(|()| self.with_columns(columns))
+    }
+
+    /// Like [`retyped`](Self::retyped), but a column that has the name of one of the target's goes
+    /// there.
+    pub(crate) fn typed_by_name(&self) -> Option<Self> {
+        let mut columns = self.columns.clone();
+        for (name, (_, shape)) in columns.0.iter_mut() {
+            match (&*shape, self.source.mentions.namesake(name)) {
+                (Shape::Given(_), _) | (_, None) => {}
+                // These have been adapted to the column already, and must not be rounded.
+                (Shape::Number(_), Some(of)) if of.is_numeric() => {}
+                (_, Some(of)) => *shape = Shape::Given(of.clone()),
+            }
+        }
+        self.with_columns(columns)
+    }
+
+    fn with_columns(&self, columns: Members) -> Option<Self> {
+        let fields = [&columns.fields()[..], &self.schema.fields()[columns.0.len()..]].concat();
+        let (source, schema) = (Arc::clone(&self.source), Arc::new(Schema::new(fields)));
+        (columns != self.columns).then_some(Self { source, columns, schema })
+    }
+}
+
+/// Whether a statement means a file's first line as the header `columns`.
+fn are_meant(columns: &Members, mentions: &Mentions) -> bool {
+    let is_numbered =
+        |name: &String| name.strip_prefix("_c").is_some_and(|it| it.parse::<u32>().is_ok());
+    let mut names = columns.0.keys();
+    !mentions.names.iter().any(is_numbered)
+        && (names.clone().any(|it| mentions.has(it))
+            || names.all(|it| mentions.namesake(it).is_some()))
+}
+
+/// Spark puts the members of JSON in the order of their names.
+fn sort_members(members: &mut Members) {
+    members.0.sort_by(|_, one, _, other| one.0.cmp(&other.0));
+    for (_, shape) in members.0.values_mut() {
+        if let Shape::Struct(inner) = shape.element_mut() {
+            sort_members(inner);
+        }
     }
 }

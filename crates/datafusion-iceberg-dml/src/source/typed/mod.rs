@@ -3,6 +3,8 @@
 //! The columns are fixed when a statement names the files. Each scan lists them again, so a view
 //! sees the files that have come since.
 
+mod calendar;
+mod footers;
 mod gaps;
 mod int96;
 mod schemas;
@@ -30,17 +32,19 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::union::UnionExec;
+use footers::Caveats;
 use futures::{StreamExt, TryStreamExt, stream};
 use schemas::{are_alike, has_all_of, spelling_in};
 
 pub(crate) use gaps::file_with_gap;
 
+use super::files::FILE_NAME;
 use super::folders;
 use super::listing::{DataFile, Location};
 use crate::expr::plans::nullable;
 use crate::letter_case::is_same_name;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct TypedTable {
     location: Location,
     format: Arc<dyn FileFormat>,
@@ -104,6 +108,12 @@ impl TypedTable {
         Ok(Self { known: known.collect(), ..this })
     }
 
+    /// Adds `column`, which has the URL of each row's file.
+    pub(super) fn with_file_names(self, column: Field) -> Self {
+        let columns = [self.schema.table_partition_cols(), &[Arc::new(column)][..]].concat();
+        Self { schema: TableSchema::new(Arc::clone(self.schema.file_schema()), columns), ..self }
+    }
+
     /// The name of a file that lacks `column` or one of its members, if others have it.
     fn file_without(&self, column: &str) -> Option<&str> {
         self.lacking
@@ -126,7 +136,7 @@ impl TypedTable {
         let read = async {
             let schema =
                 self.format.infer_schema(session, store, std::slice::from_ref(object)).await?;
-            if self.is_parquet() {
+            if self.parquet().is_some() {
                 int96::check(store.as_ref(), object, &schema).await?;
             }
             Ok(schema)
@@ -134,14 +144,22 @@ impl TypedTable {
         read.await.map_err(|error| self.of_file(file, error))
     }
 
-    fn is_parquet(&self) -> bool {
-        (self.format.as_ref() as &dyn Any).is::<ParquetFormat>()
+    fn parquet(&self) -> Option<&ParquetFormat> {
+        (self.format.as_ref() as &dyn Any).downcast_ref()
+    }
+
+    async fn caveats(&self, session: &dyn Session, file: &DataFile) -> Result<Caveats> {
+        if self.parquet().is_none() {
+            return Ok(Caveats::default());
+        }
+        let found = Caveats::of(session, self.location.store.as_ref(), &file.object).await;
+        found.map_err(|error| self.of_file(file, error))
     }
 
     /// Refuses a file that would be misread with the table's columns. `own` is its schema.
     fn check_fits(&self, file: &DataFile, own: &SchemaRef) -> Result<()> {
         let (name, columns) = (&file.name, self.schema.file_schema());
-        if !self.is_parquet() {
+        if self.parquet().is_none() {
             // Arrow's reader matches columns by position, and converts none.
             if !are_alike(own.fields(), columns.fields()) {
                 return plan_err!(
@@ -172,11 +190,11 @@ impl TypedTable {
         plan_datafusion_err!("{name}, as {format}: {}", error.find_root().message())
     }
 
-    /// A scan of `files`, which all spell the columns as `names`.
+    /// A scan of `files`, which all spell the columns as `names` and have the same `caveats`.
     async fn scan_alike(
         &self,
         session: &dyn Session,
-        names: &[String],
+        (names, caveats): &(Vec<String>, Caveats),
         files: Vec<DataFile>,
         projection: Option<&Vec<usize>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
@@ -185,8 +203,10 @@ impl TypedTable {
             fields.map(|(it, name)| it.as_ref().clone().with_name(name)),
         ));
         let schema = TableSchema::new(Arc::new(own), self.schema.table_partition_cols().clone());
-        let reads =
-            Vec::from_iter(files.iter().map(|file| self.partitioned(session, &schema, file)));
+        let has_statistics = session.config().collect_statistics() && !caveats.is_doubtful;
+        let reads = Vec::from_iter(
+            files.iter().map(|it| self.partitioned(session, &schema, it, has_statistics)),
+        );
         let files: Vec<_> =
             stream::iter(reads).buffered(concurrency(session)).try_collect().await?;
         let statistics =
@@ -194,40 +214,54 @@ impl TypedTable {
                 Some(all) => Statistics::try_merge_iter(all, schema.table_schema())?,
                 None => Statistics::new_unknown(schema.table_schema()),
             };
+        let mut format = Arc::clone(&self.format);
+        if let Some(parquet) = self.parquet().filter(|_| caveats.is_doubtful) {
+            let mut options = parquet.options().clone();
+            (options.global.pruning, options.global.enable_page_index) = (false, false);
+            format = Arc::new(ParquetFormat::new().with_options(options));
+        }
         let scan =
-            FileScanConfigBuilder::new(self.location.store_url(), self.format.file_source(schema))
+            FileScanConfigBuilder::new(self.location.store_url(), format.file_source(schema))
                 .with_file_groups(
                     FileGroup::new(files).split_files(session.config().target_partitions()),
                 )
                 .with_statistics(statistics)
                 .with_projection_indices(projection.cloned())?;
-        let scan = self.format.create_physical_plan(session, scan.build()).await?;
+        let scan = format.create_physical_plan(session, scan.build()).await?;
 
         let (found, wanted) =
             (scan.schema(), project_schema(self.schema.table_schema(), projection)?);
-        if found == wanted {
+        if found == wanted && !caveats.has_legacy_calendar {
             return Ok(scan);
         }
         let renamed =
             found.fields().iter().zip(wanted.fields()).enumerate().map(|(at, (found, wanted))| {
-                ProjectionExpr::new(Arc::new(Column::new(found.name(), at)), wanted.name())
+                let mut column = Arc::new(Column::new(found.name(), at)) as _;
+                if caveats.has_legacy_calendar {
+                    column = calendar::checked(column, &scan.schema(), session.config_options())?;
+                }
+                Ok(ProjectionExpr::new(column, wanted.name()))
             });
-        Ok(Arc::new(ProjectionExec::try_new(renamed, scan)?))
+        Ok(Arc::new(ProjectionExec::try_new(renamed.collect::<Result<Vec<_>>>()?, scan)?))
     }
 
-    /// `file` with the values of its folders, and with its statistics if the session collects them.
+    /// `file` with the values of its folders.
     async fn partitioned(
         &self,
         session: &dyn Session,
         schema: &TableSchema,
         file: &DataFile,
+        has_statistics: bool,
     ) -> Result<PartitionedFile> {
         let zone = session.config_options().execution.time_zone.as_deref().unwrap_or("+00:00");
-        let values = schema.table_partition_cols().iter().map(|key| file.folders.value(key, zone));
+        let values = schema.table_partition_cols().iter().map(|key| match key.name().as_str() {
+            FILE_NAME => Ok(self.location.url_of(file).into()),
+            _ => file.folders.value(key, zone),
+        });
         let values = values.collect::<Result<_>>().map_err(|error| self.of_file(file, error))?;
         let found =
             PartitionedFile::new_from_meta(file.object.clone()).with_partition_values(values);
-        if !session.config().collect_statistics() {
+        if !has_statistics {
             return Ok(found);
         }
         let (store, columns) = (&self.location.store, Arc::clone(schema.file_schema()));
@@ -261,8 +295,11 @@ impl TableProvider for TypedTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let files = self.location.list().await.map_err(|error| self.location.explain(&error))?;
         let (own, columns) = (self.schemas(session, &files).await?, self.schema.file_schema());
+        let reads = Vec::from_iter(files.iter().map(|file| self.caveats(session, file)));
+        let caveats: Vec<_> =
+            stream::iter(reads).buffered(concurrency(session)).try_collect().await?;
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for (file, own) in files.into_iter().zip(own) {
+        for ((file, own), caveats) in files.into_iter().zip(own).zip(caveats) {
             self.check_fits(&file, &own)?;
             let spelled = |column: &Arc<Field>| {
                 let other = spelling_in(own.fields(), column.name())
@@ -270,13 +307,13 @@ impl TableProvider for TypedTable {
                 other.unwrap_or(column.name()).clone()
             };
             groups
-                .entry(Vec::from_iter(columns.fields().iter().map(spelled)))
+                .entry((Vec::from_iter(columns.fields().iter().map(spelled)), caveats))
                 .or_default()
                 .push(file);
         }
         let mut scans = Vec::new();
-        for (names, files) in groups {
-            scans.push(self.scan_alike(session, &names, files, projection).await?);
+        for (kind, files) in groups {
+            scans.push(self.scan_alike(session, &kind, files, projection).await?);
         }
         UnionExec::try_new(scans)
     }

@@ -35,7 +35,8 @@ use crate::expr::transforms;
 use crate::expr::uuid_text::{UUID_TEXT, uuid_text};
 use crate::plan::builder::simplifier;
 use crate::session::SqlDialect;
-use crate::source::text::{self, Retyped};
+use crate::source::files::FILE_NAME;
+use crate::source::text::Uses;
 use crate::sql::resolve::{Parameters, Resolved, Spellings, Tables, names};
 use crate::workarounds::{mended, series};
 
@@ -48,8 +49,8 @@ pub(super) struct Binder<'a> {
     expr_planners: Vec<Arc<dyn ExprPlanner>>,
     types: Arc<dyn TypePlanner>,
     reads_text: OnceLock<bool>,
-    /// The columns of text files that the plan needs in another type.
-    pub(super) retyped: Mutex<Retyped>,
+    /// What the plan does with the columns of text files.
+    pub(super) uses: Mutex<Uses>,
     pub(super) embedded: Arc<EmbeddedQuery>,
     /// `embedded`, followed by the session's planners.
     relation_planners: Vec<Arc<dyn RelationPlanner>>,
@@ -66,9 +67,9 @@ impl<'a> Binder<'a> {
         expr_planners.insert(0, Arc::new(parameters.clone()));
         let session = SessionStateBuilder::new_from_existing(state.clone()).type_planner().take();
         let zone = state.config_options().execution.time_zone.clone();
-        let Resolved { tables, spellings } = resolved;
+        let Resolved { tables, spellings, .. } = resolved;
         let types = Arc::new(SparkTypes { session, zone });
-        let (retyped, names, embedded) =
+        let (uses, names, embedded) =
             (Mutex::default(), Names::default(), Arc::<EmbeddedQuery>::default());
         let mut relation_planners = state.relation_planners().to_vec();
         relation_planners.insert(0, Arc::clone(&embedded) as _);
@@ -80,7 +81,7 @@ impl<'a> Binder<'a> {
             expr_planners,
             types,
             reads_text: OnceLock::new(),
-            retyped,
+            uses,
             embedded,
             relation_planners,
             names,
@@ -92,8 +93,9 @@ impl<'a> Binder<'a> {
         *self.reads_text.get_or_init(|| self.tables.reads_text())
     }
 
-    pub(super) fn into_retyped(self) -> Retyped {
-        self.retyped.into_inner()
+    /// Whether the uses so far will change the type of a text file's column.
+    pub(super) fn will_retype(&self) -> bool {
+        self.tables.would_retype(&self.uses.lock())
     }
 
     pub(super) fn named(&self, name: &ObjectName) -> Result<&Arc<dyn TableProvider>> {
@@ -103,8 +105,12 @@ impl<'a> Binder<'a> {
 
     /// How many metadata columns were added to the end of the schema of the table `name`.
     pub(super) fn metadata_columns(&self, name: &ObjectName) -> usize {
-        let table = self.named(name).ok().and_then(|table| table.downcast_ref::<IcebergTable>());
-        table.map_or(0, |table| table.metadata_columns().len())
+        let Ok(table) = self.named(name) else { return 0 };
+        match table.downcast_ref::<IcebergTable>() {
+            Some(table) => table.metadata_columns().len(),
+            None if table.get_logical_plan().is_some() => 0,
+            None => table.schema().fields().last().is_some_and(|it| it.name() == FILE_NAME).into(),
+        }
     }
 
     pub(super) fn planner(&self) -> SqlToRel<'_, Self> {
@@ -117,7 +123,7 @@ impl<'a> Binder<'a> {
         let is_query = matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::Query(_)));
         let plan = self.plan_statement(statement)?;
         let casts = SqlDialect::of(self.state.config_options()).casts();
-        self.retyped.lock().learn(&text::trace(&[&plan], &[], casts)?);
+        self.uses.lock().trace(&[&plan], &[], casts)?;
         match plan {
             LogicalPlan::Copy(mut copy) => {
                 copy.input = Arc::new(self.spellings.restore(Arc::unwrap_or_clone(copy.input))?);

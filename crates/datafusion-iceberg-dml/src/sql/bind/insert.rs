@@ -66,21 +66,21 @@ pub(super) fn bind(scope: &Scope, insert: &Insert, tree: &Tree) -> Result<Option
     };
     let (options, nothing) = (scope.binder.state.config_options(), DFSchema::empty());
     if let Some(rows) = named {
-        return bound.of_query(options, rows, &mut scope.binder.retyped.lock()).map(Some);
+        return bound.of_query(options, rows, &mut scope.binder.uses.lock()).map(Some);
     } else if let Some(values) = bare_values(query) {
         let row =
             |row: &[ast::Expr]| row.iter().map(|value| scope.value(value, &nothing)).collect();
         let mut rows: Vec<Vec<_>> =
             values.rows.iter().map(|values| row(&values.content)).collect::<Result<_>>()?;
         scope.queries.unify_where_possible(&mut rows);
-        return bound.of_values(options, rows, &mut scope.binder.retyped.lock()).map(Some);
+        return bound.of_values(options, rows, &mut scope.binder.uses.lock()).map(Some);
     }
     let rows = scope.queries.query(query)?;
     if has_wildcard(&query.body) {
         let all = Vec::from_iter(table.fields().iter().map(|field| field.name.as_str()));
         text::check_order(&rows, &targets, &all, SqlDialect::of(options).casts())?;
     }
-    bound.of_query(options, rows, &mut scope.binder.retyped.lock()).map(Some)
+    bound.of_query(options, rows, &mut scope.binder.uses.lock()).map(Some)
 }
 
 fn has_wildcard(body: &SetExpr) -> bool {

@@ -1,6 +1,6 @@
 //! Binds MERGE INTO: its target, its source, the ON condition and the WHEN clauses.
 
-use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::common::{DFSchema, Result, internal_err, plan_err};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{
     self, AssignmentTarget, Merge, MergeAction, MergeClause, MergeClauseKind, MergeInsertExpr,
@@ -13,6 +13,7 @@ use crate::letter_case::is_same_name;
 use crate::plan::builder::assignments::{Given, new_row, row_by_name};
 use crate::plan::builder::{BoundMerge, Target, evolution};
 use crate::plan::{Action, Clause, Side};
+use crate::session::SqlDialect;
 use crate::source::file_with_gap;
 use crate::sql::parse::sets_all_columns;
 
@@ -21,6 +22,14 @@ pub(super) fn bind(scope: &Scope, merge: &Merge, evolves_schema: bool) -> Result
     let source = scope
         .queries
         .tables(&[TableWithJoins { relation: merge.source.clone(), joins: Vec::new() }])?;
+    if evolves_schema && scope.binder.reads_text() {
+        // An inferred type must not widen a column, so first let text take the columns' types.
+        let casts = SqlDialect::of(scope.binder.state.config_options()).casts();
+        scope.binder.uses.lock().trace_by_name(&source, target.schema().fields(), casts)?;
+        if scope.binder.will_retype() {
+            return internal_err!("the statement must be bound again");
+        }
+    }
     if evolves_schema {
         let copied = copied(&merge.clauses, target.qualifier.table());
         let spelled = scope.binder.spellings.restore(source.clone())?;
@@ -38,7 +47,7 @@ pub(super) fn bind(scope: &Scope, merge: &Merge, evolves_schema: bool) -> Result
     };
     let clauses = merge.clauses.iter().map(|clause| sides.clause(clause)).collect::<Result<_>>()?;
     let merge = BoundMerge::new(target, source, vec![scope.expr(&merge.on, &both)?], clauses)?;
-    merge.finish(scope.binder.state, &mut scope.binder.retyped.lock())
+    merge.finish(scope.binder.state, &mut scope.binder.uses.lock())
 }
 
 /// The schemas that clauses are bound against. A clause sees only the sides that have a row in it.

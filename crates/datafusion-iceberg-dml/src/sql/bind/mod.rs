@@ -11,6 +11,7 @@ mod commands;
 mod ddl;
 mod deferred;
 mod embedded;
+mod file_views;
 mod insert;
 mod jobs;
 mod merge;
@@ -65,6 +66,7 @@ impl StatementBinder<'_> {
                 explain(self.state, options, Box::pin(self.bind(*command)).await?)
             }
             Statement::CreateTable(create) => self.create_table(*create).await,
+            Statement::FileView(view) => self.file_view(view).await,
             Statement::AlterTable { table, action } => self.alter_table(&table, action).await,
             Statement::Call { procedure, arguments } => self.call(&procedure, arguments).await,
             Statement::Optimize { table, condition } => self.optimize(&table, condition).await,
@@ -112,9 +114,8 @@ impl StatementBinder<'_> {
 
     /// Resolves `tree`, and calls `bind` to plan it.
     ///
-    /// Only the finished plan shows every use of a text file's columns. If one turns out to need
-    /// another type, `bind` is called again. Each round fixes the type of at least one more column,
-    /// so the loop ends.
+    /// Only a plan shows where the columns of a text file go. If that changes their types, `bind` is
+    /// called again. A type changes at most a few times, so the loop ends.
     async fn with_binder<T>(
         &self,
         mut tree: Tree,
@@ -124,14 +125,30 @@ impl StatementBinder<'_> {
         for clause in std::mem::take(&mut tree.versions) {
             versions.insert(clause.table, self.version(clause.kind, clause.value).await?);
         }
-        let mut resolved =
-            resolve(self.state, self.context, &mut tree, &versions, self.parameters).await?;
+        let Self { state, context, parameters, .. } = *self;
+        let size = context.settings().sample_size;
+        let mut resolved = resolve(state, context, &mut tree, &versions, parameters, size).await?;
+        let mut first_error = None;
         loop {
-            let binder = Binder::new(self.state, &resolved, self.parameters);
+            let binder = Binder::new(state, &resolved, parameters);
             let result = bind(&binder, &tree);
-            let wanted = binder.into_retyped();
-            if !resolved.tables.retype(&wanted) {
-                return wanted.check_is_empty().and(result);
+            let uses = binder.uses.into_inner();
+            if resolved.tables.retype(|text| text.retyped(&uses))? {
+                continue;
+            }
+            let error = match result {
+                Ok(bound) => return uses.check().map(|()| bound),
+                Err(error) => first_error.take().unwrap_or(error),
+            };
+            // Inferred types may not even allow a plan, as 0 and 1 compared with a boolean do not.
+            if resolved.tables.retype(|text| Ok(text.typed_by_name()))? {
+                first_error = Some(error);
+            } else if let Some(unresolved) = resolved.unresolved.take() {
+                // The statement may name a member that comes only after the sampled records.
+                tree = unresolved;
+                resolved = resolve(state, context, &mut tree, &versions, parameters, 0).await?;
+            } else {
+                return Err(error);
             }
         }
     }

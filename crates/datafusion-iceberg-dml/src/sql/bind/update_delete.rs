@@ -22,6 +22,7 @@ use crate::expr::references::outer_references;
 use crate::expr::{conjunction, has_subquery};
 use crate::plan::builder::{BoundMerge, Target, refers_to};
 use crate::plan::{Action, Clause, Side};
+use crate::session::SqlDialect;
 
 const SOURCE: &str = "__source";
 
@@ -119,6 +120,9 @@ fn bind(
     } else if let ([only], false) = (subqueries.as_slice(), values.iter().any(has_subquery))
         && let Some((source, on, side)) = as_join(only)?
     {
+        // The join no longer shows whether the subquery has named its column.
+        let casts = SqlDialect::of(scope.binder.state.config_options()).casts();
+        scope.binder.uses.lock().trace(&[&merge.target.rows], &[only], casts)?;
         merge.null_matches_all = matches!(only, Expr::InSubquery(test) if test.negated);
         let rest = std::mem::replace(&mut merge.on, on)
             .into_iter()
@@ -132,7 +136,7 @@ fn bind(
     } else {
         merge.match_by_position()?;
     }
-    merge.finish(scope.binder.state, &mut scope.binder.retyped.lock())
+    merge.finish(scope.binder.state, &mut scope.binder.uses.lock())
 }
 
 /// Rewrites an IN or EXISTS `condition` as a join. Returns the source, the ON terms, and the side

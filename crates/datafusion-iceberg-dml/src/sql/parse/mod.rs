@@ -10,6 +10,7 @@ mod aggregate_calls;
 mod alter;
 mod column_names;
 mod create_table;
+mod file_views;
 mod limits;
 mod names;
 mod pipes;
@@ -44,6 +45,7 @@ use datafusion::sql::sqlparser::ast::ObjectName;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+pub(super) use file_views::FileView;
 use iceberg_txn::alter::SortTerm;
 pub(super) use limits::with_stack_for;
 pub(super) use names::{TableMention, normalized};
@@ -172,6 +174,8 @@ fn statement(grammar: &Grammar, tokens: Tokens) -> Result<Statement> {
         Ok(job)
     } else if let Some(setting) = settings::parse(grammar, &tokens)? {
         Ok(setting)
+    } else if let Some(view) = file_views::parse(grammar, &tokens)? {
+        Ok(Statement::FileView(view))
     } else if create_table::is_create_table(&tokens) {
         create_table::parse(grammar, tokens).map(|create| Statement::CreateTable(Box::new(create)))
     } else if starts(&["ALTER"]) {

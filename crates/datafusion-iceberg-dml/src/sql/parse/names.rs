@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use datafusion::common::DataFusionError;
+use datafusion::common::{DataFusionError, plan_err};
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, ObjectName, Query, TableFactor, Value, VisitorMut,
+    Expr, Ident, ObjectName, ObjectNamePart, Query, TableFactor, Value, VisitorMut,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::column_names::alias_of;
 use super::time_travel::{VersionClause, VersionClauses};
-use super::visit::Flow;
+use super::visit::{Flow, flow};
 use crate::catalog::METADATA_COLUMNS;
+use crate::source::files::FILE_NAME;
 
 #[derive(Clone, Debug, Default)]
 pub(in crate::sql) struct Names {
@@ -23,6 +24,8 @@ pub(in crate::sql) struct Names {
     pub(in crate::sql) quoted_qualifiers: HashSet<String>,
     /// The metadata columns that the tree names, in the order of [`METADATA_COLUMNS`].
     pub(in crate::sql) metadata_columns: Vec<&'static str>,
+    /// Whether the tree calls `input_file_name()`. Each call has become a column of that name.
+    pub(in crate::sql) has_file_name: bool,
     /// Whether there is a query anywhere in the tree.
     pub(in crate::sql) has_query: bool,
 }
@@ -185,6 +188,15 @@ impl VisitorMut for NameCollector<'_> {
             && let Value::Placeholder(name) = &value.value
         {
             self.parameters.insert(name.clone());
+        } else if let Expr::Function(call) = expr
+            && let [ObjectNamePart::Identifier(name)] = &call.name.0[..]
+            && name.value.eq_ignore_ascii_case("input_file_name")
+        {
+            if !call.to_string().eq_ignore_ascii_case(FILE_NAME) {
+                return flow(plan_err!("input_file_name takes no arguments or clauses"));
+            }
+            self.names.has_file_name = true;
+            *expr = Expr::Identifier(Ident::with_quote_and_span('`', name.span, FILE_NAME));
         }
         Flow::Continue(())
     }

@@ -18,7 +18,7 @@ const STATEMENTS: &str = "ADD ARCHIVE, ADD FILE, ADD JAR, ANALYZE, COMMENT ON, C
 
 /// The statement's first word, a run of tokens at which parsing fails, and what to call those. `_`
 /// is any token, and `'` any string.
-const CLAUSES: [(&str, &str, &str); 21] = [
+const CLAUSES: [(&str, &str, &str); 20] = [
     ("_", "IDENTIFIER (", "IDENTIFIER(...)"),
     ("_", "GROUPING SETS", "nested GROUPING SETS"),
     ("_", "* EXCEPT ( _ .", "EXCEPT of a qualified name or a struct's member"),
@@ -34,7 +34,6 @@ const CLAUSES: [(&str, &str, &str); 21] = [
     ("CREATE", "WITH PROPERTIES", "a namespace with properties"),
     ("CREATE", "COMMENT '", "a namespace with a comment or a location"),
     ("CREATE", "LOCATION '", "a namespace with a comment or a location"),
-    ("CREATE", "VIEW _ USING", "a view USING a data source, rather than AS SELECT * FROM 'path',"),
     ("DESCRIBE", "DESCRIBE QUERY _", "DESCRIBE QUERY"),
     ("DESCRIBE", "DESCRIBE FUNCTION _", "DESCRIBE FUNCTION"),
     ("DESCRIBE", "DESCRIBE NAMESPACE _", "DESCRIBE NAMESPACE"),

@@ -12,7 +12,7 @@ use iceberg::spec::SnapshotRetention;
 use iceberg_txn::Version;
 use iceberg_txn::alter::{Alteration, IfExists};
 
-use super::{JobStatement, TableMention, Tree};
+use super::{FileView, JobStatement, TableMention, Tree};
 use crate::command::alter_table::ColumnChanges;
 use crate::command::create_table::TableDefinition;
 use crate::command::transactions::Control;
@@ -25,6 +25,7 @@ pub(in crate::sql) enum Statement {
     /// EXPLAIN of one of the variants below. The EXPLAIN of a `Tree` is part of that tree.
     Explain(Explain, Box<Statement>),
     CreateTable(Box<CreateTable>),
+    FileView(FileView),
     AlterTable {
         table: ObjectName,
         action: AlterAction,
@@ -158,6 +159,7 @@ impl Statement {
             }
             Self::AlterTable { .. }
             | Self::Vacuum { .. }
+            | Self::FileView(_)
             | Self::ShowProperties(_)
             | Self::Transaction(_)
             | Self::Job(_)

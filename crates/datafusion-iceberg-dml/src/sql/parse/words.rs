@@ -101,7 +101,7 @@ pub(super) fn property(parser: &mut Parser) -> Result<(String, String)> {
         | Token::DoubleQuotedString(value)
         | Token::Number(value, _) => Ok((key, value)),
         Token::Word(word) => Ok((key, word.value)),
-        _ => plan_err!("table property {key} needs a value"),
+        _ => plan_err!("{key} needs a value"),
     }
 }
 

@@ -5,12 +5,12 @@
 
 mod calls;
 mod letter_case;
+mod mentions;
 pub(super) mod names;
 mod parameters;
 mod selectors;
 mod spellings;
 mod tables;
-mod usage;
 
 use std::collections::HashMap;
 
@@ -33,23 +33,27 @@ use crate::session::{SqlDialect, StatementContext};
 pub(super) struct Resolved {
     pub(super) tables: Tables,
     pub(super) spellings: Spellings,
+    /// The tree as it was before, if it reads JSON of which only a sample is known.
+    pub(super) unresolved: Option<Tree>,
 }
 
 /// Resolves `tree` in place. `versions` holds the values of its `AS OF` clauses, keyed by the span
-/// of the table name that each follows.
+/// of the table name that each follows. `sample_size` is as the setting `iceberg.sample_size`.
 pub(super) async fn resolve(
     state: &SessionState,
     context: &StatementContext,
     tree: &mut Tree,
     versions: &HashMap<Span, Version>,
     parameters: &Parameters,
+    sample_size: u64,
 ) -> Result<Resolved> {
-    let (tables, selected) = Tables::load(state, context, tree, versions).await?;
+    let (tables, selected) = Tables::load(state, context, tree, versions, sample_size).await?;
+    let unresolved = tables.may_have_more_columns().then(|| tree.clone());
     let rename = RenameSelected { selected: &selected, versions };
     // Spark's binder matches names, binds parameters and checks calls by itself.
     if SqlDialect::of(state.config_options()) == SqlDialect::Spark {
         tree.visit(&mut [&mut &rename])?;
-        return Ok(Resolved { tables, spellings: Spellings::default() });
+        return Ok(Resolved { tables, spellings: Spellings::default(), unresolved });
     }
     let lowers_names = state.config_options().sql_parser.enable_ident_normalization;
     let spellings =
@@ -70,5 +74,5 @@ pub(super) async fn resolve(
         &mut mark,
         &mut CheckCalls(state),
     ])?;
-    Ok(Resolved { tables, spellings })
+    Ok(Resolved { tables, spellings, unresolved })
 }

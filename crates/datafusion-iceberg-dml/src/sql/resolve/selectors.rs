@@ -110,7 +110,7 @@ fn version_named(suffix: &str) -> Option<Version> {
         .or_else(|| after("at_timestamp_")?.parse().ok().map(Version::Time))
 }
 
-async fn find(
+pub(super) async fn find(
     state: &SessionState,
     context: &StatementContext,
     parts: &[Ident],

@@ -8,21 +8,21 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
-use datafusion::common::{ResolvedTableReference, Result, TableReference};
+use datafusion::common::{ResolvedTableReference, Result, TableReference, plan_err};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{ObjectName, Statement};
 use datafusion::sql::sqlparser::tokenizer::Span;
 use iceberg_txn::Version;
 
-use super::selectors::{SelectedNames, select};
-use super::usage::Usages;
+use super::mentions::{mentions, target_of};
+use super::selectors::{self, SelectedNames, select};
 use super::{ExactNames, names};
 use crate::catalog::IcebergTable;
 use crate::error::{near, table_not_found, unsupported};
 use crate::session::{RegisteredCatalog, StatementContext};
-use crate::source::files::{self, Files};
-use crate::source::text::{Retyped, TextFile, TextTable, reads_text};
+use crate::source::files::{self, FileSource, Opener};
+use crate::source::text::{TextTable, Uses, reads_text};
 use crate::sql::parse::{TableMention, Tree};
 
 #[derive(Default)]
@@ -30,8 +30,6 @@ pub(in crate::sql) struct Tables {
     loaded: HashMap<ResolvedTableReference, Arc<dyn TableProvider>>,
     /// For each table that was not found, a suggestion of a similar name to append to the error.
     hints: HashMap<ResolvedTableReference, String>,
-    /// The column types that earlier rounds of binding have required of text files.
-    retyped: Retyped,
 }
 
 impl Tables {
@@ -40,11 +38,22 @@ impl Tables {
         context: &StatementContext,
         tree: &mut Tree,
         versions: &HashMap<Span, Version>,
+        sample_size: u64,
     ) -> Result<(Self, SelectedNames)> {
         let (mut this, mut selected) = (Self::default(), SelectedNames::new());
         let (mut references, mut at_hand) = (BTreeSet::new(), HashMap::new());
+        let mut sources = Vec::new();
         for table in &tree.names.tables {
             let version = table.version.and_then(|place| versions.get(&place));
+            if version.is_none()
+                && let Some(source) = with_format(state, context, &table.name).await?
+            {
+                sources.push((
+                    names::resolve(state, names::table_reference(state, &table.name)?),
+                    source,
+                ));
+                continue;
+            }
             if let Some(selection) = select(state, context, &table.name, version).await? {
                 selected.insert(table.clone(), selection.quoted_name());
                 this.loaded.insert(selection.name, selection.provider);
@@ -89,18 +98,21 @@ impl Tables {
         }
         files::connect_location(state, context.stores(), &tree.statement).await?;
 
-        let mut texts = Vec::new();
+        let mut views = Vec::new();
         for reference in references {
             let name = names::resolve(state, reference.clone());
             if files::is_source(state, &reference) {
-                match files::open(state, context.stores(), &name.table).await? {
-                    Files::Typed(table) => drop(this.loaded.insert(name, table)),
-                    Files::Text(files) => texts.push((name, files)),
-                }
+                let path = name.table.to_string();
+                sources.push((name, FileSource { path, ..FileSource::default() }));
+            } else if sources.iter().any(|(known, _)| *known == name) {
+                continue;
             } else if let Some(table) =
                 registered(state, context, reference, at_hand.remove(&name)).await?
             {
-                this.loaded.insert(name, table);
+                match files::files_of_view(table.as_ref()) {
+                    Some(files) => views.push((name, files)),
+                    None => drop(this.loaded.insert(name, table)),
+                }
             } else if !tree
                 .names
                 .functions
@@ -110,35 +122,41 @@ impl Tables {
                 this.hints.insert(name.clone(), near_table(state, context, &name).await);
             }
         }
-        if !texts.is_empty() {
-            this.add_texts(state, tree, &selected, versions, texts).await?;
+        // Files come last, because the types of their columns depend on the target.
+        if !sources.is_empty() || !views.is_empty() {
+            let target = target_of(tree).and_then(|name| {
+                let exact = selected.get(&TableMention::of(name, |_| false)).unwrap_or(name);
+                this.get(state, names::table_reference(state, exact).ok()?).ok()
+            });
+            let target = target.map(|it| it.schema().fields().clone()).unwrap_or_default();
+            let mentions = Arc::new(mentions(tree, target)?);
+            let opener = Opener { state, stores: context.stores(), mentions, sample_size };
+            for (name, source) in sources {
+                this.loaded.insert(name, opener.open(&source).await?);
+            }
+            for (name, files) in views {
+                this.loaded.insert(name, opener.reopen(files).await?);
+            }
+        }
+        if tree.names.has_file_name {
+            this.add_file_names()?;
         }
         this.add_metadata_columns(&tree.names.metadata_columns)?;
         Ok((this, selected))
     }
 
-    /// Opens the text files. They come last, because their column types depend on the other tables.
-    async fn add_texts(
-        &mut self,
-        state: &SessionState,
-        tree: &mut Tree,
-        selected: &SelectedNames,
-        versions: &HashMap<Span, Version>,
-        texts: Vec<(ResolvedTableReference, Vec<TextFile>)>,
-    ) -> Result<()> {
-        let typed = self.loaded.clone();
-        let schema_of = |name: &ObjectName| {
-            let mention = TableMention::of(name, |end| versions.contains_key(end));
-            let name =
-                names::table_reference(state, selected.get(&mention).unwrap_or(name)).ok()?;
-            typed.get(&names::resolve(state, name)).map(|table| table.schema())
-        };
-        let mut usages = Usages::new(&schema_of);
-        tree.visit(&mut [&mut usages])?;
-        for (name, files) in texts {
-            let usage = |nth, column: &str| usages.of(&name.table, nth, column);
-            let table = TextTable::open(state, &name.table, files, usage).await?;
-            self.loaded.insert(name, Arc::new(table));
+    fn add_file_names(&mut self) -> Result<()> {
+        let mut has_files = false;
+        for table in self.loaded.values_mut() {
+            if let Some(named) = files::with_file_names(table.as_ref()) {
+                (*table, has_files) = (named, true);
+            }
+        }
+        if !has_files {
+            return plan_err!(
+                "input_file_name() needs a file in FROM, or a view USING one. An Iceberg table has \
+                 the column _file"
+            );
         }
         Ok(())
     }
@@ -155,18 +173,29 @@ impl Tables {
         Ok(())
     }
 
-    /// Gives the columns of text files the `wanted` types. Returns false if each of those columns
-    /// has been retyped already, in which case binding again would change nothing.
-    pub(in crate::sql) fn retype(&mut self, wanted: &Retyped) -> bool {
-        if !self.retyped.learn(wanted) {
-            return false;
-        }
+    /// Replaces each text file by what `retyped` gives for it. Returns whether that changed any.
+    pub(in crate::sql) fn retype(
+        &mut self,
+        retyped: impl Fn(&TextTable) -> Result<Option<TextTable>>,
+    ) -> Result<bool> {
+        let mut has_changed = false;
         for table in self.loaded.values_mut() {
-            if let Some(text) = table.downcast_ref::<TextTable>() {
-                *table = Arc::new(text.retyped(&self.retyped));
+            if let Some(new) = table.downcast_ref().map(&retyped).transpose()?.flatten() {
+                (*table, has_changed) = (Arc::new(new), true);
             }
         }
-        true
+        Ok(has_changed)
+    }
+
+    pub(in crate::sql) fn would_retype(&self, uses: &Uses) -> bool {
+        let mut texts = self.loaded.values().filter_map(|it| it.downcast_ref::<TextTable>());
+        texts.any(|it| !matches!(it.retyped(uses), Ok(None)))
+    }
+
+    pub(super) fn may_have_more_columns(&self) -> bool {
+        self.loaded
+            .values()
+            .any(|it| it.downcast_ref().is_some_and(TextTable::may_have_more_columns))
     }
 
     pub(in crate::sql) fn get(
@@ -188,6 +217,22 @@ impl Tables {
     pub(super) fn schemas(&self) -> impl Iterator<Item = SchemaRef> {
         self.loaded.values().map(|table| table.schema())
     }
+}
+
+/// The files that `name` means, if it has Spark's form ``format.`path` `` and is not a table's.
+async fn with_format(
+    state: &SessionState,
+    context: &StatementContext,
+    name: &ObjectName,
+) -> Result<Option<FileSource>> {
+    let parts = Vec::from_iter(name.0.iter().filter_map(|part| part.as_ident().cloned()));
+    let [format, path] = &parts[..] else { return Ok(None) };
+    let format = format.value.to_lowercase();
+    let is_files = files::FORMATS.contains(&format.as_str())
+        && path.quote_style.is_some()
+        && (path.value.contains('/') || selectors::find(state, context, &parts).await?.is_none());
+    let path = path.value.clone();
+    Ok(is_files.then(|| FileSource { path, format: Some(format), ..FileSource::default() }))
 }
 
 async fn near_table(

@@ -39,6 +39,24 @@ impl<'a> TrustedStatistics<'a> {
     }
 }
 
+/// Whether all the statistics and page indexes of a Parquet file are well formed and agree with
+/// each other. If not, a reader should skip nothing because of them.
+pub fn has_sound_statistics(footer: &ParquetMetaData) -> bool {
+    let is_sound = |group: usize, leaf: usize| {
+        let (trusted, chunk) =
+            (TrustedStatistics::of(footer, group, leaf), footer.row_group(group).column(leaf));
+        let index = footer.column_index().and_then(|groups| groups.get(group)?.get(leaf));
+        let has_bounds = chunk.statistics().is_some_and(|it| it.max_bytes_opt().is_some());
+        trusted.has_statistics
+            && (!has_bounds || has_order(footer, leaf))
+            && (trusted.column_index.is_some()
+                || matches!(index, None | Some(ColumnIndexMetaData::NONE)))
+    };
+    let leaves = footer.file_metadata().schema_descr().num_columns();
+    has_sound_offsets(footer)
+        && (0..footer.num_row_groups()).all(|group| (0..leaves).all(|leaf| is_sound(group, leaf)))
+}
+
 /// Whether the writer ordered the column's values as Iceberg does. Old writers compared bytes as
 /// signed.
 pub(crate) fn has_order(footer: &ParquetMetaData, leaf: usize) -> bool {
@@ -118,6 +136,13 @@ fn contradict(chunk: &ColumnChunkMetaData, index: &ColumnIndexMetaData) -> bool 
 
 /// Drops the page indexes if an offset index is malformed, since readers find rows by it.
 pub(crate) fn without_malformed_offsets(footer: ParquetMetaData) -> ParquetMetaData {
+    if has_sound_offsets(&footer) {
+        return footer;
+    }
+    footer.into_builder().set_column_index(None).set_offset_index(None).build()
+}
+
+fn has_sound_offsets(footer: &ParquetMetaData) -> bool {
     let groups = footer.offset_index().into_iter().flatten().zip(footer.row_groups());
     let mut chunks = groups.flat_map(|(indexes, group)| {
         indexes
@@ -125,10 +150,7 @@ pub(crate) fn without_malformed_offsets(footer: ParquetMetaData) -> ParquetMetaD
             .zip(group.columns())
             .map(|(it, chunk)| (it.page_locations(), chunk, group.num_rows()))
     });
-    if chunks.all(|(pages, chunk, rows)| locates(pages, chunk, rows)) {
-        return footer;
-    }
-    footer.into_builder().set_column_index(None).set_offset_index(None).build()
+    chunks.all(|(pages, chunk, rows)| locates(pages, chunk, rows))
 }
 
 /// Whether the pages are contiguous up to the chunk's end, and cover all its rows.

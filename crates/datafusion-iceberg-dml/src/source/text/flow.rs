@@ -1,0 +1,108 @@
+//! What tracing knows about a value, and how its use is recorded.
+
+use std::collections::HashSet;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+
+use super::shape::Shape;
+use super::uses::{Origin, Use, Uses, depth, element, in_lists, is_whole};
+use crate::letter_case::is_same_name;
+
+#[derive(Clone, Default)]
+pub(super) struct Value {
+    /// The columns of text files that the value may be, or be an element or a list of.
+    pub(super) origins: HashSet<Origin>,
+    /// The fields, if the value is a struct that the statement builds.
+    pub(super) members: Vec<(String, Value)>,
+    /// Its type before any coercion.
+    pub(super) of: Option<DataType>,
+    /// Whether it is a column of a table that has types of its own.
+    pub(super) is_column: bool,
+    pub(super) literal: Option<ScalarValue>,
+}
+
+impl Value {
+    pub(super) fn text(&self) -> Option<&str> {
+        self.literal.as_ref()?.try_as_str()?
+    }
+
+    /// Its origin, if that is a column which still has the `name` that its file gives it.
+    pub(super) fn named(&self, name: &str) -> Option<&Origin> {
+        self.origins.iter().find(|it| matches!(&it.path[..], [only] if is_same_name(only, name)))
+    }
+
+    pub(super) fn member(&self, name: &str) -> Self {
+        if let Some((_, built)) = self.members.iter().find(|(own, _)| is_same_name(own, name)) {
+            return built.clone();
+        }
+        let origins = self.origins.iter().filter_map(|it| it.member(name)).collect();
+        Self { origins, is_column: self.is_column, ..Self::default() }
+    }
+}
+
+impl Uses {
+    pub(super) fn mark(&mut self, values: &[Value], mark: fn(&mut Use)) {
+        values.iter().flat_map(|it| &it.origins).for_each(|origin| mark(self.of(origin)));
+    }
+
+    /// A column that is empty so far is cast from text, which holds whatever comes later.
+    pub(super) fn cast(&mut self, value: &Value) {
+        for origin in &value.origins {
+            let it = self.of(origin);
+            *(if *origin.shape == Shape::Empty {
+                &mut it.is_printed
+            } else {
+                &mut it.is_computed
+            }) = true;
+        }
+    }
+
+    /// Records that `values` are coerced to a common type. Returns the union of their origins.
+    pub(super) fn meet(&mut self, values: &[Value]) -> Value {
+        let is_plain = |text: &str| text.parse::<i128>().is_ok_and(|it| it.to_string() == text);
+        let origins = HashSet::from_iter(values.iter().flat_map(|it| it.origins.iter().cloned()));
+        for origin in &origins {
+            let read_as = origin.shape.data_type();
+            let own = element(&read_as);
+            for other in values.iter().filter(|it| !it.origins.contains(origin)) {
+                match (other.text(), other.of.as_ref().map(element)) {
+                    (Some(text), _) if own.is_numeric() && !(is_whole(own) && is_plain(text)) => {
+                        self.of(origin).is_code = true;
+                    }
+                    (None, Some(of)) if other.literal.is_none() && !own.is_nested() => {
+                        let of = if of.is_string() { &DataType::Utf8 } else { of };
+                        // Two columns of text files that are both text may yet become numbers.
+                        let is_text =
+                            of.is_string() && (other.origins.is_empty() || !own.is_string());
+                        if is_text || (other.is_column && !of.is_nested() && !of.is_null()) {
+                            self.of(origin)
+                                .compared_with
+                                .push(in_lists(of.clone(), depth(&read_as)));
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Value { origins, ..Value::default() }
+    }
+
+    /// Records that `value` is assigned to a column of type `to`.
+    pub(super) fn store(&mut self, value: &Value, mut to: &DataType) {
+        let mut from = value.of.as_ref().unwrap_or(&DataType::Null);
+        while let (DataType::List(found), DataType::List(wanted)) = (from, to) {
+            (from, to) = (found.data_type(), wanted.data_type());
+        }
+        if let DataType::Struct(fields) = to {
+            for (name, member) in &value.members {
+                let field = fields.iter().find(|it| is_same_name(it.name(), name));
+                field.into_iter().for_each(|it| self.store(member, it.data_type()));
+            }
+        }
+        for origin in &value.origins {
+            let lists = depth(&origin.shape.data_type()).saturating_sub(depth(from));
+            self.of(origin).stored_in.push(in_lists(to.clone(), lists));
+        }
+    }
+}
