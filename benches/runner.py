@@ -23,7 +23,7 @@ from benches.roster import Peer
 from benches.warehouse import check_out
 from benches.watch import Caps, StoppedError
 from benches.worker import Worker, WorkerError
-from tests.harness.engines.icesql import IcesqlError
+from tests.harness.engines.icesql import OUT_OF_MEMORY, IcesqlError
 
 _WARM_UP_ROWS = 20_000
 # icesql gets this multiple of the peers' time cap, since its cap only has to catch a hang.
@@ -126,7 +126,7 @@ def _job(case: Case) -> Iterator[Job]:
 
 def _run_icesql(job: Job, caps: Caps) -> tuple[Receipt, int]:
     receipt, ended = icesql.run(job, caps)
-    if ended.code == 1 and job.case.limit == TIGHT_LIMIT:
+    if ended.code == OUT_OF_MEMORY and job.case.limit == TIGHT_LIMIT:
         if not _NAMES_THE_LIMIT.search(ended.stderr):
             raise WrongResultError(f"the message does not name the limit: {ended.stderr}")
     elif ended.code != 0:

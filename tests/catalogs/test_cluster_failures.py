@@ -11,7 +11,7 @@ from threading import Event, Lock
 import pytest
 
 from tests.catalogs.test_cluster import Accounts
-from tests.harness.engines.icesql import Icesql, IcesqlError, parse_rows, refusal
+from tests.harness.engines.icesql import ERROR_STATUSES, Icesql, IcesqlError, parse_rows, refusal
 from tests.harness.mocks.documents import xml_error
 from tests.harness.mocks.faults import Fault, afterwards
 from tests.harness.mocks.listener import listener
@@ -164,7 +164,7 @@ def test_losing_the_cluster_leaves_the_table_untouched(s3, tmp_path, lost, cause
         for process in servers.executors if lost == "executors" else [servers.scheduler]:
             process.kill()
         _, errors = finish()
-    assert client.returncode == 1
+    assert client.returncode in ERROR_STATUSES
     assert cause in errors
     assert table.stored() == before
 

@@ -3,6 +3,7 @@
 import random
 import re
 from collections import defaultdict
+from dataclasses import replace
 from itertools import pairwise
 from urllib.parse import unquote
 
@@ -225,3 +226,17 @@ def test_a_refused_write_leaves_no_new_object(tmp_path, s3, store, suffix):
     with pytest.raises(IcesqlError, match="AccessDenied"):
         table.shell({"s3.endpoint": store.url}).sql(table.merge)
     assert (table.rows(), table.objects()) == (BEFORE, objects)
+
+
+def test_profiling_counts_the_requests_that_the_store_gets(table, store):
+    create = f"CREATE TABLE {table.name} AS SELECT 1 AS id"
+    shell = table.shell({"s3.endpoint": store.url})
+    printed = replace(shell, output_format="table").run(
+        "--object-store-profiling=trace", "-c", create
+    )
+    puts = [each.request for each in store.exchanges if each.request.method == "PUT"]
+    sent = sum(len(request.body) for request in puts)
+    assert re.search(
+        rf"^{len(puts)} PUT request\(s\): [\d.]+ seconds, {sent} bytes$", printed, re.M
+    )
+    assert len(re.findall(r"^PUT 127\.0\.0\.1/", printed, re.M)) == len(puts) > 0

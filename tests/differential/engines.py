@@ -96,7 +96,7 @@ class Engines:
         return [_to_rows(result, struct) for result in read(scans, struct)]
 
     def _read_in_icesql(self, scans: Sequence[Scan], struct: Struct) -> list[pa.Table]:
-        # Read through Parquet, since no text format keeps NaN or a map's NULL values.
+        # Read through Parquet, which keeps the type of every value.
         paths = [self.directory / f"answer-{index}.parquet" for index in range(len(scans))]
         names = [field.sql_name for field in struct.fields]
         copies = []

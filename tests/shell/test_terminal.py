@@ -44,11 +44,11 @@ class Terminal:
 
 
 @contextmanager
-def terminal(home):
+def terminal(home, *flags):
     keyboard, device = os.openpty()
     fcntl.ioctl(device, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     process = subprocess.Popen(
-        [binary()],
+        [binary(), *flags],
         cwd=home,
         env=os.environ | {"HOME": str(home), "TERM": "xterm"},
         stdin=device,
@@ -104,13 +104,35 @@ def test_tab_quotes_a_name_that_needs_it(shell):
     assert "| 43 " in shell.enter(f"SELECT * FROM to{TAB};")
 
 
+@pytest.mark.parametrize(
+    ("keys", "shown"),
+    [
+        (f"SELECT 1 FROM orders WHERE amo{TAB} = 41;", "1 row(s)"),
+        (f"SELECT 1 FROM orders AS o WHERE o.{TAB} = 41;", "1 row(s)"),
+        (f"SELECT array_jo{TAB}array(1, 2), '+') AS n;", "| 1+2 "),
+        (f"CALL sy{TAB}rewrite_m{TAB}'orders');", "rewritten_manifests_count"),
+    ],
+)
+def test_tab_completes_columns_functions_and_procedures(shell, keys, shown):
+    assert shown in shell.enter(keys)
+
+
+def test_the_startup_file_runs_and_color_marks_keywords(tmp_path):
+    (tmp_path / ".icesqlrc").write_text("CREATE TEMPORARY VIEW v AS SELECT 7 AS n;")
+    with terminal(tmp_path, "--color") as shell:
+        shown = shell.enter("select n FROM v WHERE 'a' = 'a';")
+    assert "| 7 " in shown
+    assert "\x1b[34mselect\x1b[0m n" in shown
+    assert "\x1b[32m'a'" in shown
+
+
 def test_commands(shell):
     assert "| orders " in shell.enter("\\d")
     assert "| amount " in shell.enter("\\d orders")
     assert "Elapsed" in shell.enter("SELECT 1;")
     shell.enter("\\timing")
     assert "Elapsed" not in shell.enter("SELECT 1;")
-    assert "no such command" in shell.enter("\\x")
+    assert "no such command" in shell.enter("\\y")
     shell.type("\\q\r")
     assert shell.process.wait(60) == 0
 
@@ -142,5 +164,5 @@ def test_ctrl_c_drops_what_was_typed(shell):
 def test_a_signal_leaves_the_terminal_usable(shell):
     assert not termios.tcgetattr(shell.keyboard)[3] & termios.ECHO
     shell.process.send_signal(signal.SIGTERM)
-    assert shell.process.wait(60) == 1
+    assert shell.process.wait(60) == 143
     assert termios.tcgetattr(shell.keyboard)[3] & termios.ECHO

@@ -64,6 +64,7 @@ mod workarounds;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use command::procedures::procedure_names;
 use datafusion::common::{ParamValues, Result, TableReference};
 use datafusion::prelude::{DataFrame, SessionContext};
 pub use error::IcebergError;

@@ -1,11 +1,13 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 
 use crate::print::Format;
+use crate::requests::Profiling;
 
 #[derive(Debug, Parser)]
 #[command(version, about)]
@@ -38,9 +40,25 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "FILE", num_args = 1..)]
     file: Vec<PathBuf>,
 
-    /// How to print results [default: table on a terminal, otherwise csv]
-    #[arg(long, value_enum)]
-    pub(crate) format: Option<Format>,
+    /// Run these files first [default at a terminal: ~/.icesqlrc]
+    #[arg(short, long, value_name = "FILE", num_args = 0..)]
+    pub(crate) rc: Option<Vec<PathBuf>>,
+
+    /// A value for :NAME, which is bound as a string and never becomes part of the SQL
+    #[arg(long, value_name = "NAME=VALUE")]
+    param: Vec<String>,
+
+    /// The directory in which relative paths start [default: the current one]
+    #[arg(short = 'p', long, value_name = "DIR")]
+    pub(crate) data_path: Option<PathBuf>,
+
+    /// How to print results
+    #[arg(long, value_enum, default_value = "automatic")]
+    pub(crate) format: Format,
+
+    /// Highlight the SQL that is typed at a terminal
+    #[arg(long)]
+    pub(crate) color: bool,
 
     /// The most rows that a table shows, or `inf`
     #[arg(long, value_name = "ROWS", default_value = "40", value_parser = parse_rows)]
@@ -50,6 +68,26 @@ pub(crate) struct Args {
     /// container's memory]
     #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
     pub(crate) memory_limit: Option<usize>,
+
+    /// Whether operators take memory as they come, or in equal shares
+    #[arg(long, value_parser = ["greedy", "fair"], default_value = "greedy")]
+    pub(crate) mem_pool_type: String,
+
+    /// How many of the largest consumers an error about memory lists
+    #[arg(long, value_name = "COUNT", default_value = "3")]
+    pub(crate) top_memory_consumers: usize,
+
+    /// The most that spill files may take [default: 100g]
+    #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
+    pub(crate) disk_limit: Option<usize>,
+
+    /// The rows in a batch [default: 8192]
+    #[arg(short, long, value_name = "ROWS")]
+    pub(crate) batch_size: Option<NonZeroUsize>,
+
+    /// Report each statement's requests to object stores
+    #[arg(long, value_enum, default_value = "disabled")]
+    pub(crate) object_store_profiling: Profiling,
 
     /// Print results only
     #[arg(short, long)]
@@ -78,6 +116,22 @@ impl Args {
         scripts.sort_by_key(|(place, _)| *place);
         args.scripts = scripts.into_iter().map(|(_, script)| script).collect();
         args
+    }
+
+    /// The names and values of `--param`. No error shows a value, which may be a secret.
+    pub(crate) fn parameters(&self) -> Result<Vec<(String, String)>, String> {
+        let mut all: Vec<(String, String)> = Vec::new();
+        for parameter in &self.param {
+            let is_name =
+                |it: &str| !it.is_empty() && it.chars().all(|c| c.is_alphanumeric() || c == '_');
+            let pair = parameter.split_once('=').filter(|(name, _)| is_name(name));
+            let (name, value) = pair.ok_or("--param takes NAME=VALUE")?;
+            if all.iter().any(|(known, _)| known == name) {
+                return Err(format!("--param {name} is given twice"));
+            }
+            all.push((name.into(), value.into()));
+        }
+        Ok(all)
     }
 }
 

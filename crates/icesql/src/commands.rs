@@ -6,14 +6,16 @@ pub(crate) const HELP: &str = r"\d           List the tables of the current name
 \d NAME      Show a table's columns
 \dn          List the namespaces
 \timing      Turn the times of statements on or off
+\x           Turn on or off a table for each row
 \q           Quit
-Tab          Complete the name of a table or a file
+Tab          Complete a name
 Ctrl-C       Cancel the statement
 A statement ends with a semicolon.";
 
 pub(crate) enum Command {
     Sql(String),
     Timing(Option<bool>),
+    Expanded(Option<bool>),
     Help,
     Quit,
 }
@@ -31,6 +33,8 @@ impl Command {
             (r"\dn", "") => Self::Sql("SHOW SCHEMAS".into()),
             (r"\timing", "") => Self::Timing(None),
             (r"\timing", state @ ("on" | "off")) => Self::Timing(Some(state == "on")),
+            (r"\x", "") => Self::Expanded(None),
+            (r"\x", state @ ("on" | "off")) => Self::Expanded(Some(state == "on")),
             _ if name.starts_with('\\') => {
                 return Some(Err(format!(r"there is no such command as {name}: see \?").into()));
             }

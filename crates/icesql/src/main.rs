@@ -9,15 +9,20 @@ mod print;
 mod progress;
 mod pyiceberg;
 mod report;
+mod requests;
 mod script;
 mod secrets;
 mod session;
 mod shell;
 mod signals;
+mod statement;
+mod status;
 
 use std::process::ExitCode;
 
 use args::Args;
+use log::LevelFilter;
+use requests::Profiling;
 use shell::Shell;
 use tokio::runtime::Builder;
 
@@ -31,19 +36,25 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 type Result<T, E = BoxError> = std::result::Result<T, E>;
 
 fn main() -> ExitCode {
+    let args = Args::from_command_line();
     if log::set_logger(&report::Warnings).is_ok() {
-        log::set_max_level(log::LevelFilter::Warn);
+        let has_requests = args.object_store_profiling != Profiling::Disabled;
+        log::set_max_level(if has_requests { LevelFilter::Trace } else { LevelFilter::Warn });
     }
-    match run(Args::from_command_line()) {
+    match run(args) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             report::report(error.as_ref());
-            ExitCode::FAILURE
+            status::exit_status(error.as_ref()).into()
         }
     }
 }
 
 fn run(args: Args) -> Result<()> {
+    if let Some(directory) = &args.data_path {
+        std::env::set_current_dir(directory)
+            .map_err(|error| format!("cannot go to {}: {error}", directory.display()))?;
+    }
     let workers = Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
@@ -54,7 +65,7 @@ fn run(args: Args) -> Result<()> {
     let mut disk = None;
     let result = front.block_on(async {
         let mut shell = Shell::open(&args, workers.handle().clone()).await?;
-        let result = shell.run(&args.scripts).await;
+        let result = shell.run(&args).await;
         disk = Some(shell.disk_manager());
         result
     });

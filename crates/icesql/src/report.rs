@@ -6,11 +6,11 @@ use std::io::{self, Write};
 
 use datafusion::common::{DataFusionError, SchemaError};
 use datafusion_iceberg_dml::ScriptStatement;
-use log::{Log, Metadata, Record};
+use log::{Level, Log, Metadata, Record};
 use unicode_width::UnicodeWidthStr;
 
 use crate::complete::KEYWORDS;
-use crate::{BoxError, secrets};
+use crate::{BoxError, requests, secrets};
 
 /// How many characters of a long line are shown on each side of the error's position.
 const CONTEXT: usize = 36;
@@ -147,11 +147,16 @@ pub(crate) struct Warnings;
 
 impl Log for Warnings {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        ["iceberg_txn", "datafusion_iceberg_dml"].iter().any(|it| metadata.target().starts_with(it))
+        let is_ours = |name: &&str| metadata.target().starts_with(name);
+        metadata.target() == requests::TARGET
+            || (metadata.level() <= Level::Warn
+                && ["iceberg_txn", "datafusion_iceberg_dml"].iter().any(is_ours))
     }
 
     fn log(&self, record: &Record) {
-        if self.enabled(record.metadata()) {
+        if record.target() == requests::TARGET {
+            requests::note(record.args().to_string());
+        } else if self.enabled(record.metadata()) {
             let _ = writeln!(io::stderr(), "warning: {}", record.args());
         }
     }

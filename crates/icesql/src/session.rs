@@ -1,8 +1,12 @@
 //! Builds the session that the command line asks for.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
+use datafusion::execution::memory_pool::{
+    FairSpillPool, GreedyMemoryPool, MemoryPool, TrackConsumersPool,
+};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_iceberg_dml::StandardInput;
@@ -37,7 +41,17 @@ pub(crate) async fn open(args: &Args) -> Result<SessionContext> {
     }
     let mut runtime = RuntimeEnvBuilder::new();
     if let Some(limit) = args.memory_limit.or_else(default_memory_limit) {
-        runtime = runtime.with_memory_limit(limit, 1.0);
+        let top = NonZeroUsize::new(args.top_memory_consumers);
+        runtime = runtime.with_memory_pool(match args.mem_pool_type.as_str() {
+            "fair" => tracked(FairSpillPool::new(limit), top),
+            _ => tracked(GreedyMemoryPool::new(limit), top),
+        });
+    }
+    if let Some(limit) = args.disk_limit {
+        runtime = runtime.with_max_temp_directory_size(limit as u64);
+    }
+    if let Some(rows) = args.batch_size {
+        config = config.with_batch_size(rows.get());
     }
     let context =
         SessionContext::new_with_config_rt(config, runtime.build_arc()?).enable_url_table();
@@ -55,6 +69,14 @@ pub(crate) async fn open(args: &Args) -> Result<SessionContext> {
             .map_err(|error| format!("cannot set {key}: {}", error.strip_backtrace()))?;
     }
     Ok(context)
+}
+
+/// Makes an error of `pool` list its `top` consumers.
+fn tracked(pool: impl MemoryPool + 'static, top: Option<NonZeroUsize>) -> Arc<dyn MemoryPool> {
+    match top {
+        Some(top) => Arc::new(TrackConsumersPool::new(pool, top)),
+        None => Arc::new(pool),
+    }
 }
 
 /// Half of the machine's or container's memory, because the pool does not track every allocation.

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::execution::DiskManager;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionContext;
 use datafusion_iceberg_dml::{IcebergSession, ScriptSplitter, ScriptStatement, SessionStatus};
-use futures::{FutureExt, StreamExt};
+use futures::FutureExt;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
@@ -17,12 +16,14 @@ use crate::args::{Args, Script};
 use crate::commands::{Command, HELP};
 use crate::complete::Names;
 use crate::editor::Editor;
-use crate::print::{Format, print};
+use crate::print::{Format, Style, print};
 use crate::progress::Progress;
 use crate::report::{Failure, report};
+use crate::requests::{self, Profiling};
 use crate::script::Lines;
 use crate::signals::{Signals, Stopped};
-use crate::{BoxError, Result, session};
+use crate::status::Late;
+use crate::{BoxError, Result, session, statement};
 
 /// How long to wait for a cancelled statement to stop. One that takes longer is still being
 /// planned, so it has no files to remove.
@@ -32,32 +33,36 @@ pub(crate) struct Shell {
     workers: Handle,
     context: SessionContext,
     signals: Signals,
-    format: Format,
-    max_rows: usize,
+    style: Style,
+    parameters: Vec<(String, String)>,
+    profiling: Profiling,
     quiet: bool,
     shows_times: bool,
 }
 
 impl Shell {
     pub(crate) async fn open(args: &Args, workers: Handle) -> Result<Self> {
+        let format = match (args.format, io::stdout().is_terminal()) {
+            (Format::Automatic, true) => Format::Table,
+            (Format::Arrow, true) => return Err("--format arrow is binary: redirect it".into()),
+            (other, _) => other,
+        };
+        let parameters = args.parameters()?;
         Ok(Self {
             workers,
             context: session::open(args).await?,
             signals: Signals::listen()?,
-            format: args.format.unwrap_or(if io::stdout().is_terminal() {
-                Format::Table
-            } else {
-                Format::Csv
-            }),
-            max_rows: args.maxrows,
+            style: Style { format, max_rows: args.maxrows, is_expanded: false },
+            parameters,
+            profiling: args.object_store_profiling,
             quiet: args.quiet,
             shows_times: !args.quiet,
         })
     }
 
     /// With no scripts, reads standard input. Except at a terminal, the first error ends the run.
-    pub(crate) async fn run(&mut self, scripts: &[Script]) -> Result<()> {
-        let result = self.run_all(scripts).await;
+    pub(crate) async fn run(&mut self, args: &Args) -> Result<()> {
+        let result = self.run_all(args).await;
         let status = self.context.iceberg_status().await;
         if status.in_transaction {
             self.context.iceberg_sql("ROLLBACK").await?;
@@ -75,26 +80,28 @@ impl Shell {
         Arc::clone(&self.context.runtime_env().disk_manager)
     }
 
-    async fn run_all(&mut self, scripts: &[Script]) -> Result<()> {
-        if scripts.is_empty() {
-            return if io::stdin().is_terminal() {
-                self.run_interactive().await
-            } else {
-                self.run_lines(Lines::of_input(), true).await.map(drop)
-            };
-        }
+    async fn run_all(&mut self, args: &Args) -> Result<()> {
+        let is_interactive = args.scripts.is_empty() && io::stdin().is_terminal();
+        let usual = std::env::home_dir().map(|it| it.join(".icesqlrc"));
+        let usual = Vec::from_iter(usual.filter(|it| is_interactive && it.exists()));
+        let first = Vec::from_iter(args.rc.clone().unwrap_or(usual).into_iter().map(Script::File));
         // All are read first, so that a wrong path stops the run before it changes anything.
-        for lines in scripts.iter().map(Lines::of).collect::<Result<Vec<_>>>()? {
+        for lines in first.iter().chain(&args.scripts).map(Lines::of).collect::<Result<Vec<_>>>()? {
             if self.run_lines(lines, false).await?.is_break() {
-                break;
+                return Ok(());
             }
+        }
+        if is_interactive {
+            self.run_interactive(args.color).await?;
+        } else if args.scripts.is_empty() {
+            let _ = self.run_lines(Lines::of_input(), true).await?;
         }
         Ok(())
     }
 
-    async fn run_interactive(&mut self) -> Result<()> {
+    async fn run_interactive(&mut self, has_color: bool) -> Result<()> {
         let names = Names { context: self.context.clone(), workers: self.workers.clone() };
-        let editor = Editor::open(names)?;
+        let editor = Editor::open(names, has_color)?;
         if !self.quiet {
             writeln!(io::stderr(), r"icesql {}. Type \? for help.", env!("CARGO_PKG_VERSION"))?;
         }
@@ -148,6 +155,9 @@ impl Shell {
         match command {
             Command::Sql(sql) => self.execute(&sql).await?,
             Command::Timing(state) => self.shows_times = state.unwrap_or(!self.shows_times),
+            Command::Expanded(state) => {
+                self.style.is_expanded = state.unwrap_or(!self.style.is_expanded);
+            }
             Command::Help => writeln!(io::stdout(), "{HELP}")?,
             Command::Quit => return Ok(ControlFlow::Break(())),
         }
@@ -172,10 +182,8 @@ impl Shell {
                 if error.is::<io::Error>()
                     && self.context.iceberg_status().await.commits > before.commits =>
             {
-                Err(format!(
-                    "the statement has committed, but its result cannot be printed: {error}"
-                )
-                .into())
+                let message = "the statement has committed, but its result cannot be printed";
+                Err(Late::Committed(format!("{message}: {error}")).into())
             }
             other => other,
         }
@@ -183,20 +191,14 @@ impl Shell {
 
     async fn execute_and_print(&mut self, statement: &str, before: SessionStatus) -> Result<()> {
         let started = Instant::now();
-        let (context, statement) = (self.context.clone(), statement.to_owned());
-        let (format, max_rows, mut task) = (self.format, self.max_rows, None);
+        let (context, sql) = (self.context.clone(), statement.to_owned());
+        let (style, parameters, mut task) = (self.style, self.parameters.clone(), None);
         let progress = Progress::new(!self.quiet);
         let shown = progress.clone();
         let work = async move {
-            let batches = context.iceberg_sql(&statement).await?.execute_stream().await?;
-            let (schema, last) = (batches.schema(), shown.clone());
-            let end = futures::stream::poll_fn(move |_| {
-                last.end();
-                std::task::Poll::Ready(None)
-            });
-            let batches = batches.inspect(move |_| shown.end()).chain(end);
-            let batches = Box::pin(RecordBatchStreamAdapter::new(schema, batches));
-            print(batches, format, max_rows, &mut io::stdout()).await
+            let batches = statement::start(&context, &sql, &parameters).await?;
+            shown.end();
+            print(batches, style, &mut io::stdout()).await
         };
         let rows = self.signals.unless_stopped(async {
             tokio::select! {
@@ -214,15 +216,16 @@ impl Shell {
         };
         // Other formats are read by programs, which would mistake these notes for rows.
         let notes: &mut dyn Write =
-            if self.format == Format::Table { &mut io::stdout() } else { &mut io::stderr() };
+            if style.format == Format::Table { &mut io::stdout() } else { &mut io::stderr() };
         if !self.quiet {
-            let cut = if self.format == Format::Table && rows > self.max_rows {
-                format!("(First {} displayed. Use --maxrows to adjust)", self.max_rows)
+            let cut = if style.format == Format::Table && rows > style.max_rows {
+                format!("(First {} displayed. Use --maxrows to adjust)", style.max_rows)
             } else {
                 String::new()
             };
             writeln!(notes, "{rows} row(s) fetched. {cut}")?;
         }
+        requests::report(self.profiling, notes)?;
         if self.shows_times {
             writeln!(notes, "Elapsed {:.3} seconds.\n", started.elapsed().as_secs_f64())?;
         }
@@ -242,11 +245,12 @@ impl Shell {
         let settled = self.signals.unless_stopped(self.context.iceberg_wait().map(Ok)).await;
         let now = self.context.iceberg_status().await;
         if settled.is_err() || now.unknown_commits > before.unknown_commits {
-            format!("{stop} during a commit, which may or may not have happened").into()
+            Late::Unknown(format!("{stop} during a commit, which may or may not have happened"))
+                .into()
         } else if now.commits > before.commits {
-            format!("{stop} too late: the statement has committed").into()
+            Late::Committed(format!("{stop} too late: the statement has committed")).into()
         } else if has_finished {
-            format!("{stop} after the statement had finished").into()
+            Late::Stopped(format!("{stop} after the statement had finished"), stop).into()
         } else {
             stop
         }

@@ -14,6 +14,9 @@ Dialect = Literal["spark", "datafusion"]
 
 # Turns a hang into a failure that shows the statement.
 _TIMEOUT_SECONDS = 300
+# The exit statuses for the kinds of error. Any other but 0 is a crash or a wrong command line.
+ERROR_STATUSES = (1, *range(3, 13))
+OUT_OF_MEMORY = 10
 
 
 class IcesqlError(Exception):
@@ -36,8 +39,8 @@ def binary() -> Path:
 def refusal(command: list[str], patience: float) -> str:
     """Runs a `command` that must be refused within `patience` seconds, and returns its output."""
     done = _run(command, patience)
-    if done.returncode != 1:
-        raise RuntimeError(f"icesql ended with {done.returncode}, not 1: {done.stderr}")
+    if done.returncode not in ERROR_STATUSES:
+        raise RuntimeError(f"icesql ended with {done.returncode}, not an error: {done.stderr}")
     return done.stdout + done.stderr
 
 
@@ -56,8 +59,15 @@ def _run(
 
 
 def parse_rows(nd_json: str) -> list[Row]:
-    """Parses `--format nd-json`, in which a NULL is an absent key."""
-    return [json.loads(line) for line in nd_json.split("\n") if line]
+    """Parses `--format nd-json`, in which a NULL is an absent key.
+
+    A write's result loses its `snapshot_id`, which is random, so that tests can compare the rest.
+    """
+    rows: list[Row] = [json.loads(line) for line in nd_json.split("\n") if line]
+    for row in rows:
+        if "count" in row:
+            row.pop("snapshot_id", None)
+    return rows
 
 
 @dataclass(frozen=True)
@@ -92,7 +102,7 @@ class Icesql:
     def run(self, *arguments: str, cwd: Path | None = None) -> str:
         """Runs the shell with `arguments` and returns its stdout."""
         done = _run(self.command(*arguments), _TIMEOUT_SECONDS, cwd)
-        if done.returncode == 1:
+        if done.returncode in ERROR_STATUSES:
             raise IcesqlError(done.stderr)
         if done.returncode != 0:
             raise RuntimeError(f"icesql {arguments} ended with {done.returncode}: {done.stderr}")

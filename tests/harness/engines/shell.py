@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from threading import Timer
 
-from tests.harness.engines.icesql import Icesql, IcesqlError, Row, parse_rows
+from tests.harness.engines.icesql import ERROR_STATUSES, Icesql, IcesqlError, Row, parse_rows
 
 _TIMEOUT_SECONDS = 120
 _ASK_IF_DONE = "SELECT true AS done;\n"
@@ -76,7 +76,7 @@ class Shell:
         message = self.close()
         if process is self._killed:
             raise KilledError
-        if process.returncode == 1 and "panicked" not in message:
+        if process.returncode in ERROR_STATUSES and "panicked" not in message:
             raise IcesqlError(message)
         raise RuntimeError(f"icesql crashed or hung, with status {process.returncode}: {message}")
 

@@ -57,10 +57,7 @@ def _comparable(value: object) -> Hashable:
 
 
 def from_json(value: Any, kind: pa.DataType) -> Any:
-    """Undoes Arrow's JSON writer, given numbers parsed as decimals.
-
-    That writer prints NaN and infinity as NULL, and leaves out map entries whose value is NULL.
-    """
+    """Undoes the shell's JSON format, given numbers parsed as decimals."""
     if value is None:
         return None
     if pa.types.is_struct(kind):

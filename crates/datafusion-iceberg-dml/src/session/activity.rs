@@ -25,6 +25,10 @@ pub struct SessionStatus {
     pub commits: u64,
     /// How many further commits have an unknown outcome.
     pub unknown_commits: u64,
+    /// How many writes of rows have succeeded, even if they changed nothing or await a COMMIT.
+    pub writes: u64,
+    /// The [snapshot](crate::WriteReport::snapshot_id) of the last of those.
+    pub last_snapshot_id: Option<i64>,
     /// How many data and delete files this process has started, committed or not.
     ///
     /// It grows while a statement runs, as do the next two.
@@ -39,7 +43,10 @@ impl Session {
     pub(crate) async fn status(&self) -> SessionStatus {
         let [files_written, rows_written, bytes_written] =
             self.activity.transactions.lock().total();
+        let (writes, last_snapshot_id) = *self.activity.writes.lock();
         SessionStatus {
+            writes,
+            last_snapshot_id,
             files_written,
             rows_written,
             bytes_written,
@@ -83,6 +90,8 @@ pub(crate) struct Activity {
     tasks: watch::Sender<()>,
     commits: AtomicU64,
     unknown_commits: AtomicU64,
+    /// How many there were, and the last one's snapshot.
+    writes: Mutex<(u64, Option<i64>)>,
     transactions: Mutex<Transactions>,
 }
 
@@ -94,6 +103,11 @@ impl Activity {
         transactions.total();
         transactions.running.push(Arc::clone(transaction.staging().metrics()));
         transactions.cleanups.push(transaction.cleanup());
+    }
+
+    pub(super) fn count_write(&self, snapshot_id: Option<i64>) {
+        let mut writes = self.writes.lock();
+        *writes = (writes.0 + 1, snapshot_id);
     }
 
     pub(crate) fn count_commit(&self) {

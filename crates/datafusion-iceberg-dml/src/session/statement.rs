@@ -174,6 +174,7 @@ impl StatementContext {
     }
 
     pub(crate) fn set_report(&self, report: WriteReport) {
+        self.session.activity.count_write(report.snapshot_id);
         *self.report.lock() = Some(report);
     }
 }

@@ -7,14 +7,13 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use datafusion::common::{
-    DataFusionError, Result, exec_datafusion_err, plan_datafusion_err, plan_err,
-};
+use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::SessionState;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::object_store::{self, ObjectMeta, ObjectStore, ObjectStoreExt};
 use futures::TryStreamExt;
+use iceberg_txn::ErrorKind;
 use url::Url;
 use walkdir::{DirEntry, WalkDir};
 
@@ -23,6 +22,7 @@ use super::folders::Folders;
 use super::input::{copy_of_input, is_standard_input};
 use super::patterns::{Level, split_patterns};
 use super::text::without_compression;
+use crate::error::IcebergError;
 use crate::threads::spawn_blocking;
 
 /// Where a source's files are. It can be listed again, to find the files that have come since.
@@ -53,8 +53,24 @@ pub(super) struct DataFile {
 
 impl DataFile {
     pub(super) fn explain(&self, error: &DataFusionError) -> DataFusionError {
-        exec_datafusion_err!("cannot read {}: {}", self.name, error.find_root().message())
+        cannot_read(&self.name, error)
     }
+}
+
+/// Names the file in `error`. A failure of the store keeps its kind, since it may pass on a retry.
+fn cannot_read(name: &str, error: &DataFusionError) -> DataFusionError {
+    let message = format!("cannot read {name}: {}", error.find_root().message());
+    match (error.find_root(), error.kind()) {
+        (DataFusionError::ObjectStore(_), kind) | (_, kind @ ErrorKind::NotFound) => {
+            DataFusionError::External(Box::new(iceberg_txn::Error::new(kind, message)))
+        }
+        _ => DataFusionError::Execution(message),
+    }
+}
+
+fn no_such_file(why: &str) -> DataFusionError {
+    let error = iceberg_txn::Error::new(ErrorKind::NotFound, format!("no such file{why}"));
+    DataFusionError::External(Box::new(error))
 }
 
 /// A file's extension in lower case, before any such as `.gz`. Empty if it has none.
@@ -120,12 +136,7 @@ impl Location {
     pub(super) fn explain(&self, error: &DataFusionError) -> DataFusionError {
         let how =
             split(&self.written).map(|_| format!(" with the settings of catalog {}", self.catalog));
-        plan_datafusion_err!(
-            "cannot read {}{}: {}",
-            self.written,
-            how.unwrap_or_default(),
-            error.find_root().message()
-        )
+        cannot_read(&format!("{}{}", self.written, how.unwrap_or_default()), error)
     }
 
     /// At least one file, in the order of their names. All have folders with the same keys.
@@ -161,7 +172,7 @@ impl Location {
         let Some(first) = files.first() else {
             let is_hidden = self.patterns.iter().any(Level::is_hidden);
             let why = if is_hidden { ": names that start with _ or . are skipped" } else { "" };
-            return plan_err!("no such file{why}");
+            return Err(no_such_file(why));
         };
         if let Some(other) = files.iter().find(|it| !it.folders.has_keys_of(&first.folders)) {
             return plan_err!(
@@ -271,7 +282,7 @@ fn locate_local(location: &str) -> Result<(Url, Vec<Level>)> {
     let (prefix, patterns) =
         if Path::new(path).exists() { (path, Vec::new()) } else { split_patterns(location, path)? };
     let Ok(path) = Path::new(".").join(prefix).canonicalize() else {
-        return plan_err!("cannot read {location}: no such file");
+        return Err(cannot_read(location, &no_such_file("")));
     };
     if !path.is_dir() && !path.is_file() {
         return plan_err!(

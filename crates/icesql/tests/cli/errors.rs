@@ -6,7 +6,7 @@ fn error_of(arguments: &[&str]) -> String {
     let directory = tempfile::tempdir().unwrap();
     let create = ["-q", "-c", "CREATE TABLE orders (id INT, amount INT)"];
     let (status, _, errors) = icesql(directory.path(), &[&create, arguments].concat(), "");
-    assert_eq!(status, 1, "{arguments:?}");
+    assert!(matches!(status, 1 | 3..=10), "{arguments:?}");
     errors
 }
 
@@ -82,7 +82,29 @@ fn a_write_whose_result_cannot_be_printed_says_that_it_committed() {
         let full = std::fs::File::create("/dev/full").unwrap();
         let done = shell.current_dir(&directory).args(["-c", sql]).stdout(full).output().unwrap();
         let message = String::from_utf8(done.stderr).unwrap();
-        assert_eq!(done.status.code(), Some(1), "{message}");
+        assert_eq!(done.status.code(), Some(if has_committed { 12 } else { 1 }), "{message}");
         assert_eq!(message.contains("has committed"), has_committed, "{sql}: {message}");
     }
+}
+
+#[test]
+fn each_kind_of_error_has_its_exit_status() {
+    let directory = tempfile::tempdir().unwrap();
+    let run = |arguments: &[&str]| icesql(directory.path(), arguments, "").0;
+    assert_eq!(run(&["-c", "CREATE TABLE t AS SELECT 1 AS id"]), 0);
+    let sort = "SELECT id, repeat('x', 99) AS s FROM range(200000) ORDER BY -id";
+    for (arguments, status) in [
+        (&["-c", "SELECT 1 / 0"][..], 1),
+        (&["--no-such-flag"], 2),
+        (&["-c", "ANALYZE TABLE t COMPUTE STATISTICS"], 3),
+        (&["-c", "SELECT * FROM absent"], 4),
+        (&["-c", "SELECT * FROM 'absent.csv'"], 4),
+        (&["-c", "CREATE TABLE t (id INT)"], 5),
+        (&["-m", "100k", "-c", "SELECT array_agg(id) FROM range(200000)"], 10),
+        (&["-m", "24m", "-d", "1k", "-b", "1000", "-c", sort], 10),
+    ] {
+        assert_eq!(run(arguments), status, "{arguments:?}");
+    }
+    std::fs::remove_dir_all(directory.path().join("warehouse/default/t/data")).unwrap();
+    assert_eq!(run(&["-c", "SELECT id FROM t"]), 9);
 }

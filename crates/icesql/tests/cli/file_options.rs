@@ -77,7 +77,7 @@ fn a_declared_schema_names_and_types_the_columns() {
     assert_eq!(merge("csv", &bare.replace("007", "'007'"), ", quote \"'\"").unwrap(), ROWS);
     let batch = r#"{"code":"007","other":{"x":1}}"#;
     assert_eq!(merge("json", batch, "").unwrap(), "code,price,due\n007,,\n");
-    assert!(merge("json", "null\n", "").unwrap().ends_with("\n0,0,0,0,0,0,0,0,0\n"));
+    assert_eq!(merge("json", "null\n", "").unwrap(), "code,price,due\n");
     let view = format!("CREATE TEMP VIEW s USING csv OPTIONS (path 'a', schema '{columns}')");
     assert_eq!(run("a", bare, &format!("{view}; SELECT * FROM s")).unwrap(), ROWS);
 
@@ -104,8 +104,22 @@ fn sparks_csv_has_a_header_only_if_the_statement_means_one() {
     let insert = "INSERT INTO t SELECT * FROM csv.`a`; SELECT * FROM t ORDER BY code";
     assert_eq!(run("a", CLEAN, insert).unwrap(), ROWS);
     assert_eq!(run("a", CLEAN.split_once('\n').unwrap().1, insert).unwrap(), ROWS);
+    let sizes = "MERGE INTO t USING csv.`a.csv` s (code, name) ON t.code = s.code
+        WHEN NOT MATCHED THEN INSERT (code) VALUES (s.code); SELECT code, due FROM t ORDER BY code";
+    assert_eq!(run("a.csv", "S,name\nM,medium\n", sizes).unwrap(), "code,due\nM,\nS,\n");
     let count = "SELECT count(_c0) AS n, max(_c1) AS price FROM csv.`a`";
     assert_eq!(run("a", CLEAN, count).unwrap(), "n,price\n3,price\n");
+}
+
+#[test]
+fn a_declared_schema_may_have_a_folders_key_and_empty_text() {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(directory.path().join("in/n=1")).unwrap();
+    std::fs::write(directory.path().join("in/n=1/a.csv"), "\"\"\nNA\n").unwrap();
+    let script =
+        "CREATE TEMP VIEW v (n INT, code STRING) USING csv OPTIONS (path 'in', nullValue 'NA');
+        SELECT code, n FROM v";
+    assert_eq!(shell(directory.path(), script, "").unwrap(), "code,n\n\"\",1\n,1\n");
 }
 
 #[test]

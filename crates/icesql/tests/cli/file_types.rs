@@ -2,7 +2,10 @@
 
 use crate::icesql;
 
-const FILES: [(&str, &str); 12] = [
+const FILES: [(&str, &str); 15] = [
+    ("exponents.csv", "n,p\n1,1.014\n2,5.0e-3\n3,1.23456789012345678901E-1\n"),
+    ("times.csv", "n,at\n1,2024-01-01 10:00:00.000000100\n2,2024-01-01 10:00:00.000000900\n"),
+    ("json.csv", "j,x\n\"{\"\"a\"\":1}\",16777217\n"),
     ("flags.csv", "id,ok,total,gone\n1,0,0.1,\n"),
     ("lists.json", r#"{"codes":[1.10,2.50],"items":[{"code":1.10},{"code":2.50}]}"#),
     ("prices.csv", "n,p,day\n9,10.50,20240105\n10,9.25,20240105\n"),
@@ -118,6 +121,11 @@ fn text_stays_as_typed_through_sparks_functions() {
         ("struct(v, code).code FROM 'codes.csv'", "1.10 2.50"),
         ("i.code FROM 'lists.json' LATERAL VIEW OUTER explode(items) AS i", "1.10 2.50"),
         ("if(v = 'new', code, NULL) FROM 'codes.csv'", "1.10 2.50"),
+        ("array_join(collect_set(code), '+') FROM 'codes.csv'", "1.10+2.50"),
+        ("concat_ws('+', array(code)) FROM 'codes.csv'", "1.10 2.50"),
+        ("element_at(map('a', code), 'a') FROM 'codes.csv'", "1.10 2.50"),
+        ("format_string('%s', code) FROM 'codes.csv'", "1.10 2.50"),
+        ("nvl2(v, code, NULL) FROM 'codes.csv'", "1.10 2.50"),
         ("first(j.after.code) FROM 'nested.json' j", "1.10"),
     ] {
         let insert = format!("INSERT INTO t SELECT {query}");
@@ -245,6 +253,65 @@ fn a_column_takes_the_type_of_the_column_that_it_goes_to() {
     assert_eq!(run(table, &evolve).unwrap(), "1,false,0.10,");
     let overflow = format!("{evolve}; INSERT INTO t (id) VALUES (3000000000)");
     let directory = tempfile::tempdir().unwrap();
-    std::fs::write(directory.path().join("flags.csv"), FILES[0].1).unwrap();
+    std::fs::write(directory.path().join("flags.csv"), "id\n1\n").unwrap();
     assert!(icesql(directory.path(), &["-q", "-c", table, &overflow], "").2.contains("overflow"));
+}
+
+#[test]
+fn a_value_is_narrowed_only_as_it_is_stored() {
+    let latest = "QUALIFY row_number() OVER (ORDER BY at DESC) = 1";
+    for (columns, statement, rows) in [
+        ("p DECIMAL(9, 2)", "SELECT p FROM 'exponents.csv' WHERE p > 1.01".into(), "1.01"),
+        (
+            "q DECIMAL(9, 2), r INT",
+            "SELECT p, round(p * 1000) FROM 'exponents.csv'".into(),
+            "0.01,5 0.12,123 1.01,1014",
+        ),
+        (
+            "p DECIMAL(30, 22)",
+            "SELECT p FROM 'exponents.csv' WHERE n = 3".into(),
+            "0.1234567890123456789010",
+        ),
+        ("x FLOAT, y BIGINT", "SELECT x, x * 2 FROM 'json.csv'".into(), "16777216.0,33554434"),
+        (
+            "n INT, at TIMESTAMP_NTZ",
+            format!("SELECT n, at FROM 'times.csv' {latest}"),
+            "2,2024-01-01T10:00:00",
+        ),
+        ("n INT", "SELECT n FROM 'times.csv' WHERE at > (SELECT DATE '2024-01-01')".into(), "1 2"),
+    ] {
+        let table = format!("CREATE TABLE t ({columns})");
+        assert_eq!(
+            run(&table, &format!("INSERT INTO t {statement}")).unwrap(),
+            rows,
+            "{statement}"
+        );
+    }
+    let delete = "DELETE FROM t WHERE p IN (SELECT p FROM 'exponents.csv')";
+    assert_eq!(run(NUMBERS, delete).unwrap(), "1,1.01");
+    let days = "CREATE TABLE t (day DATE); INSERT INTO t VALUES ('2024-01-01'), ('2024-01-02')";
+    assert_eq!(
+        run(days, "DELETE FROM t USING 'times.csv' s WHERE s.at > t.day").unwrap(),
+        "2024-01-02"
+    );
+}
+
+#[test]
+fn a_function_of_text_does_not_make_numbers_sort_as_text() {
+    let table = "CREATE TABLE t (n INT)";
+    let insert = "INSERT INTO t SELECT max(n) FROM 'prices.csv' WHERE length(n) > 0";
+    assert_eq!(run_in("spark", table, insert).unwrap(), "10");
+    assert_ne!(run_in("datafusion", table, insert).as_deref(), Ok("9"));
+    let views = "CREATE TEMP VIEW v USING csv OPTIONS (path 'prices.csv', header true);
+        CREATE VIEW w AS SELECT * FROM v; INSERT INTO t SELECT max(n) FROM";
+    assert_eq!(run(table, &format!("{views} v")).unwrap(), "10");
+    assert!(run(table, &format!("{views} w")).unwrap_err().contains("through a view"));
+}
+
+#[test]
+fn what_a_function_builds_does_not_type_its_argument() {
+    let table = "CREATE TABLE t (n INT, s STRUCT<a: INT>, m MAP<STRING, STRING>)";
+    let insert = "INSERT INTO t SELECT 1, from_json(j, 'a INT'), map('k', x) FROM 'json.csv'";
+    let rows = r#"1,"{""a"":1}","{""k"":""16777217""}""#;
+    assert_eq!(run_in("spark", table, insert).unwrap(), rows);
 }

@@ -54,11 +54,7 @@ fn a_late_value_is_stored_as_written_or_refused() {
     for (statement, value, with_all) in [
         ("SELECT code FROM 'a.csv'", "007", "007"),
         ("SELECT max(seq) FROM 'a.csv'", "5", "5"),
-        (
-            "INSERT INTO t VALUES ('a', 1.01); SELECT count(*) FROM t JOIN 'a.csv' ON p = price",
-            "1.005",
-            "0",
-        ),
+        ("SELECT max(seq) FROM 'a.csv' WHERE CAST(seq AS INT) > 0", "5", "5"),
     ] {
         let error = run("a.csv", &text, &format!("{table}; {statement}")).unwrap_err();
         assert!(error.contains(&format!("line 30002 has \"{value}\"")), "{error}");
@@ -66,6 +62,12 @@ fn a_late_value_is_stored_as_written_or_refused() {
         let script = format!("{table}; SET iceberg.sample_size = 0; {statement}");
         assert_eq!(run("a.csv", &text, &script).unwrap(), with_all);
     }
+    let join = "INSERT INTO t VALUES ('a', 1.01); SELECT count(*) FROM t JOIN 'a.csv' ON p = price";
+    assert_eq!(run("a.csv", &text, &format!("{table}; {join}")).unwrap(), "0");
+    let view = "CREATE VIEW v AS SELECT * FROM 'a.csv'; SELECT max(seq) FROM v";
+    assert!(
+        run("a.csv", &text, &format!("{table}; {view}")).unwrap_err().contains("through a view")
+    );
     // Text holds whatever comes to a column that starts out empty.
     assert_eq!(run("a.csv", &text, &format!("{table}; SELECT seq FROM 'a.csv'")).unwrap(), "5");
 }
@@ -90,6 +92,7 @@ fn a_late_member_is_read_or_refused_if_it_matters() {
     }
     for (statement, member) in [
         ("CREATE TABLE u AS SELECT * FROM 'a.json'", "rare"),
+        ("SELECT count(*) FROM 'a.json' NATURAL JOIN t", "rare"),
         ("SELECT to_json(j.in) FROM 'a.json' j", "late"),
         // Without the member, the name would mean the target's column, and every row would go.
         ("DELETE FROM t WHERE rare IN (SELECT rare FROM 'a.json')", "rare"),

@@ -5,6 +5,8 @@ mod errors;
 mod file_options;
 mod file_types;
 mod files;
+mod flags;
+mod formats;
 mod large_files;
 mod scripts;
 mod spills;
@@ -127,7 +129,7 @@ fn ctrl_c_cancels_a_write_or_a_transaction_and_removes_its_files() {
         }
         let output = interrupt(child);
         assert!(
-            output.status.code() == Some(1) && output.stderr.starts_with(b"error: interrupted")
+            output.status.code() == Some(130) && output.stderr.starts_with(b"error: interrupted")
         );
         assert!(!data.exists());
     }

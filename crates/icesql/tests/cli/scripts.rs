@@ -35,15 +35,20 @@ fn a_command_may_start_with_a_comment() {
     }
 }
 
+/// `output` is that of writing the rows 1 and 2, deleting the first, and selecting the rest.
+fn assert_deleted_one(output: &str) {
+    let first_column = Vec::from_iter(output.lines().filter_map(|it| it.split(',').next()));
+    assert_eq!(first_column, ["count", "2", "count", "1", "a", "2"]);
+}
+
 #[test]
 fn a_carriage_return_ends_a_comment() {
     let directory = tempfile::tempdir().unwrap();
     let script = "CREATE TABLE t AS SELECT 1 a UNION ALL SELECT 2;
         DELETE FROM t -- it's one; only\rWHERE a = 1 -- and\r; SELECT * FROM t\n";
-    let expected = "count\n2\ncount\n1\na\n2\n";
-    assert_eq!(icesql(directory.path(), &["-q", "-c", script], "").1, expected);
+    assert_deleted_one(&icesql(directory.path(), &["-q", "-c", script], "").1);
     assert_eq!(icesql(directory.path(), &["-q", "-c", "DROP TABLE t"], "").0, 0);
-    assert_eq!(icesql(directory.path(), &["-q"], script).1, expected);
+    assert_deleted_one(&icesql(directory.path(), &["-q"], script).1);
 }
 
 #[test]
@@ -65,7 +70,7 @@ fn the_first_error_stops_a_script_or_a_pipe() {
     ];
     for (arguments, input, origin) in ways {
         let (status, output, errors) = icesql(directory.path(), arguments, input);
-        assert_eq!((status, output.as_str()), (1, "one\na;b\n"));
+        assert_eq!((status, output.as_str()), (4, "one\na;b\n"));
         let start = format!("error: table 'local.default.absent' not found\n --> {origin}line 2,");
         assert!(errors.starts_with(&start), "{errors}");
     }
@@ -98,5 +103,5 @@ fn a_script_is_split_in_the_sessions_dialect() {
         SET iceberg.dialect = datafusion; SET datafusion.sql_parser.dialect = 'mysql';
         DELETE FROM t # all of them;
         WHERE a = 1; SELECT * FROM t";
-    assert_eq!(icesql(directory.path(), &["-q"], script).1, "count\n2\ncount\n1\na\n2\n");
+    assert_deleted_one(&icesql(directory.path(), &["-q"], script).1);
 }

@@ -36,6 +36,11 @@ const PROCEDURES: [&Procedure; 10] = [
     &cleanup::REMOVE_ORPHAN_FILES,
 ];
 
+/// The names of the procedures that `CALL system.` takes, as for a list of completions.
+pub fn procedure_names() -> impl Iterator<Item = &'static str> {
+    PROCEDURES.into_iter().map(|procedure| procedure.name)
+}
+
 type Columns = Vec<ArrayRef>;
 
 pub(crate) struct Procedure {
@@ -53,7 +58,7 @@ impl Procedure {
         match PROCEDURES.into_iter().find(|procedure| procedure.name == name) {
             Some(procedure) => Ok(procedure),
             None => {
-                let hint = near(name, PROCEDURES.map(|procedure| procedure.name));
+                let hint = near(name, procedure_names());
                 not_impl_err!("the procedure {name} is not supported{hint}")
             }
         }

@@ -107,7 +107,11 @@ impl Chunks {
             }
         };
         let has_tabs = matches!(file.extension.as_str(), "tsv" | "tab");
-        let options = options.clone();
+        // A declared schema may have the keys of the folders too.
+        let mut options = options.clone();
+        options.columns = options.columns.map(|all| {
+            all.iter().filter(|it| file.folders.get(it.name()).is_none()).cloned().collect()
+        });
         spawn_blocking(move || Self::start(bytes, has_tabs, &options)).await
     }
 

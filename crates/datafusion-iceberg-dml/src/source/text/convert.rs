@@ -13,7 +13,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::{Result, ScalarValue, exec_err};
 
 use super::cells::Texts;
-use super::shape::{Number, Shape};
+use super::shape::{Number, Shape, without_exponent};
 use super::{Mentions, TextOptions, json};
 use crate::expr::assign::converted;
 use crate::letter_case::is_same_name;
@@ -70,6 +70,7 @@ impl Converter<'_> {
                 check_distinct(entries.column(0), &offsets)?;
                 Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries, nulls, *sorted)?)
             }
+            DataType::Null => return exec_err!("it is empty in the first records: {SAMPLE_ALL}"),
             _ if shape.is_some_and(|it| self.is_sampled && !self.fits(texts, it)) => {
                 return exec_err!("the first records made the column {to}: {SAMPLE_ALL}");
             }
@@ -189,28 +190,19 @@ fn normalize<'a>(text: &'a str, to: &DataType) -> Result<Cow<'a, str>> {
         }
         _ if loses_meaning(text, to) => return expected_format(to),
         _ if !to.is_decimal() || Number::of(text).is_some() => text.into(),
-        _ => match text.parse::<f64>() {
-            Ok(small) if small.abs() < 1.0 => small.to_string().into(),
-            Ok(large) if large.is_finite() => match without_exponent(text) {
-                Some(plain) => plain.into(),
-                None => return exec_err!("a spreadsheet has probably cut off its digits"),
-            },
-            _ => return expected_format(to),
-        },
+        _ if is_shortened(text) => {
+            return exec_err!("a spreadsheet has probably cut off its digits");
+        }
+        _ => without_exponent(text).map_or_else(|| expected_format(to), Ok)?.into(),
     })
 }
 
-/// Moves the point of a number such as `1.2345E+03`, whose magnitude is at least 1.
-///
-/// `None` if it has a spreadsheet's `E+` and too few digits, since the rest were probably cut off.
-fn without_exponent(text: &str) -> Option<String> {
-    let (number, exponent) = text.split_once(['e', 'E'])?;
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let point = whole.len().checked_add_signed(exponent.parse().ok()?)?;
-    let zeros = point.saturating_sub(whole.len() + fraction.len());
-    let digits = [whole, fraction, &"0".repeat(zeros)].concat();
-    let (whole, fraction) = digits.split_at(point);
-    (zeros == 0 || !text.contains("E+")).then(|| format!("{whole}.{fraction}0"))
+/// Whether a number has a spreadsheet's `E+`, and too few digits to reach its point.
+fn is_shortened(text: &str) -> bool {
+    text.split_once("E+").is_some_and(|(number, exponent)| {
+        let fraction = number.split_once('.').map_or(0, |it| it.1.len());
+        exponent.parse().is_ok_and(|it: usize| it > fraction)
+    })
 }
 
 /// Whether Arrow's parser would drop a time of day, or turn a large number into infinity.

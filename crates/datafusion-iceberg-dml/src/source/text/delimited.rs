@@ -197,11 +197,15 @@ impl Delimited {
         let mut starts = Vec::new();
         while reader.read_byte_record(&mut row).map_err(|error| exec_datafusion_err!("{error}"))? {
             let refuse = |cause: &str| Err(chunk.error(start_of(&row), cause));
-            if is_blank(&row) {
+            let is_empty_text = |nth| self.null.is_some() && self.is_quoted(chunk, &row, nth);
+            if is_blank(&row) && !(0..row.len()).any(is_empty_text) {
                 continue;
             } else if row.len() != columns.len() {
                 let (found, all) = (row.len(), columns.len());
-                return refuse(&format!("has {found} fields, and the file has {all} columns"));
+                let hint = if all == 1 { ": below a title, set the option skipRows" } else { "" };
+                return refuse(&format!(
+                    "has {found} fields, and the header or schema has {all}{hint}"
+                ));
             } else if self.is_header(&row) {
                 return refuse(
                     "repeats the header: remove it or, in line 1, set the option header",

@@ -13,6 +13,8 @@ use crate::letter_case::is_same_name;
 pub(super) struct Value {
     /// The columns of text files that the value may be, or be an element or a list of.
     pub(super) origins: HashSet<Origin>,
+    /// Those that it may have in it, or be computed from. They matter only if it becomes text.
+    pub(super) traces: HashSet<Origin>,
     /// The fields, if the value is a struct that the statement builds.
     pub(super) members: Vec<(String, Value)>,
     /// Its type before any coercion.
@@ -37,7 +39,8 @@ impl Value {
             return built.clone();
         }
         let origins = self.origins.iter().filter_map(|it| it.member(name)).collect();
-        Self { origins, is_column: self.is_column, ..Self::default() }
+        let deeper = self.traces.iter().map(|it| it.member(name).unwrap_or_else(|| it.clone()));
+        Self { origins, traces: deeper.collect(), is_column: self.is_column, ..Self::default() }
     }
 }
 
@@ -46,16 +49,21 @@ impl Uses {
         values.iter().flat_map(|it| &it.origins).for_each(|origin| mark(self.of(origin)));
     }
 
-    /// A column that is empty so far is cast from text, which holds whatever comes later.
+    /// Records that `values` are converted to text.
+    pub(super) fn print(&mut self, values: &[Value]) {
+        self.mark(values, |it| it.is_printed = true);
+        values.iter().for_each(|it| self.print_traces(it));
+    }
+
+    fn print_traces(&mut self, value: &Value) {
+        let is_parsed = |it: &&Origin| !element(&it.shape.data_type()).is_string();
+        value.traces.iter().filter(is_parsed).for_each(|origin| self.of(origin).is_printed = true);
+    }
+
+    /// A column that is empty so far does not count, since text can be cast to whatever it needs.
     pub(super) fn cast(&mut self, value: &Value) {
-        for origin in &value.origins {
-            let it = self.of(origin);
-            *(if *origin.shape == Shape::Empty {
-                &mut it.is_printed
-            } else {
-                &mut it.is_computed
-            }) = true;
-        }
+        let origins = value.origins.iter().filter(|it| *it.shape != Shape::Empty);
+        origins.for_each(|origin| self.of(origin).is_computed = true);
     }
 
     /// Records that `values` are coerced to a common type. Returns the union of their origins.
@@ -85,11 +93,19 @@ impl Uses {
                 }
             }
         }
-        Value { origins, ..Value::default() }
+        let traces = values.iter().flat_map(|it| it.traces.iter().cloned()).collect();
+        let is_text = |it: &Value| it.literal.is_none() && it.of.as_ref().is_some_and(has_text);
+        if values.len() > 1 && values.iter().any(is_text) {
+            values.iter().for_each(|it| self.print_traces(it));
+        }
+        Value { origins, traces, ..Value::default() }
     }
 
     /// Records that `value` is assigned to a column of type `to`.
     pub(super) fn store(&mut self, value: &Value, mut to: &DataType) {
+        if has_text(to) {
+            self.print_traces(value);
+        }
         let mut from = value.of.as_ref().unwrap_or(&DataType::Null);
         while let (DataType::List(found), DataType::List(wanted)) = (from, to) {
             (from, to) = (found.data_type(), wanted.data_type());
@@ -104,5 +120,13 @@ impl Uses {
             let lists = depth(&origin.shape.data_type()).saturating_sub(depth(from));
             self.of(origin).stored_in.push(in_lists(to.clone(), lists));
         }
+    }
+}
+
+fn has_text(of: &DataType) -> bool {
+    match element(of) {
+        DataType::Map(entry, _) => has_text(entry.data_type()),
+        DataType::Struct(fields) => fields.iter().any(|it| has_text(it.data_type())),
+        other => other.is_string(),
     }
 }

@@ -16,6 +16,8 @@ pub(crate) struct Mentions {
     pub(crate) texts: HashSet<String>,
     /// Whether a column that is not named can change the result, as through `SELECT *`.
     pub(crate) sees_all: bool,
+    /// Whether an alias such as `s (a, b)` renames columns by position.
+    pub(crate) has_column_aliases: bool,
     /// The columns of the table that the statement writes.
     pub(crate) target: Fields,
 }

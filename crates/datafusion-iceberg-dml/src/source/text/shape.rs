@@ -19,12 +19,14 @@ const MAX_MEMBERS: usize = 1000;
 pub(super) enum Shape {
     /// Declared, or that of the column to which the values go. All other shapes are inferred.
     Given(DataType),
+    /// Read as text for now, though the values have this shape.
+    AsText(Box<Shape>),
     #[default]
     Empty,
     Boolean,
     Number(Number),
-    /// Numbers, some of which have an exponent or are not finite.
-    Float,
+    /// Numbers, some of which have an exponent or are not finite, and the digits that they need.
+    Float(Number),
     Date,
     Timestamp {
         has_nanos: bool,
@@ -118,6 +120,12 @@ impl Number {
         near
     }
 
+    /// Gives a decimal as long a fraction as it can have.
+    pub(super) fn with_most_digits(self) -> Self {
+        let room = usize::from(DECIMAL128_MAX_PRECISION).saturating_sub(self.whole);
+        Self { scale: self.scale.max(room), ..self }
+    }
+
     /// A type that loses no digit, except that fractions too long for a decimal become doubles.
     fn data_type(self) -> DataType {
         match (self.is_long, u8::try_from(self.whole + self.scale), self.scale) {
@@ -130,6 +138,21 @@ impl Number {
             _ => DataType::Float64,
         }
     }
+}
+
+/// Moves the point of a number such as `1.2345E+03`. `None` unless a double has its magnitude.
+pub(super) fn without_exponent(text: &str) -> Option<String> {
+    let (number, exponent) = text.split_once(['e', 'E'])?;
+    let exponent = exponent.parse().ok().filter(|it: &isize| it.unsigned_abs() < 400)?;
+    let (sign, number) = number.split_at(usize::from(number.starts_with(['-', '+'])));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    Number::of(number)?;
+    let zeros = "0".repeat(exponent.unsigned_abs());
+    let digits = [&zeros, whole, fraction, &zeros].concat();
+    let (whole, fraction) =
+        digits.split_at((zeros.len() + whole.len()).checked_add_signed(exponent)?);
+    let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
+    Some(format!("{sign}{whole:0>1}.{fraction:0>1}"))
 }
 
 impl Shape {
@@ -178,7 +201,11 @@ impl Shape {
             }),
             _ if is_quoted => Self::of_time(text, options).unwrap_or(Self::Text),
             _ if ["true", "false"].iter().any(|it| it.eq_ignore_ascii_case(text)) => Self::Boolean,
-            _ if is_float() => Self::Float,
+            _ if is_float() => {
+                let digits = without_exponent(number).and_then(|it| Number::of(&it));
+                // No decimal holds the others.
+                Self::Float(digits.unwrap_or(Number { whole: 99, scale: 1, ..Number::default() }))
+            }
             _ => Self::of_time(text, options).unwrap_or(Self::Text),
         }
     }
@@ -228,11 +255,13 @@ impl Shape {
         *self = match (std::mem::take(self), other) {
             (Empty, only) | (only, Empty) => only,
             (Number(one), Number(other)) => Number(one.or(other)),
-            (Float, Number(number)) | (Number(number), Float)
-                if !number.is_padded && (!number.is_long || number.scale > 0) =>
-            {
-                Float
-            }
+            (Float(one), Float(other)) => Float(one.or(other)),
+            (Float(float), Number(plain)) | (Number(plain), Float(float)) => match plain {
+                _ if plain.is_quantity && plain.is_long => Number(plain.or(float)),
+                // A double would lose a code's zeros, or the last digits of a long integer.
+                _ if (plain.is_padded && !plain.is_quantity) || plain.whole > 15 => Text,
+                _ => Float(plain.or(float)),
+            },
             (Date, later @ Timestamp { .. }) | (later @ Timestamp { .. }, Date) => later,
             (
                 Timestamp { has_nanos, has_offset },
@@ -257,7 +286,7 @@ impl Shape {
             Self::Empty => DataType::Null,
             Self::Boolean => DataType::Boolean,
             Self::Number(number) => number.data_type(),
-            Self::Float => DataType::Float64,
+            Self::Float(_) => DataType::Float64,
             Self::Date => DataType::Date32,
             Self::Timestamp { has_nanos, has_offset } => DataType::Timestamp(
                 if *has_nanos { TimeUnit::Nanosecond } else { TimeUnit::Microsecond },
@@ -265,7 +294,7 @@ impl Shape {
             ),
             Self::List(element) => DataType::new_list(element.data_type(), true),
             Self::Struct(members) if !members.0.is_empty() => DataType::Struct(members.fields()),
-            Self::Struct(_) | Self::Text => DataType::Utf8,
+            Self::AsText(_) | Self::Struct(_) | Self::Text => DataType::Utf8,
         }
     }
 }

@@ -46,7 +46,7 @@ impl TextTable {
         let (store, mut options) = (location.store.as_ref(), stated.clone());
         if options.is_sparks && !options.is_json && options.header.is_none() {
             // Spark takes the first line for data, and would refuse a statement that uses its names.
-            let trial = TextOptions { infers_schema: Some(true), ..options.clone() };
+            let trial = TextOptions { header: Some(true), ..options.clone() };
             let first = sample(store, &files[..1], &trial, 1).await;
             let is_header = first.is_ok_and(|(columns, _)| are_meant(&columns, mentions));
             options.header = Some(is_header && options.columns.is_none());
@@ -70,8 +70,12 @@ impl TextTable {
         for (name, (_, shape)) in &mut columns.0 {
             *shape = match (&*shape, mentions.namesake(name)) {
                 (Shape::Given(_) | Shape::Struct(_) | Shape::List(_), _) => continue,
-                _ if mentions.texts.contains(name) => Shape::Given(DataType::Utf8),
                 (_, Some(DataType::Utf8)) => Shape::Given(DataType::Utf8),
+                (Shape::Empty, _) if mentions.texts.contains(name) => {
+                    Shape::AsText(Shape::Text.into())
+                }
+                (own, _) if mentions.texts.contains(name) => Shape::AsText(own.clone().into()),
+                (Shape::Float(it), Some(near)) if near.is_decimal() => Shape::Number(it.near(near)),
                 (Shape::Number(it), Some(near)) if near.is_numeric() => {
                     Shape::Number(it.near(near))
                 }
@@ -115,8 +119,9 @@ impl TextTable {
         for (name, (_, shape)) in columns.0.iter_mut() {
             match (&*shape, self.source.mentions.namesake(name)) {
                 (Shape::Given(_), _) | (_, None) => {}
+                (Shape::AsText(inner), _) if **inner != Shape::Empty => {}
                 // These have been adapted to the column already, and must not be rounded.
-                (Shape::Number(_), Some(of)) if of.is_numeric() => {}
+                (Shape::Number(_) | Shape::Float(_), Some(of)) if of.is_numeric() => {}
                 (_, Some(of)) => *shape = Shape::Given(of.clone()),
             }
         }
@@ -135,9 +140,9 @@ fn are_meant(columns: &Members, mentions: &Mentions) -> bool {
     let is_numbered =
         |name: &String| name.strip_prefix("_c").is_some_and(|it| it.parse::<u32>().is_ok());
     let mut names = columns.0.keys();
-    !mentions.names.iter().any(is_numbered)
-        && (names.clone().any(|it| mentions.has(it))
-            || names.all(|it| mentions.namesake(it).is_some()))
+    let goes_by_position = mentions.has_column_aliases || mentions.names.iter().any(is_numbered);
+    (!goes_by_position && names.clone().any(|it| mentions.wholes.contains(it)))
+        || names.all(|it| mentions.namesake(it).is_some())
 }
 
 /// Spark puts the members of JSON in the order of their names.

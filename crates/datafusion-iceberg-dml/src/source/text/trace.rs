@@ -14,16 +14,17 @@ use crate::expr::assign::assigned_column;
 use crate::expr::subquery_of;
 use crate::letter_case::is_same_name;
 
-/// Functions that return one of their arguments, or an element or a list of them.
-const PASSING: &str = "any_value array_agg array_element coalesce first_value lag last_value lead \
-    make_array max_by min_by mode nth_value nullif nvl array_contains element_at get item";
-/// Functions that choose one of those by its order.
+/// Functions that give their arguments a common type, and return one or a list of them.
+const MEETING: &str = "array array_contains coalesce make_array nullif nvl";
+/// Those that also put them in order.
 const RANKING: &str = "array_max array_min greatest least max min";
+/// Functions that return their first argument, an element of it, or a list of those.
+const PASSING: &str = "any_value array_agg array_compact array_distinct array_element collected \
+    element_at first_value get item lag last_value lead max_by min_by mode nth_value slice";
 const ARITHMETIC: &str = "add avg divide multiply round subtract sum";
 /// Functions to which the spelling of a value does not matter, though they give text or take any.
-const INDIFFERENT: &str = "arrow_typeof count format_string to_char";
+const INDIFFERENT: &str = "arrow_typeof count to_char";
 
-const PRINTED: fn(&mut Use) = |it| it.is_printed = true;
 const ORDERED: fn(&mut Use) = |it| it.is_ordered = true;
 const COMPUTED: fn(&mut Use) = |it| it.is_computed = true;
 
@@ -231,7 +232,7 @@ impl<'a> Tracer<'a> {
                 self.uses.meet(&[first, found]);
             }
             Expr::BinaryExpr(binary) => match binary.op {
-                Operator::StringConcat => self.uses.mark(&parts, PRINTED),
+                Operator::StringConcat => self.uses.print(&parts),
                 Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq => self.rank(parts),
                 other if other.is_numerical_operators() => self.uses.mark(&parts, ORDERED),
                 other if other.swap().is_some() => drop(self.uses.meet(&parts)),
@@ -240,7 +241,7 @@ impl<'a> Tracer<'a> {
             Expr::Between(_) => self.rank(parts),
             Expr::InList(_) => drop(self.uses.meet(&parts)),
             Expr::IsNull(_) | Expr::IsNotNull(_) => {}
-            Expr::Like(_) | Expr::SimilarTo(_) => self.uses.mark(&parts, PRINTED),
+            Expr::Like(_) | Expr::SimilarTo(_) => self.uses.print(&parts),
             Expr::Case(case) => {
                 let (tested, rest) = parts.split_at(case.expr.iter().len());
                 let cases = Vec::from_iter(
@@ -298,7 +299,7 @@ impl<'a> Tracer<'a> {
             return false;
         };
         let narrows = (to.is_integer() && !from.is_integer()) || to == DataType::Date32;
-        !to.is_string() && (from.is_string() || from.is_null() || !narrows)
+        !element(&to).is_string() && (from.is_string() || from.is_null() || !narrows)
     }
 
     fn call(&mut self, name: &str, arguments: &[Value], gives: Option<&DataType>) -> Value {
@@ -310,7 +311,7 @@ impl<'a> Tracer<'a> {
         let built = |members| Value { members, ..Value::default() };
         // Spark's functions show by a cast where they take text.
         let gives_text =
-            gives.is_some_and(DataType::is_string) && (sparks.is_none() || name == "cast");
+            gives.is_some_and(|it| element(it).is_string()) && (sparks.is_none() || name == "cast");
         match (name, first.of.as_ref().map(element), gives) {
             ("get_field", ..) => {
                 return arguments[1..].iter().fold(first, |it, name| it.member(&name_in(name)));
@@ -334,18 +335,34 @@ impl<'a> Tracer<'a> {
                 let item = Value { of: first.of.as_ref().map(|it| element(it).clone()), ..first };
                 return built(["col", "value"].map(|it| (it.into(), item.clone())).into());
             }
-            _ if is_in(RANKING)
-                || is_in(PASSING)
-                || (sparks.is_some() && gives.is_some_and(DataType::is_nested)) =>
-            {
+            ("nvl2", ..) => return self.uses.meet(&arguments[1..]),
+            ("format_string", ..) if !name_in(&first).replace("%s", "").contains('%') => {
+                self.uses.print(arguments)
+            }
+            _ if is_in(RANKING) || is_in(MEETING) => {
                 self.uses.mark(if is_in(RANKING) { arguments } else { &[] }, ORDERED);
                 return Value { members: first.members, ..self.uses.meet(arguments) };
             }
+            _ if is_in(PASSING) => {
+                self.uses.mark(arguments.get(1..).unwrap_or_default(), COMPUTED);
+                return Value { is_column: false, ..first };
+            }
             _ if is_in(INDIFFERENT) => {}
             _ if is_in(ARITHMETIC) => self.uses.mark(arguments, ORDERED),
-            _ if gives_text => self.uses.mark(arguments, PRINTED),
+            _ if gives_text => self.uses.print(arguments),
             ("cast" | "stated", ..) => self.uses.cast(&first),
-            _ => self.uses.mark(arguments, COMPUTED),
+            _ => {
+                self.uses.mark(arguments, COMPUTED);
+                // A function of lists or maps may put a value into one, or take it out.
+                if arguments.iter().flat_map(|it| &it.of).chain(gives).any(DataType::is_nested) {
+                    let parts = arguments.iter().flat_map(|it| it.origins.iter().chain(&it.traces));
+                    return Value {
+                        traces: parts.cloned().collect(),
+                        members: first.members,
+                        ..Value::default()
+                    };
+                }
+            }
         }
         Value::default()
     }

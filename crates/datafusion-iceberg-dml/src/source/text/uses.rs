@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{Result, plan_err};
 
 use super::TextTable;
@@ -85,15 +85,22 @@ impl Use {
             self.compared_with.iter().find(is_text).or(stored_text.filter(|_| !self.is_ordered));
         let all = self.stored_in.iter().chain(&self.compared_with).filter(|_| !self.is_new);
         let others = Vec::from_iter(all.filter(|it| !is_text(it)));
-        let needs_spelling = (stored_text.is_some()
-            || (self.is_printed && self.stored_in.is_empty()))
-            && !prints_as_written(element(&read_as))
+        let becomes_text = stored_text.is_some() || (self.is_printed && self.stored_in.is_empty());
+        let needs_spelling = (becomes_text && !prints_as_written(element(&read_as)))
             || (self.is_code && self.stored_in.is_empty());
-        let is_computed = self.is_ordered || self.is_computed;
+        // Times that are stored as text are ordered as that text.
+        let has_own_order = element(&read_as).is_numeric()
+            || (element(&read_as).is_temporal() && stored_text.is_none());
         Ok(match (own, text, &others[..]) {
             (Shape::Given(_), ..) => own.clone(),
+            (Shape::AsText(inner), None, _)
+                if self.is_ordered && inner.data_type().is_numeric() =>
+            {
+                Shape::clone(inner)
+            }
+            (Shape::AsText(inner), ..) if **inner != Shape::Empty => own.clone(),
             (_, Some(text), _) => Shape::Given(text.clone()),
-            _ if needs_spelling && self.is_ordered && element(&read_as).is_numeric() => {
+            _ if needs_spelling && self.is_ordered && has_own_order => {
                 return plan_err!(
                     "the column {} of {} is used as text, and also ordered or calculated with: cast \
                      it there to the type that you mean",
@@ -101,21 +108,17 @@ impl Use {
                     origin.file()
                 );
             }
+            // Values that come later may be numbers, which text would put in the wrong order.
+            (Shape::AsText(_), _, []) if self.is_ordered && origin.source.is_sampled => {
+                Shape::Given(DataType::Null)
+            }
+            (Shape::Empty, _, []) if needs_spelling || !(self.is_ordered || self.is_computed) => {
+                Shape::AsText(Shape::Empty.into())
+            }
+            (Shape::AsText(_), _, []) => own.clone(),
             _ if needs_spelling => Shape::Given(in_lists(DataType::Utf8, depth(&read_as))),
-            (Shape::Empty, _, []) if !is_computed => Shape::Text,
             (.., []) => own.clone(),
-            // Only what is stored may be rounded, and a bound need not fit the column that it limits.
-            (Shape::Number(_) | Shape::Empty, _, [near @ DataType::Decimal128(..), ..])
-                if is_computed || !self.compared_with.is_empty() =>
-            {
-                let number = if let Shape::Number(it) = own { *it } else { Default::default() };
-                Shape::Number(number.near(near))
-            }
-            (Shape::Number(number), _, [near, ..])
-                if near.is_numeric() && self.is_ordered && self.stored_in.is_empty() =>
-            {
-                Shape::Number(number.near(near))
-            }
+            (.., [first, ..]) if let Some(exact) = self.exact_shape(origin, first) => exact,
             (.., [first, rest @ ..]) if rest.iter().all(|it| it == first) => {
                 Shape::Given((*first).clone())
             }
@@ -123,6 +126,45 @@ impl Use {
             _ if self.stored_in.iter().any(DataType::is_integer) => Shape::Given(DataType::Int64),
             _ => own.clone(),
         })
+    }
+
+    /// A shape that loses nothing of the values, if the type of `column` could and they are not only
+    /// stored in it. A value that is compared by order need not fit the column either.
+    fn exact_shape(&self, origin: &Origin, column: &DataType) -> Option<Shape> {
+        let (own, is_computed) = (origin.shape.as_ref(), self.is_ordered || self.is_computed);
+        let is_bound = self.is_ordered && self.stored_in.is_empty();
+        let digits = match own {
+            Shape::Number(digits) | Shape::Float(digits) => Some(*digits),
+            Shape::Empty | Shape::AsText(_) => Some(Default::default()),
+            _ => None,
+        };
+        match (own, column) {
+            (_, DataType::Decimal128(_, scale))
+                if is_computed || !self.compared_with.is_empty() =>
+            {
+                // Further digits would show in a result, but not in a comparison.
+                let has_room =
+                    origin.source.is_sampled && *scale > 0 && !is_computed && !self.is_printed;
+                let near = digits?.near(column);
+                Some(Shape::Number(if has_room { near.with_most_digits() } else { near }))
+            }
+            (Shape::Number(digits), _) if column.is_numeric() && is_bound => {
+                Some(Shape::Number(digits.near(column)))
+            }
+            (Shape::Float(_), _) if column.is_integer() && is_bound => Some(own.clone()),
+            (Shape::Number(_) | Shape::Float(_), DataType::Float32)
+                if is_computed && self.compared_with.is_empty() =>
+            {
+                Some(Shape::Given(DataType::Float64))
+            }
+            (Shape::Timestamp { .. }, DataType::Date32) if is_bound => Some(own.clone()),
+            (Shape::Timestamp { has_nanos: true, .. }, DataType::Timestamp(_, zone))
+                if is_computed =>
+            {
+                Some(Shape::Given(DataType::Timestamp(TimeUnit::Nanosecond, zone.clone())))
+            }
+            _ => None,
+        }
     }
 }
 
@@ -166,7 +208,12 @@ impl Uses {
             let (found, wanted) = (origin.shape.data_type(), it.shape(origin)?.data_type());
             let (found, wanted) = (element(&found), element(&wanted));
             let may_change = match wanted {
-                _ if found == wanted || found.is_string() || found.is_null() => false,
+                _ if found == wanted || found.is_null() => false,
+                _ if found.is_string() => {
+                    let has_values = origin.source.is_sampled
+                        || *origin.shape != Shape::AsText(Shape::Empty.into());
+                    it.is_ordered && has_values
+                }
                 DataType::Utf8 => {
                     it.is_code || !it.compared_with.is_empty() || !prints_as_written(found)
                 }
@@ -174,7 +221,11 @@ impl Uses {
                 _ => *wanted == DataType::Date32 && !it.stored_in.is_empty(),
             };
             if may_change {
-                let wanted = if wanted.is_string() { "text".into() } else { wanted.to_string() };
+                let wanted = match wanted {
+                    DataType::Utf8 => "text".into(),
+                    DataType::Null => "values in order".into(),
+                    other => other.to_string(),
+                };
                 return plan_err!(
                     "the column {} of {} is used as {wanted}, but is read as another type, which \
                      could change its values: if it comes through a view, cast it there, or name \

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use crate::source::text::Mentions;
-use crate::sql::parse::{ColumnNames, Flow, Tree};
+use crate::sql::parse::{ColumnNames, Flow, Tree, alias_of};
 
 /// Functions whose first argument must be text, and `to_timestamp` if it has a pattern.
 const TEXT_FUNCTIONS: &str = "btrim length lower lpad ltrim md5 regexp_replace replace rpad rtrim \
@@ -44,6 +44,8 @@ pub(super) fn mentions(tree: &mut Tree, target: Fields) -> Result<Mentions> {
         tree.explained_write().is_some_and(|it| !matches!(it.0, Statement::Insert(_)));
     found.sees_all =
         tree.evolves_schema || (calls.has_wildcard && (calls.uses_whole_rows || !goes_by_name));
+    found.sees_all |= calls.has_column_aliases;
+    found.has_column_aliases = calls.has_column_aliases;
     found.texts.extend(calls.texts);
     Ok(found)
 }
@@ -52,6 +54,7 @@ pub(super) fn mentions(tree: &mut Tree, target: Fields) -> Result<Mentions> {
 struct Calls {
     texts: Vec<String>,
     has_wildcard: bool,
+    has_column_aliases: bool,
     /// Whether rows are compared, or passed to a function.
     uses_whole_rows: bool,
 }
@@ -61,6 +64,16 @@ impl VisitorMut for Calls {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> Flow {
         self.uses_whole_rows |= matches!(*query.body, SetExpr::SetOperation { .. });
+        let mut ctes = query.with.iter().flat_map(|with| &with.cte_tables);
+        self.has_column_aliases |= ctes.any(|it| !it.alias.columns.is_empty());
+        Flow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> Flow {
+        // The columns of VALUES are no file's.
+        let is_values = matches!(factor, TableFactor::Derived { subquery, .. } if matches!(*subquery.body, SetExpr::Values(_)));
+        self.has_column_aliases |=
+            !is_values && alias_of(factor).is_some_and(|it| !it.columns.is_empty());
         Flow::Continue(())
     }
 
@@ -71,6 +84,10 @@ impl VisitorMut for Calls {
         self.has_wildcard |=
             select.projection.is_empty() || select.projection.iter().any(is_wildcard);
         self.uses_whole_rows |= select.distinct.is_some();
+        let mut joins = select.from.iter().flat_map(|it| &it.joins);
+        if joins.any(|it| it.to_string().trim_start().starts_with("NATURAL")) {
+            (self.has_wildcard, self.uses_whole_rows) = (true, true);
+        }
         Flow::Continue(())
     }
 

@@ -110,7 +110,7 @@ fn version_named(suffix: &str) -> Option<Version> {
         .or_else(|| after("at_timestamp_")?.parse().ok().map(Version::Time))
 }
 
-pub(super) async fn find(
+async fn find(
     state: &SessionState,
     context: &StatementContext,
     parts: &[Ident],

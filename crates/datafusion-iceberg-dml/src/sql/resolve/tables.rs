@@ -13,12 +13,13 @@ use datafusion::datasource::listing::ListingTable;
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{ObjectName, Statement};
 use datafusion::sql::sqlparser::tokenizer::Span;
-use iceberg_txn::Version;
+use iceberg_txn::{ErrorKind, Version};
 
 use super::mentions::{mentions, target_of};
-use super::selectors::{self, SelectedNames, select};
+use super::selectors::{SelectedNames, select};
 use super::{ExactNames, names};
 use crate::catalog::IcebergTable;
+use crate::command::ignoring;
 use crate::error::{near, table_not_found, unsupported};
 use crate::session::{RegisteredCatalog, StatementContext};
 use crate::source::files::{self, FileSource, Opener};
@@ -228,9 +229,20 @@ async fn with_format(
     let parts = Vec::from_iter(name.0.iter().filter_map(|part| part.as_ident().cloned()));
     let [format, path] = &parts[..] else { return Ok(None) };
     let format = format.value.to_lowercase();
-    let is_files = files::FORMATS.contains(&format.as_str())
-        && path.quote_style.is_some()
-        && (path.value.contains('/') || selectors::find(state, context, &parts).await?.is_none());
+    if !files::FORMATS.contains(&format.as_str()) || path.quote_style.is_none() {
+        return Ok(None);
+    }
+    // The session's own lookup is not used, since it would take the file for a table.
+    let is_table = async || -> Result<bool> {
+        let exact = ExactNames { state, context }.table(name).await?;
+        if let Some(table) = names::iceberg_table(state, context, &exact)? {
+            let loaded = table.catalog.inner.load_table(&table.ident).await;
+            return Ok(ignoring(ErrorKind::NotFound, true, loaded)?.is_some());
+        }
+        let table = names::table_reference(state, &exact)?;
+        Ok(state.schema_for_ref(table.clone()).is_ok_and(|it| it.table_exist(table.table())))
+    };
+    let is_files = path.value.contains('/') || !is_table().await?;
     let path = path.value.clone();
     Ok(is_files.then(|| FileSource { path, format: Some(format), ..FileSource::default() }))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use object_store::client::{
@@ -37,6 +37,7 @@ impl HttpConnector for Shared {
             inner: connector.connect(options)?,
             answered: Mutex::default(),
         });
+        let client = HttpClient::new(LogRequests(client));
         let client = HttpClient::new(RedactErrors(HttpClient::new(RetryOnReset(client))));
         clients.insert(key, client.clone());
         Ok(client)
@@ -68,6 +69,32 @@ impl HttpService for FirstContactTimeout {
             return Err(HttpError::new(HttpErrorKind::Unknown, silence));
         };
         self.answered.lock().extend(response.is_ok().then_some(server));
+        response
+    }
+}
+
+/// Logs each request as `METHOD MICROSECONDS BYTES URL`, with the time until its reply began. The
+/// URL lacks its query, which may be a signature.
+#[derive(Debug)]
+struct LogRequests(HttpClient);
+
+#[async_trait]
+impl HttpService for LogRequests {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        const TARGET: &str = "iceberg_txn::requests";
+        if !log::log_enabled!(target: TARGET, log::Level::Trace) {
+            return self.0.execute(request).await;
+        }
+        let (method, uri, start) =
+            (request.method().clone(), request.uri().clone(), Instant::now());
+        let sent = request.body().content_length();
+        let response = self.0.execute(request).await;
+        let length = response.iter().filter(|_| method != "HEAD").find_map(|it| {
+            it.headers().get("content-length")?.to_str().ok()?.parse::<usize>().ok()
+        });
+        let (micros, bytes) = (start.elapsed().as_micros(), sent + length.unwrap_or_default());
+        let host = uri.host().unwrap_or_default();
+        log::trace!(target: TARGET, "{method} {micros} {bytes} {host}{}", uri.path());
         response
     }
 }
