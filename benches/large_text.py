@@ -19,7 +19,7 @@ from tests.harness.engines.duckdb import iceberg_scan, open_duckdb
 from tests.harness.engines.icesql import Icesql
 
 # Slightly less than a row of `orders` takes.
-_ROW_BYTES = {"csv": 150, "jsonl": 240}
+_ROW_BYTES = {"csv": 149, "jsonl": 238}
 
 
 def main() -> None:

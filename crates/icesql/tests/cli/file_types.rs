@@ -2,7 +2,9 @@
 
 use crate::icesql;
 
-const FILES: [(&str, &str); 15] = [
+const FILES: [(&str, &str); 17] = [
+    ("struct.json", r#"{"n":1,"s":{"a":1.005,"b":"007"},"gone":null}"#),
+    ("pairs.csv", "a,b\nold,7\n"),
     ("exponents.csv", "n,p\n1,1.014\n2,5.0e-3\n3,1.23456789012345678901E-1\n"),
     ("times.csv", "n,at\n1,2024-01-01 10:00:00.000000100\n2,2024-01-01 10:00:00.000000900\n"),
     ("json.csv", "j,x\n\"{\"\"a\"\":1}\",16777217\n"),
@@ -90,6 +92,7 @@ fn a_delete_takes_only_the_key_as_typed() {
         ("WHERE EXISTS (SELECT 1 FROM 'nested.json' j WHERE j.after.code = t.k)", no_code),
         ("WHERE trim(k) IN (SELECT id FROM 'seven.csv')", no_seven),
         ("WHERE v = 'x' OR trim(k) = (SELECT id FROM 'seven.csv')", no_seven),
+        ("WHERE (v, k) IN (SELECT a, b FROM 'pairs.csv')", no_seven),
         ("USING 'seven.csv' s WHERE trim(t.k) = trim(s.id)", no_seven),
         ("USING 'codes.csv' s WHERE s.code = '1.1' OR t.k = '7'", no_seven),
         ("USING 'seven.csv' s WHERE s.id IN ('07', '8') OR t.k = '7'", no_seven),
@@ -314,4 +317,37 @@ fn what_a_function_builds_does_not_type_its_argument() {
     let insert = "INSERT INTO t SELECT 1, from_json(j, 'a INT'), map('k', x) FROM 'json.csv'";
     let rows = r#"1,"{""a"":1}","{""k"":""16777217""}""#;
     assert_eq!(run_in("spark", table, insert).unwrap(), rows);
+}
+
+#[test]
+fn each_member_of_a_struct_has_its_own_uses() {
+    let table =
+        "CREATE TABLE t (s STRUCT<z: INT, b: INT, a: DECIMAL(5, 2)>, a DECIMAL(9, 3), b STRING)";
+    let stored = r#""{""b"":7,""a"":1.01}",1.005,007"#;
+    assert_eq!(
+        run(table, "INSERT INTO t SELECT j.s, j.s.a, j.s.b FROM 'struct.json' j").unwrap(),
+        stored
+    );
+    let either = "INSERT INTO t (s) SELECT coalesce(j.gone, j.s) FROM 'struct.json' j";
+    assert_eq!(run(table, either).unwrap(), r#""{""b"":7,""a"":1.01}",,"#);
+    let error = run(table, "INSERT INTO t (b) SELECT j.gone.b FROM 'struct.json' j").unwrap_err();
+    assert!(error.contains("gone is always NULL in struct.json"), "{error}");
+
+    let built = "INSERT INTO t SELECT CASE WHEN v = 'new' THEN named_struct('a', code) END FROM 'codes.csv'";
+    let rows = r#""{""a"":""1.10""}" "{""a"":""2.50""}""#;
+    assert_eq!(run("CREATE TABLE t (s STRUCT<a: STRING>)", built).unwrap(), rows);
+    let pairs = "DELETE FROM t USING 'pairs.csv' s WHERE (t.v, t.k) = (s.a, s.b)";
+    assert_eq!(run_in("spark", TEXTS, pairs).unwrap(), "007,old 1.1,old 1.10,old");
+}
+
+#[test]
+fn evolution_adds_members_and_cuts_off_no_fraction() {
+    let merge = "MERGE WITH SCHEMA EVOLUTION INTO t USING";
+    let insert = format!("{merge} 'struct.json' j ON false WHEN NOT MATCHED THEN INSERT *");
+    let rows = run("CREATE TABLE t (n INT, s STRUCT<a: STRING>)", &insert).unwrap();
+    assert_eq!(rows, r#"1,"{""a"":""1.005"",""b"":""007""}","#);
+    let update = format!(
+        "{merge} 'amounts.csv' s ON true WHEN MATCHED THEN UPDATE SET n = s.a WHEN NOT MATCHED THEN INSERT *"
+    );
+    assert!(run(NUMBERS, &update).unwrap_err().contains("\"5.5\" in column a"));
 }

@@ -133,6 +133,17 @@ fn a_record_past_the_size_limit_is_refused() {
 }
 
 #[test]
+fn a_small_record_cannot_spread_over_the_memory() {
+    let members = Vec::from_iter((0..900).map(|nth| format!("\"m{nth}\":1"))).join(",");
+    let sparse = format!("{{\"a\":[{}{{{members}}}]}}", "{},".repeat(200_000));
+    let (errors, _) = run(&[("a.json", sparse.as_bytes())], "SELECT a[0].m0 FROM 'a.json'");
+    assert!(errors.contains("string"), "it is kept as text: {errors}");
+    let wide = [gzip("code"), gzip(&",".repeat(1 << 20)).repeat(60)].concat();
+    let (errors, _) = run(&[("a.csv.gz", &wide)], &upsert("a.csv.gz"));
+    assert!(errors.contains("line 1 has over 10000 columns"), "{errors}");
+}
+
+#[test]
 fn the_files_of_a_pattern_are_matched_by_their_headers() {
     let first = ("1.csv", "code,n,due,price\n1e3,,,0.10".as_bytes());
     let second = ("2.csv", "N;price;due;code\n5;123456789012345678.91;2024-03-01;007".as_bytes());

@@ -44,7 +44,8 @@ impl Converter<'_> {
         to: &DataType,
         shape: Option<&Shape>,
     ) -> Result<ArrayRef> {
-        self.sees_all |= self.mentions.wholes.contains(&name.to_lowercase());
+        self.sees_all |= self.mentions.wholes.contains(&name.to_lowercase())
+            || self.mentions.namesake(name).is_some();
         let shape = shape.filter(|it| !matches!(it, Shape::Given(_)));
         let (values, nulls) = (&texts.values, texts.values.nulls().cloned());
         Ok(match to {

@@ -14,6 +14,8 @@ use super::{MAX_COLUMNS, TextOptions};
 use crate::letter_case::is_same_name;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
+/// A chunk is longer than this only if one of its rows is long.
+const LONG_BYTES: usize = 1 << 21;
 const BOM: &str = "\u{feff}";
 
 pub(super) fn unnamed(column: usize) -> String {
@@ -106,11 +108,24 @@ impl Delimited {
         // A CR at the end may be half of a CRLF.
         let bytes = chunk.bytes.strip_suffix(b"\r").filter(|_| !is_last).unwrap_or(&chunk.bytes);
         let ends_field = |byte: u8| [self.delimiter, b'\r', b'\n'].contains(&byte);
-        let (mut at, mut end) = (0, 0);
+        let (mut at, mut end, mut delimiters) = (0, 0, 0);
         loop {
             let open = self.quote.and_then(|quote| memchr(quote, &bytes[at..])).map(|it| at + it);
             let unquoted = &bytes[at..open.unwrap_or(bytes.len())];
             end = memrchr2(b'\r', b'\n', unquoted).map_or(end, |it| at + it + 1);
+            // The parser would take far more memory for millions of empty fields than their bytes.
+            for (offset, byte) in
+                unquoted.iter().enumerate().take_while(|_| bytes.len() > LONG_BYTES)
+            {
+                delimiters = if b"\r\n".contains(byte) {
+                    0
+                } else {
+                    delimiters + usize::from(*byte == self.delimiter)
+                };
+                if delimiters > MAX_COLUMNS {
+                    return Err(chunk.error(at + offset, format!("has over {MAX_COLUMNS} columns")));
+                }
+            }
             let Some(open) = open else { return Ok(if is_last { bytes.len() } else { end }) };
             let (quote, escape) = (bytes[open], self.escape.unwrap_or(bytes[open]));
             at = open + 1;

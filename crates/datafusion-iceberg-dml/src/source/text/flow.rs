@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 use datafusion::common::ScalarValue;
 
 use super::shape::Shape;
@@ -40,7 +40,11 @@ impl Value {
         }
         let origins = self.origins.iter().filter_map(|it| it.member(name)).collect();
         let deeper = self.traces.iter().map(|it| it.member(name).unwrap_or_else(|| it.clone()));
-        Self { origins, traces: deeper.collect(), is_column: self.is_column, ..Self::default() }
+        let of = match &self.of {
+            Some(DataType::Struct(fields)) => field(fields, name).map(|it| it.data_type().clone()),
+            _ => None,
+        };
+        Self { origins, traces: deeper.collect(), of, is_column: self.is_column, ..Self::default() }
     }
 }
 
@@ -78,6 +82,10 @@ impl Uses {
                     (Some(text), _) if own.is_numeric() && !(is_whole(own) && is_plain(text)) => {
                         self.of(origin).is_code = true;
                     }
+                    // A column that is always NULL can stand beside a struct, and text cannot.
+                    (None, Some(of)) if of.is_nested() && own.is_null() => {
+                        self.of(origin).is_computed = true
+                    }
                     (None, Some(of)) if other.literal.is_none() && !own.is_nested() => {
                         let of = if of.is_string() { &DataType::Utf8 } else { of };
                         // Two columns of text files that are both text may yet become numbers.
@@ -98,7 +106,14 @@ impl Uses {
         if values.len() > 1 && values.iter().any(is_text) {
             values.iter().for_each(|it| self.print_traces(it));
         }
-        Value { origins, traces, ..Value::default() }
+        // Structs that the statement builds meet by position.
+        let names = values.iter().map(|it| &it.members).find(|it| !it.is_empty());
+        let members = names.into_iter().flatten().enumerate().map(|(at, (name, _))| {
+            let part =
+                |it: &Value| it.members.get(at).map_or_else(|| it.member(name), |it| it.1.clone());
+            (name.clone(), self.meet(&Vec::from_iter(values.iter().map(part))))
+        });
+        Value { origins, traces, members: members.collect(), ..Value::default() }
     }
 
     /// Records that `value` is assigned to a column of type `to`.
@@ -111,15 +126,32 @@ impl Uses {
             (from, to) = (found.data_type(), wanted.data_type());
         }
         if let DataType::Struct(fields) = to {
-            for (name, member) in &value.members {
-                let field = fields.iter().find(|it| is_same_name(it.name(), name));
+            for (at, (name, member)) in value.members.iter().enumerate() {
+                let field = field(fields, name).or_else(|| fields.get(at));
                 field.into_iter().for_each(|it| self.store(member, it.data_type()));
             }
         }
         for origin in &value.origins {
             let lists = depth(&origin.shape.data_type()).saturating_sub(depth(from));
-            self.of(origin).stored_in.push(in_lists(to.clone(), lists));
+            self.store_whole(origin, in_lists(to.clone(), lists));
         }
+    }
+
+    /// Each member of a struct goes to the member of its name, or else to a new one.
+    fn store_whole(&mut self, origin: &Origin, to: DataType) {
+        if let (DataType::Struct(own), DataType::Struct(fields)) =
+            (element(&origin.shape.data_type()), element(&to))
+        {
+            for (member, name) in
+                own.iter().filter_map(|it| Some((origin.member(it.name())?, it.name())))
+            {
+                match field(fields, name) {
+                    Some(field) => self.store_whole(&member, field.data_type().clone()),
+                    None => self.of(&member).is_new = true,
+                }
+            }
+        }
+        self.of(origin).stored_in.push(to);
     }
 }
 
@@ -129,4 +161,8 @@ fn has_text(of: &DataType) -> bool {
         DataType::Struct(fields) => fields.iter().any(|it| has_text(it.data_type())),
         other => other.is_string(),
     }
+}
+
+fn field<'a>(fields: &'a Fields, name: &str) -> Option<&'a FieldRef> {
+    fields.iter().find(|it| is_same_name(it.name(), name))
 }

@@ -13,6 +13,8 @@ use super::chunks::Chunk;
 
 /// An error this near the end of a chunk may be due only to a token that is cut short.
 const LONGEST_TOKEN: usize = 32;
+/// Caps objects times members. An object takes room for each member, also those that it lacks.
+const MAX_CELLS: usize = 1 << 27;
 
 /// Python and Spark write `NaN` and `Infinity`, which are not in the standard.
 fn parser(json: &[u8]) -> Jiter<'_> {
@@ -136,11 +138,13 @@ struct Members<'a> {
     columns: Vec<(String, Option<Cells>, Option<usize>)>,
     /// Indexes into `columns`, by lower-case name.
     indexes: HashMap<String, usize>,
+    /// How many of `columns` are wanted.
+    width: usize,
 }
 
 impl<'a> Members<'a> {
     fn new(wanted: Wanted<'a>) -> Self {
-        Self { wanted, columns: Vec::new(), indexes: HashMap::new() }
+        Self { wanted, columns: Vec::new(), indexes: HashMap::new(), width: 0 }
     }
 
     fn add(&mut self, parser: &mut Jiter, row: usize) -> Result<()> {
@@ -153,6 +157,7 @@ impl<'a> Members<'a> {
             if self.columns.get(at).is_none_or(|it| it.0 != name) {
                 at = self.index_of(name)?;
             }
+            self.check_size(row)?;
             let (_, cells, last_row) = &mut self.columns[at];
             if last_row.replace(row) == Some(row) {
                 return exec_err!("has {name} twice");
@@ -172,14 +177,24 @@ impl<'a> Members<'a> {
             (Some(at), _) => Ok(*at),
             (None, MAX_COLUMNS) => exec_err!("makes it over {MAX_COLUMNS} columns"),
             (None, next) => {
-                self.columns.push((name.to_owned(), (self.wanted)(name)?.then(Cells::new), None));
+                let is_wanted = (self.wanted)(name)?;
+                self.width += usize::from(is_wanted);
+                self.columns.push((name.to_owned(), is_wanted.then(Cells::new), None));
                 self.indexes.insert(name.to_lowercase(), next);
                 Ok(next)
             }
         }
     }
 
+    fn check_size(&self, rows: usize) -> Result<()> {
+        if rows * self.width > MAX_CELLS {
+            return exec_err!("has too many objects for their {} different members", self.width);
+        }
+        Ok(())
+    }
+
     fn finish(self, rows: usize) -> Result<Columns> {
+        self.check_size(rows)?;
         let columns = self.columns.into_iter();
         columns
             .filter_map(|(name, cells, _)| Some(cells?.finish(rows).map(|it| (name, it))))

@@ -99,6 +99,20 @@ impl TextTable {
         self.source.is_sampled && self.source.options.is_json
     }
 
+    /// Advice for a statement that cannot be planned, if it names a member of an empty column.
+    pub(crate) fn advice(&self) -> Option<String> {
+        let Source { mentions, location, .. } = self.source.as_ref();
+        let (_, (name, _)) = self.columns.0.iter().find(|(key, (_, shape))| {
+            *shape == Shape::AsText(Shape::Empty.into())
+                && mentions.has(key)
+                && !mentions.wholes.contains(*key)
+        })?;
+        Some(format!(
+            "{name} is always NULL in {}, so its members are unknown: declare a schema",
+            location.written
+        ))
+    }
+
     /// Adds `column`, which has the URL of each row's file.
     pub(crate) fn with_file_names(mut self, column: Field) -> Self {
         let fields = self.schema.fields().iter().cloned().chain([Arc::new(column)]);

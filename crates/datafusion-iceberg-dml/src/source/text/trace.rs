@@ -221,7 +221,11 @@ impl<'a> Tracer<'a> {
             Expr::Alias(_) => return Ok(first),
             _ if self.is_coercion(expr, schema) => return Ok(first),
             _ if let Some(query) = subquery_of(expr) => {
-                let found = self.plan(&query.subquery)?.into_iter().next().unwrap_or_default();
+                let mut columns = self.plan(&query.subquery)?;
+                let found = match columns.len() {
+                    1 => columns.swap_remove(0),
+                    _ => built(columns.into_iter().map(|it| (String::new(), it)).collect()),
+                };
                 if let (Expr::InSubquery(it), [only]) =
                     (expr, &query.subquery.schema().fields()[..])
                 {
@@ -308,7 +312,6 @@ impl<'a> Tracer<'a> {
         let is_in = |list: &str| list.split_whitespace().any(|it| it == name);
         let first = arguments.first().cloned().unwrap_or_default();
         let name_in = |value: &Value| value.text().unwrap_or_default().to_owned();
-        let built = |members| Value { members, ..Value::default() };
         // Spark's functions show by a cast where they take text.
         let gives_text =
             gives.is_some_and(|it| element(it).is_string()) && (sparks.is_none() || name == "cast");
@@ -326,7 +329,7 @@ impl<'a> Tracer<'a> {
                     arguments.chunks_exact(2).map(|it| (name_in(&it[0]), it[1].clone())).collect(),
                 );
             }
-            ("struct", _, Some(DataType::Struct(members))) => {
+            ("struct" | "row", _, Some(DataType::Struct(members))) => {
                 return built(
                     members.iter().map(|it| it.name().clone()).zip(arguments.to_vec()).collect(),
                 );
@@ -341,7 +344,7 @@ impl<'a> Tracer<'a> {
             }
             _ if is_in(RANKING) || is_in(MEETING) => {
                 self.uses.mark(if is_in(RANKING) { arguments } else { &[] }, ORDERED);
-                return Value { members: first.members, ..self.uses.meet(arguments) };
+                return self.uses.meet(arguments);
             }
             _ if is_in(PASSING) => {
                 self.uses.mark(arguments.get(1..).unwrap_or_default(), COMPUTED);
@@ -366,6 +369,10 @@ impl<'a> Tracer<'a> {
         }
         Value::default()
     }
+}
+
+fn built(members: Vec<(String, Value)>) -> Value {
+    Value { members, ..Value::default() }
 }
 
 fn find(known: &[(Column, Value)], column: &Column) -> Value {

@@ -83,7 +83,11 @@ impl Use {
         let stored_text = self.stored_in.iter().find(is_text);
         let text =
             self.compared_with.iter().find(is_text).or(stored_text.filter(|_| !self.is_ordered));
-        let all = self.stored_in.iter().chain(&self.compared_with).filter(|_| !self.is_new);
+        let all = self
+            .stored_in
+            .iter()
+            .chain(&self.compared_with)
+            .filter(|it| !(self.is_new && **it == read_as));
         let others = Vec::from_iter(all.filter(|it| !is_text(it)));
         let becomes_text = stored_text.is_some() || (self.is_printed && self.stored_in.is_empty());
         let needs_spelling = (becomes_text && !prints_as_written(element(&read_as)))
@@ -96,18 +100,15 @@ impl Use {
             (Shape::AsText(inner), None, _)
                 if self.is_ordered && inner.data_type().is_numeric() =>
             {
-                Shape::clone(inner)
+                if self.is_printed {
+                    return refuse_order(origin);
+                } else {
+                    Shape::clone(inner)
+                }
             }
             (Shape::AsText(inner), ..) if **inner != Shape::Empty => own.clone(),
             (_, Some(text), _) => Shape::Given(text.clone()),
-            _ if needs_spelling && self.is_ordered && has_own_order => {
-                return plan_err!(
-                    "the column {} of {} is used as text, and also ordered or calculated with: cast \
-                     it there to the type that you mean",
-                    origin.path.join("."),
-                    origin.file()
-                );
-            }
+            _ if needs_spelling && self.is_ordered && has_own_order => return refuse_order(origin),
             // Values that come later may be numbers, which text would put in the wrong order.
             (Shape::AsText(_), _, []) if self.is_ordered && origin.source.is_sampled => {
                 Shape::Given(DataType::Null)
@@ -118,6 +119,9 @@ impl Use {
             (Shape::AsText(_), _, []) => own.clone(),
             _ if needs_spelling => Shape::Given(in_lists(DataType::Utf8, depth(&read_as))),
             (.., []) => own.clone(),
+            (.., [first, rest @ ..]) if let Some(members) = with_members_of(own, first) => {
+                if rest.iter().all(|it| it == first) { members } else { own.clone() }
+            }
             (.., [first, ..]) if let Some(exact) = self.exact_shape(origin, first) => exact,
             (.., [first, rest @ ..]) if rest.iter().all(|it| it == first) => {
                 Shape::Given((*first).clone())
@@ -165,6 +169,37 @@ impl Use {
             }
             _ => None,
         }
+    }
+}
+
+fn refuse_order<T>(origin: &Origin) -> Result<T> {
+    plan_err!(
+        "the column {} of {} is used as text, and also ordered or calculated with: cast it there to \
+         the type that you mean",
+        origin.path.join("."),
+        origin.file()
+    )
+}
+
+/// If both are structs, `own` with all the members of `column` in their order, and then any others.
+/// Each member is then typed by its own uses.
+fn with_members_of(own: &Shape, column: &DataType) -> Option<Shape> {
+    match (own, column) {
+        (Shape::List(own), DataType::List(element)) => {
+            Some(Shape::List(with_members_of(own, element.data_type())?.into()))
+        }
+        (Shape::Struct(own), DataType::Struct(fields)) => {
+            let mut all = Members::default();
+            for field in fields {
+                let given = || Shape::Given(field.data_type().clone());
+                all.add(field.name().clone(), own.get(field.name()).cloned().unwrap_or_else(given));
+            }
+            for (key, member) in &own.0 {
+                all.0.entry(key.clone()).or_insert_with(|| member.clone());
+            }
+            Some(Shape::Struct(all))
+        }
+        _ => None,
     }
 }
 

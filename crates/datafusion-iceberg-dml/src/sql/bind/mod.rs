@@ -148,7 +148,7 @@ impl StatementBinder<'_> {
                 tree = unresolved;
                 resolved = resolve(state, context, &mut tree, &versions, parameters, 0).await?;
             } else {
-                return Err(error);
+                return Err(resolved.tables.explain(error));
             }
         }
     }

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
-use datafusion::common::{ResolvedTableReference, Result, TableReference, plan_err};
+use datafusion::common::{
+    DataFusionError, ResolvedTableReference, Result, TableReference, plan_datafusion_err, plan_err,
+};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{ObjectName, Statement};
@@ -191,6 +193,14 @@ impl Tables {
     pub(in crate::sql) fn would_retype(&self, uses: &Uses) -> bool {
         let mut texts = self.loaded.values().filter_map(|it| it.downcast_ref::<TextTable>());
         texts.any(|it| !matches!(it.retyped(uses), Ok(None)))
+    }
+
+    /// Adds to the `error` of binding what a text file may have to do with it.
+    pub(in crate::sql) fn explain(&self, error: DataFusionError) -> DataFusionError {
+        match self.loaded.values().find_map(|it| it.downcast_ref().and_then(TextTable::advice)) {
+            Some(advice) => plan_datafusion_err!("{}; {advice}", error.find_root().message()),
+            None => error,
+        }
     }
 
     pub(super) fn may_have_more_columns(&self) -> bool {
