@@ -123,6 +123,12 @@ fn a_declared_schema_may_have_a_folders_key_and_empty_text() {
 }
 
 #[test]
+fn a_table_with_a_column_named_view_is_no_view_of_files() {
+    let script = "CREATE TABLE u (view INT) USING iceberg; SELECT * FROM u";
+    assert_eq!(run("x", "", script).unwrap(), "view\n");
+}
+
+#[test]
 fn a_table_hides_a_file_of_its_name() {
     let create = "CREATE NAMESPACE json; CREATE TABLE json.a AS SELECT 2 AS n";
     let query = "SELECT n FROM json.`a` UNION ALL SELECT n FROM json.`./a` ORDER BY n";

@@ -174,10 +174,10 @@ fn statement(grammar: &Grammar, tokens: Tokens) -> Result<Statement> {
         Ok(job)
     } else if let Some(setting) = settings::parse(grammar, &tokens)? {
         Ok(setting)
-    } else if let Some(view) = file_views::parse(grammar, &tokens)? {
-        Ok(Statement::FileView(view))
     } else if create_table::is_create_table(&tokens) {
         create_table::parse(grammar, tokens).map(|create| Statement::CreateTable(Box::new(create)))
+    } else if let Some(view) = file_views::parse(grammar, &tokens)? {
+        Ok(Statement::FileView(view))
     } else if starts(&["ALTER"]) {
         grammar.read(tokens, |parser| alter::parse(grammar, parser))
     } else if starts(&["CALL"]) || starts(&["OPTIMIZE"]) || starts(&["VACUUM"]) {
