@@ -16,7 +16,7 @@ use super::cells::Texts;
 use super::shape::{Number, Shape, without_exponent};
 use super::{Mentions, TextOptions, json};
 use crate::expr::assign::converted;
-use crate::letter_case::is_same_name;
+use crate::letter_case::{find_field, is_same_name};
 
 /// The end of an error about a record that contradicts the first ones.
 pub(super) const SAMPLE_ALL: &str =
@@ -107,7 +107,7 @@ impl Converter<'_> {
     ) -> Result<Vec<ArrayRef>> {
         let inferred = if let Some(Shape::Struct(it)) = shape { Some(it) } else { None };
         let found = json::members(objects, &|name| match inferred {
-            _ if fields.iter().any(|it| is_same_name(it.name(), name)) => Ok(true),
+            _ if find_field(fields, name).is_some() => Ok(true),
             None if self.options.columns.is_none() => exec_err!("the column has no member {name}"),
             _ => self.skip_unseen(name),
         })?;

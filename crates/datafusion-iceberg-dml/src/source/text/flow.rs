@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 
 use super::shape::Shape;
 use super::uses::{Origin, Use, Uses, depth, element, in_lists, is_whole};
-use crate::letter_case::is_same_name;
+use crate::letter_case::{find_field, is_same_name};
 
 #[derive(Clone, Default)]
 pub(super) struct Value {
@@ -41,7 +41,9 @@ impl Value {
         let origins = self.origins.iter().filter_map(|it| it.member(name)).collect();
         let deeper = self.traces.iter().map(|it| it.member(name).unwrap_or_else(|| it.clone()));
         let of = match &self.of {
-            Some(DataType::Struct(fields)) => field(fields, name).map(|it| it.data_type().clone()),
+            Some(DataType::Struct(fields)) => {
+                find_field(fields, name).map(|it| it.data_type().clone())
+            }
             _ => None,
         };
         Self { origins, traces: deeper.collect(), of, is_column: self.is_column, ..Self::default() }
@@ -127,7 +129,7 @@ impl Uses {
         }
         if let DataType::Struct(fields) = to {
             for (at, (name, member)) in value.members.iter().enumerate() {
-                let field = field(fields, name).or_else(|| fields.get(at));
+                let field = find_field(fields, name).or_else(|| fields.get(at));
                 field.into_iter().for_each(|it| self.store(member, it.data_type()));
             }
         }
@@ -145,7 +147,7 @@ impl Uses {
             for (member, name) in
                 own.iter().filter_map(|it| Some((origin.member(it.name())?, it.name())))
             {
-                match field(fields, name) {
+                match find_field(fields, name) {
                     Some(field) => self.store_whole(&member, field.data_type().clone()),
                     None => self.of(&member).is_new = true,
                 }
@@ -161,8 +163,4 @@ fn has_text(of: &DataType) -> bool {
         DataType::Struct(fields) => fields.iter().any(|it| has_text(it.data_type())),
         other => other.is_string(),
     }
-}
-
-fn field<'a>(fields: &'a Fields, name: &str) -> Option<&'a FieldRef> {
-    fields.iter().find(|it| is_same_name(it.name(), name))
 }

@@ -108,7 +108,9 @@ pub(super) fn items(
                 (false, false) => parser.array_step()?.map(|_| ""),
             };
             let Some(key) = key else { return parser.finish().map(|()| count - before) };
-            keys.set(count, key.as_bytes(), QUOTED);
+            if has_keys {
+                keys.set(count, key.as_bytes(), QUOTED);
+            }
             read_value(&mut parser, &mut values, count)?;
             count += 1;
         }

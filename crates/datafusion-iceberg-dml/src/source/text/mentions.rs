@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use datafusion::arrow::datatypes::{DataType, Fields};
 
-use crate::letter_case::is_same_name;
+use crate::letter_case::find_field;
 
 /// All names are in lower case. They may be those of any table's columns or members.
 #[derive(Debug, Default)]
@@ -29,6 +29,6 @@ impl Mentions {
 
     /// The type of the target's column `name`.
     pub(super) fn namesake(&self, name: &str) -> Option<&DataType> {
-        self.target.iter().find(|it| is_same_name(it.name(), name)).map(|it| it.data_type())
+        find_field(&self.target, name).map(|it| it.data_type())
     }
 }

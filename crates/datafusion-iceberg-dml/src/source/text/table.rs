@@ -47,9 +47,11 @@ impl TextTable {
         if options.is_sparks && !options.is_json && options.header.is_none() {
             // Spark takes the first line for data, and would refuse a statement that uses its names.
             let trial = TextOptions { header: Some(true), ..options.clone() };
-            let first = sample(store, &files[..1], &trial, 1).await;
-            let is_header = first.is_ok_and(|(columns, _)| are_meant(&columns, mentions));
-            options.header = Some(is_header && options.columns.is_none());
+            let is_header = options.columns.is_none()
+                && sample(store, &files[..1], &trial, 1)
+                    .await
+                    .is_ok_and(|(columns, _)| are_meant(&columns, mentions));
+            options.header = Some(is_header);
         }
         let (mut columns, mut is_whole) = (Members::default(), true);
         match &options.columns {

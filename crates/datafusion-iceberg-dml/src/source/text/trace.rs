@@ -12,7 +12,7 @@ use super::uses::{Origin, Use, element};
 use super::{TextTable, Uses, positions};
 use crate::expr::assign::assigned_column;
 use crate::expr::subquery_of;
-use crate::letter_case::is_same_name;
+use crate::letter_case::find_field;
 
 /// Functions that give their arguments a common type, and return one or a list of them.
 const MEETING: &str = "array array_contains coalesce make_array nullif nvl";
@@ -66,7 +66,7 @@ impl Uses {
     ) -> Result<()> {
         let values = Tracer::new(self, casts).plan(source)?;
         for (field, value) in source.schema().fields().iter().zip(values) {
-            match target.iter().find(|it| is_same_name(it.name(), field.name())) {
+            match find_field(target, field.name()) {
                 Some(column) => self.store(&value, column.data_type()),
                 None => self.mark(&[value], |it| it.is_new = true),
             }
