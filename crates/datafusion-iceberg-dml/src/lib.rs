@@ -71,11 +71,12 @@ pub use error::IcebergError;
 pub use iceberg_txn;
 use iceberg_txn::Catalog;
 pub use iceberg_txn::ErrorKind;
+pub use plan::Execution;
 pub use plan::builder::{MergeBuilder, Upsert, UpsertReport};
 use session::Session;
-pub use session::{SessionStatus, WriteReport};
+pub use session::{Bindings, SessionStatus, WriteReport};
 pub use source::text::decode_text;
-pub use source::{StandardInput, UpsertSource};
+pub use source::{BatchSource, StandardInput, UpsertSource};
 pub use sql::{ScriptSplitter, ScriptStatement};
 pub use threads::allow_scans_to_block;
 
@@ -103,11 +104,12 @@ pub trait IcebergSession: sealed::Sealed {
     /// Like [`iceberg_plan`](Self::iceberg_plan), with values for `$1`, `?`, `$name` or `:name`.
     ///
     /// A parameter may stand wherever an expression does, in any statement, and as the value of SET.
-    /// It acts as a literal of its value's type, and is never spliced into the statement.
+    /// It acts as a literal of its value's type, and is never spliced into the statement. [`Bindings`]
+    /// can also give names, expressions and tables.
     async fn iceberg_plan_with(
         &self,
         sql: &str,
-        parameters: impl Into<ParamValues> + Send,
+        parameters: impl Into<Bindings> + Send,
     ) -> Result<DataFrame>;
 
     /// Plans a MERGE that was built without SQL. It runs when the DataFrame is executed.
@@ -122,6 +124,14 @@ pub trait IcebergSession: sealed::Sealed {
         rows: impl Into<UpsertSource> + Send,
         options: &Upsert,
     ) -> Result<UpsertReport>;
+
+    /// Plans what [`iceberg_upsert`](Self::iceberg_upsert) runs.
+    async fn iceberg_plan_upsert(
+        &self,
+        table: impl Into<TableReference> + Send,
+        rows: impl Into<UpsertSource> + Send,
+        options: &Upsert,
+    ) -> Result<DataFrame>;
 
     /// Whether a transaction is open, how many commits there have been, and how much is written.
     async fn iceberg_status(&self) -> SessionStatus;
@@ -143,15 +153,18 @@ impl IcebergSession for SessionContext {
     }
 
     async fn iceberg_plan(&self, sql: &str) -> Result<DataFrame> {
-        sql::plan(self, sql, None).await
+        sql::plan(self, sql, Bindings::default()).await
     }
 
     async fn iceberg_plan_with(
         &self,
         sql: &str,
-        parameters: impl Into<ParamValues> + Send,
+        parameters: impl Into<Bindings> + Send,
     ) -> Result<DataFrame> {
-        sql::plan(self, sql, Some(parameters.into())).await
+        let mut given = parameters.into();
+        // Without values, a parameter would wait for `with_param_values`.
+        given.values.get_or_insert_with(|| ParamValues::List(Vec::new()));
+        sql::plan(self, sql, given).await
     }
 
     async fn iceberg_merge(&self, merge: MergeBuilder) -> Result<DataFrame> {
@@ -164,7 +177,18 @@ impl IcebergSession for SessionContext {
         rows: impl Into<UpsertSource> + Send,
         options: &Upsert,
     ) -> Result<UpsertReport> {
-        plan::builder::run_upsert(self, table.into(), rows.into().into_plan()?, options).await
+        let upsert = self.iceberg_plan_upsert(table, rows, options).await?;
+        Ok(UpsertReport::of(WriteReport::collect(upsert).await?.unwrap_or_default()))
+    }
+
+    async fn iceberg_plan_upsert(
+        &self,
+        table: impl Into<TableReference> + Send,
+        rows: impl Into<UpsertSource> + Send,
+        options: &Upsert,
+    ) -> Result<DataFrame> {
+        let table = sql::exact_name(self, table.into()).await?;
+        plan::builder::plan_upsert(self, table, rows.into().into_plan()?, options).await
     }
 
     async fn iceberg_status(&self) -> SessionStatus {

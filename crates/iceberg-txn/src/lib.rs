@@ -44,14 +44,15 @@
 //! thread that may. Async functions leave reading, writing and deleting to other threads, and so
 //! does dropping a [`Transaction`] within a Tokio runtime: see [`Cleanup`].
 
-// Each module imports only from those before it in this order: `error`, `spec`, `io`, `format`,
-// `table`, `scan`, `write`, `catalog`, `transaction`, `maintenance`, `distributed`.
+// Each module imports only from those before it in this order: `error`, `process`, `spec`, `io`,
+// `format`, `table`, `scan`, `write`, `catalog`, `transaction`, `maintenance`, `distributed`.
 mod catalog;
 pub mod distributed;
 mod error;
 mod format;
 mod io;
 pub mod maintenance;
+mod process;
 mod scan;
 mod spec;
 mod table;
@@ -61,6 +62,8 @@ mod write;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use catalog::SqlCatalog;
 pub use catalog::{Catalog, CatalogIdentity, Committer, Outcome, TableChange, open_catalog};
+#[cfg(feature = "sqlite")]
+pub use catalog::{OpenSqlite, SqliteConnection, use_sqlite_of_host};
 pub use error::{Error, ErrorKind, Result};
 pub use format::parquet::soundness::has_sound_statistics;
 pub use io::cleanup::Cleanup;

@@ -105,9 +105,8 @@ pub(crate) enum Script {
 }
 
 impl Args {
-    pub(crate) fn from_command_line() -> Self {
-        let matches =
-            Self::command().get_matches_from(std::env::args_os().map(with_comment_as_text));
+    pub(crate) fn from_command_line(arguments: impl Iterator<Item = OsString>) -> Self {
+        let matches = Self::command().get_matches_from(arguments.map(with_comment_as_text));
         let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let places = |id: &str| matches.indices_of(id).into_iter().flatten();
         let texts = places("command").zip(args.command.drain(..).map(Script::Text));
@@ -157,7 +156,8 @@ fn parse_rows(text: &str) -> Result<usize, String> {
     }
 }
 
-fn parse_size(text: &str) -> Result<usize, String> {
+/// Reads a number of bytes, with an optional unit of 1024: `512m`, `4g` or `4GB`.
+pub fn parse_size(text: &str) -> Result<usize, String> {
     let text = text.to_lowercase();
     let (number, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));

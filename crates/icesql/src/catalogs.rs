@@ -12,8 +12,7 @@ use datafusion::prelude::SessionContext;
 use datafusion_iceberg_dml::IcebergSession;
 use datafusion_iceberg_dml::iceberg_txn::open_catalog;
 
-use crate::args::Args;
-use crate::{Result, pyiceberg};
+use crate::{Result, Setup, pyiceberg};
 
 const BUILT_IN: &str = "local";
 const DEFAULT_WAREHOUSE: &str = "warehouse";
@@ -22,12 +21,12 @@ const DEFAULT_WAREHOUSE: &str = "warehouse";
 /// `--conf catalog.*` setting.
 pub(crate) async fn register(
     context: &SessionContext,
-    args: &Args,
+    setup: &Setup,
     given: &[[&str; 3]],
 ) -> Result<()> {
     let mut catalogs = pyiceberg::catalogs()?;
-    let mut wanted = BTreeSet::from([args.catalog.as_str()]);
-    if let Some(directory) = &args.warehouse {
+    let mut wanted = BTreeSet::from([setup.catalog.as_str()]);
+    if let Some(directory) = &setup.warehouse {
         let local = catalogs.entry(BUILT_IN.into()).or_default();
         local.retain(|key, _| !matches!(key.as_str(), "type" | "uri" | "py-catalog-impl"));
         local.insert("warehouse".into(), directory.clone());
@@ -45,8 +44,8 @@ pub(crate) async fn register(
             local.entry("warehouse".into()).or_insert(DEFAULT_WAREHOUSE.into());
         }
     }
-    if !catalogs.contains_key(&args.catalog) {
-        let name = &args.catalog;
+    if !catalogs.contains_key(&setup.catalog) {
+        let name = &setup.catalog;
         return Err(format!("catalog {name} not found: set --conf catalog.{name}.uri=URI").into());
     }
     for (name, properties) in catalogs {

@@ -15,6 +15,8 @@ use crate::{BoxError, requests, secrets};
 /// How many characters of a long line are shown on each side of the error's position.
 const CONTEXT: usize = 36;
 
+const LIMIT: &str = "--memory-limit (-m)";
+
 /// A line and a column, both counted from 0. Columns count characters.
 type Place = (usize, usize);
 
@@ -31,7 +33,7 @@ impl Error for Failure {}
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (message, place) = take_place(describe(self.cause.as_ref()));
+        let (message, place) = take_place(describe(self.cause.as_ref(), LIMIT));
         let ScriptStatement { text, start, first_line, .. } = &self.statement;
         let is_syntax = place.is_some() || message.ends_with("found: EOF");
         let end = || text.trim_end().lines().map(|it| it.chars().count()).enumerate().last();
@@ -92,7 +94,9 @@ fn near_keyword(word: &str) -> Option<&'static str> {
     scored.min().filter(|(distance, _)| *distance == 1 && word.len() > 3).map(|(_, it)| it)
 }
 
-fn describe(error: &(dyn Error + 'static)) -> String {
+/// The message of `error`, without DataFusion's wrappers. `limit` is how a user sets the memory
+/// limit.
+pub fn describe(error: &(dyn Error + 'static), limit: &str) -> String {
     match error.downcast_ref::<DataFusionError>().map(DataFusionError::find_root) {
         Some(DataFusionError::External(cause)) => cause.to_string(),
         Some(DataFusionError::NotImplemented(message)) if message.contains("not supported") => {
@@ -106,7 +110,7 @@ fn describe(error: &(dyn Error + 'static)) -> String {
         }
         Some(DataFusionError::SchemaError(cause, _)) => describe_column(cause),
         Some(DataFusionError::ResourcesExhausted(message)) if message.contains("allocate") => {
-            format!("out of memory: raise --memory-limit (-m). {message}")
+            format!("out of memory: raise {limit}. {message}")
         }
         _ => error.to_string(),
     }
@@ -139,7 +143,7 @@ fn describe_column(error: &SchemaError) -> String {
 
 pub(crate) fn report(error: &(dyn Error + 'static)) {
     // With standard error closed there is nowhere left to complain.
-    let _ = writeln!(io::stderr(), "error: {}", describe(error));
+    let _ = writeln!(io::stderr(), "error: {}", describe(error, LIMIT));
 }
 
 /// Prints the warnings of our own crates, such as about files that maintenance did not delete.

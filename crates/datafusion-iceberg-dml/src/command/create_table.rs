@@ -85,7 +85,7 @@ pub(crate) struct CreateTable {
 #[async_trait]
 impl Command for CreateTable {
     fn name(&self) -> &str {
-        "CREATE TABLE"
+        if self.query.is_some() { "CREATE TABLE AS" } else { "CREATE TABLE" }
     }
 
     fn schema(&self) -> SchemaRef {

@@ -27,6 +27,10 @@ pub(crate) const WRITERS: usize = 14;
 pub(crate) const PATCHES: usize = 14;
 /// The copy of a read-once source that is kept for a rerun.
 pub(crate) const RECORDING: usize = 2;
+/// An upsert's source keys, and their hashes while they are checked for duplicates. Both are freed
+/// before the join emits a row, so they take the place of what is written afterwards.
+pub(crate) const SOURCE_KEYS: usize = 15;
+pub(crate) const KEY_HASHES: usize = 20;
 /// The rows of a CTE or a subquery that several parts of a query read.
 pub(crate) const SHARED: usize = 10;
 

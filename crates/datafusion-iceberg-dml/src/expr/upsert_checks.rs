@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, BooleanArray, make_comparator};
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, make_comparator};
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, UInt64Type};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -87,14 +87,23 @@ impl ScalarUDFImpl for IsOnlyRow {
         let Some(row) = ranks.iter().position(|rank| *rank > 1) else {
             return Ok(ColumnarValue::Scalar(ScalarValue::Boolean(Some(true))));
         };
-        let options = FormatOptions::new().with_null("NULL");
-        let shown = self.names.iter().zip(keys).map(|(name, values)| {
-            let value = ArrayFormatter::try_new(values, &options)?.value(row).try_to_string()?;
-            Ok(format!("{name} = {value}"))
-        });
-        exec_err!(
-            "more than one source row has the key {}: name a column that tells which is the latest",
-            shown.collect::<Result<Vec<_>>>()?.join(", ")
-        )
+        repeated_key(self.names.iter(), keys, row)
     }
+}
+
+/// The error for a second source row with the `keys` of `row`.
+pub(crate) fn repeated_key<'a, T>(
+    names: impl Iterator<Item = &'a String>,
+    keys: &[ArrayRef],
+    row: usize,
+) -> Result<T> {
+    let options = FormatOptions::new().with_null("NULL");
+    let shown = names.zip(keys).map(|(name, values)| {
+        let value = ArrayFormatter::try_new(values, &options)?.value(row).try_to_string()?;
+        Ok(format!("{name} = {value}"))
+    });
+    exec_err!(
+        "more than one source row has the key {}: name a column that tells which is the latest",
+        shown.collect::<Result<Vec<_>>>()?.join(", ")
+    )
 }

@@ -16,8 +16,8 @@ use datafusion::logical_expr::{
 use super::shared::is_marked;
 use crate::catalog::{IcebergTable, MetadataProvider};
 use crate::expr::plans::{columns, is_volatile};
-use crate::source::TypedTable;
 use crate::source::text::TextTable;
+use crate::source::{BatchTable, TypedTable};
 
 /// Whether the table can be read twice. A stream, a pipe or an unknown provider may not be.
 pub(crate) fn is_stored(scan: &TableScan) -> bool {
@@ -28,6 +28,7 @@ pub(crate) fn is_stored(scan: &TableScan) -> bool {
             || table.is::<TypedTable>()
             || table.is::<TextTable>()
             || table.is::<MemTable>()
+            || table.downcast_ref::<BatchTable>().is_some_and(|it| it.source.is_fixed())
             || table.is::<GenerateSeriesTable>()
             || table.is::<CteWorkTable>()
     };

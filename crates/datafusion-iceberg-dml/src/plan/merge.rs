@@ -88,6 +88,8 @@ pub(crate) struct Merge {
     pub(crate) check_cardinality: bool,
     /// Whether the join stands for NOT IN: a NULL on either side of its one key matches every row.
     pub(crate) null_matches_all: bool,
+    /// The names of all `keys` if no two source rows may have the same values in them, or else none.
+    pub(crate) unique_keys: Vec<String>,
 }
 
 impl Merge {

@@ -6,6 +6,7 @@
 
 pub(crate) mod builder;
 mod command;
+mod execution;
 mod lower;
 mod merge;
 mod write;
@@ -16,6 +17,7 @@ pub(crate) use command::{Command, CommandNode, CommandRun};
 use datafusion::common::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionContext;
+pub use execution::Execution;
 use lower::IcebergPlanner;
 pub(crate) use merge::{Action, Clause, JoinKey, Merge, Side};
 pub(crate) use write::{Write, WriteNode};

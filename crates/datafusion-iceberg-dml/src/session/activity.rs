@@ -9,7 +9,7 @@ use iceberg_txn::{Cleanup, ErrorKind, Metrics, Transaction};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::Session;
+use super::{Session, WriteReport};
 use crate::error::External;
 
 /// Counters of what a session has done. Compare them before and after a cancelled statement to
@@ -43,10 +43,10 @@ impl Session {
     pub(crate) async fn status(&self) -> SessionStatus {
         let [files_written, rows_written, bytes_written] =
             self.activity.transactions.lock().total();
-        let (writes, last_snapshot_id) = *self.activity.writes.lock();
+        let (writes, last) = self.activity.writes.lock().clone();
         SessionStatus {
             writes,
-            last_snapshot_id,
+            last_snapshot_id: last.and_then(|it| it.snapshot_id),
             files_written,
             rows_written,
             bytes_written,
@@ -90,33 +90,54 @@ pub(crate) struct Activity {
     tasks: watch::Sender<()>,
     commits: AtomicU64,
     unknown_commits: AtomicU64,
-    /// How many there were, and the last one's snapshot.
-    writes: Mutex<(u64, Option<i64>)>,
+    /// How many there were, and the last one's report.
+    writes: Mutex<(u64, Option<WriteReport>)>,
     transactions: Mutex<Transactions>,
+    /// The session's activity, if this is one statement's.
+    whole: Option<Arc<Activity>>,
 }
 
 impl Activity {
+    pub(super) fn within(whole: &Arc<Self>) -> Self {
+        Self { whole: Some(Arc::clone(whole)), ..Self::default() }
+    }
+
+    /// This activity, and those that it counts for.
+    fn and_wholes(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |it| it.whole.as_deref())
+    }
+
     /// Tracks `transaction`: its files count in the status, and [`wait`](Self::wait) covers their
     /// removal.
     pub(super) fn watch(&self, transaction: &Transaction) {
-        let mut transactions = self.transactions.lock();
-        transactions.total();
-        transactions.running.push(Arc::clone(transaction.staging().metrics()));
-        transactions.cleanups.push(transaction.cleanup());
+        for activity in self.and_wholes() {
+            let mut transactions = activity.transactions.lock();
+            transactions.total();
+            transactions.running.push(Arc::clone(transaction.staging().metrics()));
+            transactions.cleanups.push(transaction.cleanup());
+        }
     }
 
-    pub(super) fn count_write(&self, snapshot_id: Option<i64>) {
-        let mut writes = self.writes.lock();
-        *writes = (writes.0 + 1, snapshot_id);
+    pub(super) fn count_write(&self, report: &WriteReport) {
+        for activity in self.and_wholes() {
+            let mut writes = activity.writes.lock();
+            *writes = (writes.0 + 1, Some(report.clone()));
+        }
+    }
+
+    pub(crate) fn last_write(&self) -> Option<WriteReport> {
+        self.writes.lock().1.clone()
     }
 
     pub(crate) fn count_commit(&self) {
-        self.commits.fetch_add(1, Relaxed);
+        for activity in self.and_wholes() {
+            activity.commits.fetch_add(1, Relaxed);
+        }
     }
 
     /// Registers a running task. [`wait`](Self::wait) does not return until the guard is dropped.
     pub(crate) fn task(&self) -> impl Send + use<> {
-        self.tasks.subscribe()
+        Vec::from_iter(self.and_wholes().map(|it| it.tasks.subscribe()))
     }
 
     /// Runs a commit to completion even if the caller is cancelled: an interrupted commit would not
@@ -131,7 +152,9 @@ impl Activity {
             match result.as_ref().map_err(iceberg_txn::Error::kind) {
                 Ok(_) => activity.count_commit(),
                 Err(ErrorKind::CommitUnknown) => {
-                    activity.unknown_commits.fetch_add(1, Relaxed);
+                    for activity in activity.and_wholes() {
+                        activity.unknown_commits.fetch_add(1, Relaxed);
+                    }
                 }
                 Err(_) => {}
             }

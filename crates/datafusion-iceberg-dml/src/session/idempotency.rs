@@ -70,8 +70,8 @@ impl Batch {
         };
         let Some(statement) = context.fingerprint else {
             return plan_err!(
-                "iceberg.batch_id applies only to SQL statements: reset it, and for an upsert use \
-                 Upsert::with_batch"
+                "iceberg.batch_id applies only to SQL statements: reset it, and give an upsert a \
+                 batch of its own (Upsert::with_batch, or batch= in Python)"
             );
         };
         let taken = Arc::clone(&context.session.batch_steps);

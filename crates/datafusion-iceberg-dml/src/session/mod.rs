@@ -5,6 +5,7 @@
 //! calls us: in the planner, and in a table's scan.
 
 mod activity;
+mod bindings;
 mod catalogs;
 mod idempotency;
 mod options;
@@ -21,6 +22,8 @@ use std::sync::Arc;
 pub(crate) use activity::Activity;
 pub use activity::SessionStatus;
 use async_trait::async_trait;
+pub use bindings::Bindings;
+pub(crate) use bindings::Piece;
 pub(crate) use catalogs::RegisteredCatalog;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
@@ -75,6 +78,11 @@ impl Session {
             config.options_mut().extensions.insert(defaults);
         }
         result
+    }
+
+    /// A copy for one statement, whose activity counts both for it and for this session.
+    pub(crate) fn with_own_activity(&self) -> Self {
+        Self { activity: Arc::new(Activity::within(&self.activity)), ..self.clone() }
     }
 
     /// The session's default catalog, if it is an Iceberg catalog.

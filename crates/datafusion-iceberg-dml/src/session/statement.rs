@@ -1,8 +1,9 @@
 //! The context of one statement: its transaction, its batch id, and what it has pinned and read.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use datafusion::catalog::Session as DataFusionSession;
+use datafusion::catalog::{Session as DataFusionSession, TableProvider};
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::execution::SessionState;
@@ -11,7 +12,7 @@ use iceberg_txn::alter::Alteration;
 use iceberg_txn::{Catalog, Filter, Table, Transaction};
 use parking_lot::Mutex;
 
-use super::scans::Scans;
+use super::scans::{PinKey, Scans};
 use super::transaction::load_branch;
 use super::{
     Fingerprint, IcebergOptions, OpenTransaction, RegisteredCatalog, Session, WriteReport,
@@ -19,6 +20,8 @@ use super::{
 };
 use crate::error::{External, unsupported};
 use crate::source::CatalogStores;
+
+type Pins = HashMap<PinKey, Arc<Table>>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct StatementContext {
@@ -30,7 +33,11 @@ pub(crate) struct StatementContext {
     pub(crate) fingerprint: Option<Fingerprint>,
     /// Where a write leaves its report.
     pub(super) report: Arc<Mutex<Option<WriteReport>>>,
+    /// The tables that the program has [bound](crate::Bindings::with_table) to the statement.
+    pub(crate) bound_tables: Vec<(String, Arc<dyn TableProvider>)>,
     scans: Arc<Scans>,
+    /// The pins of earlier runs, if all runs must read the same versions.
+    kept_pins: Option<Arc<Mutex<Pins>>>,
     /// Whether `scans` belongs to an execution of the statement, rather than to its planning.
     is_running: bool,
 }
@@ -53,7 +60,9 @@ impl StatementContext {
             options: Arc::clone(state.config().options()),
             fingerprint,
             report: Arc::default(),
+            bound_tables: Vec::new(),
             scans: Arc::default(),
+            kept_pins: None,
             is_running: false,
         }
     }
@@ -73,6 +82,11 @@ impl StatementContext {
     /// Makes this the context that [`of`](Self::of) finds in `state`.
     pub(crate) fn install(&self, state: &mut SessionState) {
         state.config_mut().set_extension(Arc::new(self.clone()));
+    }
+
+    /// Makes every run read the versions that the first one pins.
+    pub(crate) fn keeping_pins(self) -> Self {
+        Self { kept_pins: Some(Arc::default()), ..self }
     }
 
     /// Whether a run has started. DataFusion re-enters the planner for some views.
@@ -122,7 +136,12 @@ impl StatementContext {
             }
         };
         let key = (Arc::as_ptr(catalog).addr(), ident.clone(), branch.to_owned());
-        self.scans.pin(key, load).await
+        let Some(kept) = &self.kept_pins else { return self.scans.pin(key, load).await };
+        if let Some(table) = kept.lock().get(&key) {
+            return Ok(Arc::clone(table));
+        }
+        let table = self.scans.pin(key.clone(), load).await?;
+        Ok(Arc::clone(kept.lock().entry(key).or_insert(table)))
     }
 
     /// Records that `rows` of a [pinned](Self::pin) version are read, so that a commit can check
@@ -174,7 +193,7 @@ impl StatementContext {
     }
 
     pub(crate) fn set_report(&self, report: WriteReport) {
-        self.session.activity.count_write(report.snapshot_id);
+        self.session.activity.count_write(&report);
         *self.report.lock() = Some(report);
     }
 }

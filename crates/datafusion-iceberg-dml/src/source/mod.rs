@@ -1,5 +1,6 @@
 //! Rows that come from outside a catalog: files and folders, and an application's streams.
 
+mod batches;
 pub(crate) mod files;
 mod folders;
 mod input;
@@ -10,6 +11,8 @@ mod stores;
 pub(crate) mod text;
 mod typed;
 
+pub use batches::BatchSource;
+pub(crate) use batches::BatchTable;
 pub use input::StandardInput;
 pub use rows::UpsertSource;
 pub(crate) use stores::CatalogStores;

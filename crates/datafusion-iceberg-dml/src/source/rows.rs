@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::record_batch::{RecordBatch, RecordBatchReader};
+use datafusion::catalog::TableProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::{Result, exec_err};
-use datafusion::datasource::provider_as_source;
+use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, UNNAMED_TABLE};
 use datafusion::physical_plan::stream::{
@@ -18,8 +19,10 @@ use datafusion::prelude::DataFrame;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-/// The source rows of an upsert or a MERGE: a [`DataFrame`], a [`SendableRecordBatchStream`], or an
-/// Arrow [reader](Self::from_reader).
+use super::{BatchSource, BatchTable};
+
+/// The source rows of an upsert or a MERGE: a [`DataFrame`], a [`SendableRecordBatchStream`], an Arrow
+/// [reader](Self::from_reader), or a [source of batches](Self::from_batches).
 ///
 /// For an upsert it must have each of the table's columns, by name. Other columns are ignored.
 #[derive(Debug)]
@@ -29,6 +32,7 @@ pub struct UpsertSource(Rows);
 enum Rows {
     Plan(Box<LogicalPlan>),
     Stream(Arc<OneShotStream>),
+    Batches(Arc<dyn BatchSource>),
 }
 
 impl UpsertSource {
@@ -53,15 +57,27 @@ impl UpsertSource {
         Self::from(Box::pin(batches) as SendableRecordBatchStream)
     }
 
-    pub(crate) fn into_plan(self) -> Result<LogicalPlan> {
-        match self.0 {
-            Rows::Plan(plan) => Ok(*plan),
+    /// Scans `source` on a thread where it may block, and asks only for the columns that are needed.
+    pub fn from_batches(source: Arc<dyn BatchSource>) -> Self {
+        Self(Rows::Batches(source))
+    }
+
+    pub(crate) fn into_table(self) -> Result<Arc<dyn TableProvider>> {
+        Ok(match self.0 {
+            Rows::Plan(plan) => Arc::new(ViewTable::new(*plan, None)),
             Rows::Stream(once) => {
-                let table = StreamingTable::try_new(Arc::clone(&once.schema), vec![once])?;
-                LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(Arc::new(table)), None)?
-                    .build()
+                Arc::new(StreamingTable::try_new(Arc::clone(&once.schema), vec![once])?)
             }
+            Rows::Batches(source) => Arc::new(BatchTable::new(source)?),
+        })
+    }
+
+    pub(crate) fn into_plan(self) -> Result<LogicalPlan> {
+        if let Rows::Plan(plan) = self.0 {
+            return Ok(*plan);
         }
+        LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(self.into_table()?), None)?
+            .build()
     }
 }
 

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests may panic too")]
 
 mod batches;
+mod bindings;
 mod builder;
 mod cleanup;
 mod compaction;

@@ -146,3 +146,35 @@ async fn equality_deletes_count_against_the_memory_limit_one_partition_at_a_time
         }
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_may_only_update_only_insert_or_keep_missing_columns() {
+    for mode in MODES {
+        let lake = Lake::new(mode).await;
+        lake.sql("CREATE TABLE t (id INT, a INT, b INT)").await;
+        lake.sql("INSERT INTO t VALUES (1, 1, 1)").await;
+        lake.sql("ALTER TABLE t CREATE BRANCH audit").await;
+        let rows = |a| format!("SELECT value AS id, {a} AS a FROM range(1, 3)");
+        let partial = by_id().with_partial_rows(true);
+        for (a, options, counts) in [
+            (5, partial.clone().with_inserts(false), (0, 1)),
+            (6, partial.clone().with_updates(false), (1, 0)),
+            (7, partial.with_branch("audit"), (1, 1)),
+        ] {
+            assert_eq!(upsert(&lake, &rows(a), options).await.unwrap(), counts);
+        }
+        assert_eq!(lake.sql("SELECT * FROM t ORDER BY id").await, ["1 5 1", "2 6 "]);
+        let branch = lake.sql("SELECT * FROM t VERSION AS OF 'audit' ORDER BY id").await;
+        assert_eq!(branch, ["1 7 1", "2 7 "]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_repeated_key_is_found_when_the_keys_spill() {
+    let lake = Lake::with_pool(MODES[1], 1 << 20).await;
+    lake.sql("CREATE TABLE t (id BIGINT)").await;
+    let rows = |count| format!("SELECT value % 200000 AS id FROM range({count})");
+    let error = upsert(&lake, &rows(200_001), by_id()).await.unwrap_err();
+    assert!(error.to_string().contains("key id = 0"), "{error}");
+    assert_eq!(upsert(&lake, &rows(200_000), by_id()).await.unwrap(), (200_000, 0));
+}

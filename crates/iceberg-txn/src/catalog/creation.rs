@@ -8,7 +8,7 @@ use iceberg::{TableCreation, TableIdent};
 use super::{Catalog, placement};
 use crate::error::{Error, Result};
 use crate::io::settings::Settings;
-use crate::io::storage::Place;
+use crate::io::storage::{Place, Storage};
 use crate::spec::properties::take_format_version;
 use crate::table::Table;
 
@@ -38,8 +38,8 @@ pub(super) async fn stage(
     creation: TableCreation,
     home: Option<String>,
     settings: &Settings,
+    storage: Storage,
 ) -> Result<Table> {
-    let storage = catalog.storage().await?;
     let chosen = creation.location.clone();
     let location = match (&chosen, home) {
         (Some(chosen), _) => Place::of(chosen).map(|_| chosen.clone())?,
@@ -56,6 +56,25 @@ pub(super) async fn stage(
         placement::check_location(catalog, &table, &location).await?;
     }
     placement::check_write_paths(catalog, &table, None).await.map(|()| table)
+}
+
+impl Table {
+    /// Does the work of [`Catalog::stage_table`], for implementations of that trait.
+    ///
+    /// `home` is the table's usual directory. `properties` are those of the catalog, for its
+    /// `table-default.*` and `table-override.*`.
+    pub async fn stage(
+        catalog: &dyn Catalog,
+        ident: TableIdent,
+        creation: TableCreation,
+        home: String,
+        properties: &HashMap<String, String>,
+        storage: Storage,
+    ) -> Result<Self> {
+        super::refusal::check_name(&ident)?;
+        super::letter_case::check_table(catalog, &ident, None).await?;
+        stage(catalog, ident, creation, Some(home), &properties.iter().collect(), storage).await
+    }
 }
 
 /// The catalog's `warehouse` as a location. It may be given as a relative path.

@@ -75,6 +75,13 @@ fn remove_old_versions(table: &Table, locations: &[String]) -> Result<()> {
     table.storage.remove(locations.iter().filter_map(|it| Place::of(it).ok()).filter(is_own))
 }
 
+impl Table {
+    /// Reads a metadata file, for implementations of [`Catalog`](super::Catalog).
+    pub async fn load(ident: &TableIdent, metadata_file: &str, storage: &Storage) -> Result<Self> {
+        MetadataFile::load(storage, ident, metadata_file).await.within(ident)
+    }
+}
+
 impl MetadataFile {
     pub(crate) async fn read(storage: &Storage, location: String) -> Result<Self> {
         Self::parse(Self::read_json(storage, &location).await?, location)

@@ -18,6 +18,7 @@
     allow(dead_code, unused_imports, reason = "each kind of catalog is a feature")
 )]
 
+mod bodies;
 mod creation;
 #[cfg(feature = "hive")]
 mod hive;
@@ -45,6 +46,8 @@ pub use open::open_catalog;
 pub(crate) use placement::{check_write_paths, is_known_to_be_own};
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use sql::SqlCatalog;
+#[cfg(feature = "sqlite")]
+pub use sql::{OpenSqlite, SqliteConnection, use_sqlite_of_host};
 
 use crate::error::{Error, Result};
 use crate::io::storage::Storage;
@@ -79,6 +82,13 @@ impl TableChange {
         updates: Vec<TableUpdate>,
     ) -> Self {
         Self { ident, initial: None, requirements, updates, based_on: None, time: None }
+    }
+
+    /// The REST protocol's `CommitTableRequest`, as JSON, for `changes` that are all to one table.
+    ///
+    /// It can express neither [`based_on`](Self::based_on) nor [`time`](Self::time).
+    pub fn to_request(changes: &[Self]) -> Result<String> {
+        Ok(bodies::commit(&Vec::from_iter(changes))?.to_string())
     }
 }
 

@@ -4,25 +4,26 @@
 //! ran on that runtime could deadlock, waiting for the very thread that waits for it.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Notify;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::process::PerProcess;
 
 /// The timeout for a server's first reply. It is short because the address may be wrong.
 #[allow(dead_code, reason = "each client is a feature")]
 pub(crate) const FIRST_CONTACT: std::time::Duration = std::time::Duration::from_secs(10);
 
 pub(crate) fn runtime() -> Result<&'static Handle> {
-    static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
+    static RUNTIME: PerProcess<Result<Runtime>> = PerProcess::new(|| {
         let threads = std::thread::available_parallelism().map_or(2, |it| it.get().clamp(2, 8));
         let mut builder = Builder::new_multi_thread();
         Ok(builder.worker_threads(threads).thread_name("iceberg-network").enable_all().build()?)
     });
-    RUNTIME.as_ref().map(Runtime::handle).map_err(Error::copy)
+    RUNTIME.get().as_ref().map(Runtime::handle).map_err(Error::copy)
 }
 
 /// Runs `work` on the network runtime. It continues even if the future is dropped.

@@ -73,7 +73,7 @@ impl DeleteCompaction {
         let write = move || {
             let written =
                 tasks.into_par_iter().filter_map(|task| write(&staging, task).transpose());
-            written.collect::<Result<Vec<_>>>()
+            crate::process::thread_pool()?.install(|| written.collect::<Result<Vec<_>>>())
         };
         Ok(Some(Rewrite::deletes(tokio::task::spawn_blocking(write).await??, folded)))
     }

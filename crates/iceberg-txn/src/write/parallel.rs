@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rayon::iter::{ParallelBridge, ParallelIterator};
 
 use crate::error::Result;
+use crate::process::thread_pool;
 
 /// With fewer values than this, the work takes less time than waking another thread.
 const MIN_VALUES: usize = 1 << 15;
@@ -20,7 +21,7 @@ impl Drop for Busy {
     }
 }
 
-/// Maps `work` over `columns` of about `rows` rows each, on Rayon's pool if cores are free. Results
+/// Maps `work` over `columns` of about `rows` rows each, on the thread pool if cores are free. Results
 /// keep their order. `weight` estimates a column's cost.
 pub(super) fn map_columns<T: Send, U: Send>(
     columns: Vec<T>,
@@ -30,14 +31,14 @@ pub(super) fn map_columns<T: Send, U: Send>(
 ) -> Result<Vec<U>> {
     let (writers, _busy) = (BUSY_WRITERS.fetch_add(1, Relaxed) + 1, Busy);
     let is_large = columns.len() > 1 && columns.len() * rows >= MIN_VALUES;
-    if !is_large || writers >= rayon::current_num_threads() {
+    if !is_large || writers >= thread_pool()?.current_num_threads() {
         return columns.into_iter().map(work).collect();
     }
     // Start the heaviest columns first, so that the threads finish together.
     let mut queue: Vec<(usize, T)> = columns.into_iter().enumerate().collect();
     queue.sort_by_cached_key(|(_, column)| Reverse(weight(column)));
     let done = queue.into_iter().par_bridge().map(|(index, column)| Ok((index, work(column)?)));
-    let mut done = done.collect::<Result<Vec<_>>>()?;
+    let mut done = thread_pool()?.install(|| done.collect::<Result<Vec<_>>>())?;
     done.sort_by_key(|(index, _)| *index);
     Ok(done.into_iter().map(|(_, result)| result).collect())
 }

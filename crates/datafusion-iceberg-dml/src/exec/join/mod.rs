@@ -22,6 +22,7 @@ mod ranges;
 mod split;
 mod spool;
 mod summary;
+mod unique;
 
 use std::fmt;
 use std::sync::Arc;
@@ -43,6 +44,7 @@ pub(crate) use packed::Packer;
 use probe::Prober;
 use spool::Spooled;
 use tokio::sync::{OnceCell, mpsc};
+pub(crate) use unique::UniqueKeysExec;
 pub(crate) use {
     keys::hashes,
     spool::with_schema,

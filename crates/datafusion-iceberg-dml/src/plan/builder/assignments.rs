@@ -133,15 +133,19 @@ pub(crate) fn new_row(
 
 /// Expands `*`: for each of the table's columns, the source column of that name.
 pub(crate) fn row_by_name(table: &IcebergTable, source: &DFSchema) -> Result<Vec<Expr>> {
-    let value = |field: &NestedField| match source_column(source, &field.name)? {
+    table.fields().iter().map(|field| value_by_name(field, source)).collect()
+}
+
+/// The source column that has the name of `field`, converted to its type.
+pub(super) fn value_by_name(field: &NestedField, source: &DFSchema) -> Result<Expr> {
+    match source_column(source, &field.name)? {
         Some(value) => stored(field, &field.name, Some(value)),
         None => {
             let names =
                 Vec::from_iter(source.fields().iter().map(|it| it.name().as_str())).join(", ");
             plan_err!("column {} is missing from the source, which has {names}", field.name)
         }
-    };
-    table.fields().iter().map(|field| value(field)).collect()
+    }
 }
 
 /// Looks `name` up case-insensitively, preferring an exact match.

@@ -34,6 +34,7 @@ pub(crate) struct BoundMerge {
     pub(crate) clauses: Vec<Clause>,
     pub(crate) check_cardinality: bool,
     pub(crate) null_matches_all: bool,
+    pub(crate) unique_keys: Vec<String>,
 }
 
 impl BoundMerge {
@@ -67,6 +68,7 @@ impl BoundMerge {
             clauses,
             check_cardinality,
             null_matches_all: false,
+            unique_keys: Vec::new(),
         })
     }
 
@@ -118,6 +120,7 @@ impl BoundMerge {
             clauses: self.clauses,
             check_cardinality: self.check_cardinality,
             null_matches_all: self.null_matches_all,
+            unique_keys: self.unique_keys,
         };
         let write = Write::Merge { target: self.target.table, merge: Box::new(merge) };
         WriteNode::plan(state.config_options(), write, source)

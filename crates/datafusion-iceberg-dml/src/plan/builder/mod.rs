@@ -26,7 +26,7 @@ use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, Projection};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 pub use merge_builder::MergeBuilder;
 pub(crate) use target::Target;
-pub(crate) use upsert::run_upsert;
+pub(crate) use upsert::plan_upsert;
 pub use upsert_options::{Upsert, UpsertReport};
 
 /// Qualifies the columns of an expression that is evaluated for one row of `schema` at a time.

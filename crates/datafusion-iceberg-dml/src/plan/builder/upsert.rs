@@ -1,6 +1,8 @@
 //! Plans the keyed upsert: a MERGE or, for a blind upsert, an INSERT with equality deletes.
 
-use datafusion::common::{Column, Result, TableReference, plan_datafusion_err, plan_err};
+use std::sync::Arc;
+
+use datafusion::common::{Column, DFSchema, Result, TableReference, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::functions_window::expr_fn::row_number;
@@ -11,17 +13,18 @@ use datafusion::logical_expr::{
 };
 use datafusion::prelude::{DataFrame, SessionContext};
 use iceberg::spec::{FormatVersion, NestedFieldRef, Type};
+use iceberg_txn::Version;
 
-use super::assignments::{row_by_name, source_column};
+use super::assignments::{source_column, stored, value_by_name};
 use super::target::load_table;
-use super::{BoundMerge, Target, Upsert, UpsertReport};
+use super::{BoundMerge, Target, Upsert};
 use crate::catalog::IcebergTable;
-use crate::error::unsupported;
+use crate::error::{External, unsupported};
 use crate::exec::Replaces;
 use crate::expr::types::field_named;
 use crate::expr::upsert_checks::{differs, is_only_row};
 use crate::plan::{Action, Clause, Side, Write, WriteNode, start_statement};
-use crate::session::{Fingerprint, WriteReport};
+use crate::session::{Fingerprint, StatementContext};
 use crate::source::text::Uses;
 
 const SOURCE: &str = "source";
@@ -30,12 +33,12 @@ const ARRIVAL: &str = "__upsert_arrival";
 const ORDER: &str = "__upsert_order";
 const RANK: &str = "__upsert_rank";
 
-pub(crate) async fn run_upsert(
+pub(crate) async fn plan_upsert(
     host: &SessionContext,
     table: TableReference,
     rows: LogicalPlan,
     options: &Upsert,
-) -> Result<UpsertReport> {
+) -> Result<DataFrame> {
     // Every upsert has the same fingerprint, so a second one with the same batch id counts as a
     // replay and is skipped.
     let fingerprint = options.batch.as_ref().map(|_| Fingerprint::of([(); 0]));
@@ -47,14 +50,18 @@ pub(crate) async fn run_upsert(
     settings.snapshot_properties.extend(options.summary.iter().cloned());
     state.config_mut().options_mut().extensions.insert(settings);
 
-    let table = load_table(&state, &statement, &table, "an upsert").await?;
-    let plan = plan_upsert(&state, &table, rows, options)?;
-    let report = WriteReport::collect(DataFrame::new(state, plan)).await?;
-    Ok(UpsertReport::of(report.unwrap_or_default()))
+    let mut table = load_table(&state, &statement, &table, "an upsert").await?;
+    if let Some(branch) = &options.branch {
+        let head = table.table.at(&Version::Branch(branch.clone())).external()?;
+        table = IcebergTable::new(table.catalog, head)?;
+    }
+    let plan = plan_write(&state, &statement, &table, rows, options)?;
+    Ok(DataFrame::new(state, plan))
 }
 
-fn plan_upsert(
+fn plan_write(
     state: &SessionState,
+    statement: &StatementContext,
     table: &IcebergTable,
     rows: LogicalPlan,
     options: &Upsert,
@@ -65,8 +72,20 @@ fn plan_upsert(
         let field = field_named(schema, name);
         field.map(|field| field.id)
     });
-    let source = one_row_per_key(table, rows, &key_ids, options.latest_by.as_deref(), ordering)?;
+    let given = given_columns(table, rows.schema(), &key_ids, options)?;
+    // Only this machine's join can check the keys by itself, which saves sorting the rows.
+    let is_sorted =
+        options.blind || options.latest_by.is_some() || statement.session.distributor.is_some();
+    let source = if is_sorted {
+        one_row_per_key(table, rows, &given, &key_ids, options.latest_by.as_deref(), ordering)?
+    } else {
+        let columns = converted(&given, rows.schema())?;
+        LogicalPlanBuilder::from(rows).project(columns)?.alias(SOURCE)?.build()?
+    };
     if options.blind {
+        if options.skip_matched || options.skip_unmatched || options.partial {
+            return plan_err!("a blind upsert reads no row, so it writes each source row whole");
+        }
         if options.skip_unchanged {
             return plan_err!("a blind upsert reads no row, so it cannot skip unchanged ones");
         }
@@ -87,21 +106,41 @@ fn plan_upsert(
         conditions.push(old.clone().is_null().or(old.lt_eq(new)));
     }
     if options.skip_unchanged {
-        let others = table.fields().iter().filter(|field| !key_ids.contains(&field.id));
+        let others = given.iter().filter(|field| !key_ids.contains(&field.id));
         let changes = others.map(|field| pair(field.id).map(|(old, new)| differs(old, new)));
         conditions.push(disjunction(changes.collect::<Result<Vec<_>>>()?).unwrap_or(lit(false)));
     }
     let on = key_ids
         .iter()
         .map(|id| pair(*id).map(|(old, new)| binary_expr(old, Operator::IsNotDistinctFrom, new)));
-    let row = row_by_name(table, source.schema())?;
-    let update = Action::Update(row.iter().cloned().map(Some).collect());
-    let clauses = vec![
-        Clause::new(Side::Matched, conjunction(conditions), update),
-        Clause::new(Side::SourceOnly, None, Action::Insert(row)),
-    ];
+    let value = |field: &NestedFieldRef| {
+        let column = given.contains(field).then(|| Column::new(Some(SOURCE), &field.name));
+        column.map(|it| stored(field, &field.name, Some(Expr::Column(it)))).transpose()
+    };
+    let row = table.fields().iter().map(value).collect::<Result<Vec<_>>>()?;
+    let mut clauses = Vec::new();
+    if !options.skip_matched {
+        let update = Action::Update(row.clone());
+        clauses.push(Clause::new(Side::Matched, conjunction(conditions), update));
+    }
+    if !options.skip_unmatched {
+        let fields = table.fields().iter().zip(row);
+        let row =
+            fields.map(|(field, new)| new.map_or_else(|| stored(field, &field.name, None), Ok));
+        clauses.push(Clause::new(
+            Side::SourceOnly,
+            None,
+            Action::Insert(row.collect::<Result<_>>()?),
+        ));
+    }
+    if clauses.is_empty() {
+        return plan_err!("an upsert that neither updates nor inserts would do nothing");
+    }
     let target = Target::new(table.clone(), TableReference::bare(TARGET))?;
-    let merge = BoundMerge::new(target, source, on.collect::<Result<_>>()?, clauses)?;
+    let mut merge = BoundMerge::new(target, source, on.collect::<Result<_>>()?, clauses)?;
+    if !is_sorted {
+        merge.unique_keys = key_names(table, &key_ids);
+    }
     let mut uses = Uses::default();
     let plan = merge.finish(state, &mut uses);
     uses.check().and(plan)
@@ -129,18 +168,45 @@ fn key_ids(table: &IcebergTable, names: &[String]) -> Result<Vec<i32>> {
     }
 }
 
-/// Converts `rows` to the table's columns, with one row per key: the latest by `latest_by`, or else
+fn key_names(table: &IcebergTable, ids: &[i32]) -> Vec<String> {
+    ids.iter().filter_map(|id| table.table.schema().name_by_field_id(*id).map(Into::into)).collect()
+}
+
+/// The table's columns that the source must have: all, or for partial rows the keys' and any others
+/// that it has.
+fn given_columns(
+    table: &IcebergTable,
+    source: &DFSchema,
+    key_ids: &[i32],
+    options: &Upsert,
+) -> Result<Vec<NestedFieldRef>> {
+    let mut given = Vec::new();
+    for field in table.fields() {
+        let is_key = key_ids.iter().any(|id| find(field, lit(0), *id).is_some());
+        if !options.partial || is_key || source_column(source, &field.name)?.is_some() {
+            given.push(Arc::clone(field));
+        }
+    }
+    Ok(given)
+}
+
+/// The source's values for `columns`, with the names and types of those.
+fn converted(columns: &[NestedFieldRef], source: &DFSchema) -> Result<Vec<Expr>> {
+    columns.iter().map(|field| Ok(value_by_name(field, source)?.alias(&field.name))).collect()
+}
+
+/// Converts `rows` to the `given` columns, with one row per key: the latest by `latest_by`, or else
 /// a duplicate key is an error. `ordering` is the id of the table field that `latest_by` names, if
 /// any.
 fn one_row_per_key(
     table: &IcebergTable,
     rows: LogicalPlan,
+    given: &[NestedFieldRef],
     key_ids: &[i32],
     latest_by: Option<&str>,
     ordering: Option<i32>,
 ) -> Result<LogicalPlan> {
-    let values = row_by_name(table, rows.schema())?.into_iter().zip(table.fields());
-    let mut columns: Vec<Expr> = values.map(|(value, field)| value.alias(&field.name)).collect();
+    let mut columns = converted(given, rows.schema())?;
     let mut order = Vec::new();
     let mut rows = LogicalPlanBuilder::from(rows);
     if let Some(name) = latest_by {
@@ -156,15 +222,12 @@ fn one_row_per_key(
         columns.push(ident(ARRIVAL));
         order.extend([latest, ident(ARRIVAL)].map(|value| value.sort(false, false)));
     }
-    let schema = table.table.schema();
     let keys = key_ids.iter().map(|id| field_in(table, SOURCE, *id)).collect::<Result<Vec<_>>>()?;
-    let names = key_ids.iter().filter_map(|id| schema.name_by_field_id(*id).map(str::to_owned));
     let keep = match latest_by {
         Some(_) => ident(RANK).eq(lit(1u64)),
-        None => is_only_row(ident(RANK), names.collect(), keys.clone()),
+        None => is_only_row(ident(RANK), key_names(table, key_ids), keys.clone()),
     };
-    let row =
-        table.fields().iter().map(|field| Expr::Column(Column::new(Some(SOURCE), &field.name)));
+    let row = given.iter().map(|field| Expr::Column(Column::new(Some(SOURCE), &field.name)));
     let rank = row_number().partition_by(keys).order_by(order).window_frame(WindowFrame::new(None));
     rows.project(columns)?
         .alias(SOURCE)?
@@ -176,18 +239,21 @@ fn one_row_per_key(
 
 /// The expression for the column or struct field `id`, qualified by `relation`.
 fn field_in(table: &IcebergTable, relation: &str, id: i32) -> Result<Expr> {
-    fn find(field: &NestedFieldRef, value: Expr, id: i32) -> Option<Expr> {
-        match field.field_type.as_ref() {
-            _ if field.id == id => Some(value),
-            Type::Struct(of) => of.fields().iter().find_map(|member| {
-                find(member, get_field(value.clone(), member.name.as_str()), id)
-            }),
-            _ => None,
-        }
-    }
     let column = |field: &NestedFieldRef| Expr::Column(Column::new(Some(relation), &field.name));
     table.fields().iter().find_map(|field| find(field, column(field), id)).ok_or_else(|| {
         let name = table.table.schema().name_by_field_id(id).unwrap_or_default();
         plan_datafusion_err!("{name} is inside a list or a map, so it has no single value per row")
     })
+}
+
+/// The part of `value`, which has the type of `field`, that is the field `id`.
+fn find(field: &NestedFieldRef, value: Expr, id: i32) -> Option<Expr> {
+    match field.field_type.as_ref() {
+        _ if field.id == id => Some(value),
+        Type::Struct(of) => of
+            .fields()
+            .iter()
+            .find_map(|member| find(member, get_field(value.clone(), member.name.as_str()), id)),
+        _ => None,
+    }
 }

@@ -36,6 +36,10 @@ pub struct Upsert {
     pub(crate) latest_by: Option<String>,
     pub(crate) skip_unchanged: bool,
     pub(crate) blind: bool,
+    pub(crate) skip_matched: bool,
+    pub(crate) skip_unmatched: bool,
+    pub(crate) partial: bool,
+    pub(crate) branch: Option<String>,
     pub(crate) summary: Vec<(String, String)>,
     pub(crate) batch: Option<(String, u64)>,
 }
@@ -58,6 +62,27 @@ impl Upsert {
     /// Skips the update of a stored row that already has the source row's values.
     pub fn with_skip_unchanged(self, skip_unchanged: bool) -> Self {
         Self { skip_unchanged, ..self }
+    }
+
+    /// With `false`, leaves every stored row as it is, and only inserts.
+    pub fn with_updates(self, updates: bool) -> Self {
+        Self { skip_matched: !updates, ..self }
+    }
+
+    /// With `false`, drops the source rows whose keys are new, and only updates.
+    pub fn with_inserts(self, inserts: bool) -> Self {
+        Self { skip_unmatched: !inserts, ..self }
+    }
+
+    /// Lets the source lack columns other than the keys. Such a column keeps its stored value in an
+    /// update, and takes its default in an insert.
+    pub fn with_partial_rows(self, partial: bool) -> Self {
+        Self { partial, ..self }
+    }
+
+    /// Writes to this branch, which must exist, and not to `main`.
+    pub fn with_branch(self, branch: impl Into<String>) -> Self {
+        Self { branch: Some(branch.into()), ..self }
     }
 
     /// Reads no row of the table: adds every source row, and an equality delete of its key.
@@ -97,7 +122,7 @@ pub struct UpsertReport {
 }
 
 impl UpsertReport {
-    pub(super) fn of(report: WriteReport) -> Self {
+    pub(crate) fn of(report: WriteReport) -> Self {
         Self {
             inserted: report.rows_inserted,
             updated: report.rows_updated,

@@ -18,7 +18,7 @@ use iceberg_txn::{Filter, Table, Transaction};
 use crate::error::{External, unsupported};
 use crate::exec::Replaces;
 use crate::exec::commit::{Commit, IcebergCommitExec};
-use crate::exec::join::{Join, Key, Keys, MergeJoinExec, Packer};
+use crate::exec::join::{Join, Key, Keys, MergeJoinExec, Packer, UniqueKeysExec};
 use crate::exec::merge_rows::{Instruction, MergeRows, MergeRowsExec};
 use crate::exec::rows::{HEADER, Kind, Layout};
 use crate::exec::scan::files::FileScan;
@@ -201,7 +201,7 @@ impl<'a> Lowering<'a> {
         let needed_unmatched =
             Filter::any(unmatched.map(|clause| self.filter(clause.condition.as_ref())));
         let scan = TargetScanExec::new(Arc::clone(&self.target), needed_unmatched.clone(), workers);
-        let Some(source) = source else { return Ok(Arc::new(scan)) };
+        let Some(mut source) = source else { return Ok(Arc::new(scan)) };
 
         let keys = merge.keys.iter().map(|key| {
             Ok(Key {
@@ -222,6 +222,14 @@ impl<'a> Lowering<'a> {
         let condition: Vec<String> =
             equalities.chain(merge.residual.iter().map(Expr::to_string)).collect();
         let keys = Keys(keys.collect::<Result<_>>()?);
+        if !merge.unique_keys.is_empty() {
+            if merge.unique_keys.len() != keys.0.len() {
+                return datafusion::common::internal_err!("a key of the upsert is no join key");
+            }
+            let values = keys.0.iter().map(|key| Arc::clone(&key.source));
+            let named = merge.unique_keys.iter().cloned().zip(values).collect();
+            source = Arc::new(UniqueKeysExec::new(source, named, &self.state.task_ctx()));
+        }
         let join = Join {
             target: Arc::clone(&self.target),
             packer: Arc::new(Packer::new(

@@ -34,6 +34,7 @@ use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::union::UnionExec;
 use footers::Caveats;
 use futures::{StreamExt, TryStreamExt, stream};
+pub(super) use schemas::plain;
 use schemas::{are_alike, has_all_of, spelling_in};
 
 pub(crate) use gaps::file_with_gap;

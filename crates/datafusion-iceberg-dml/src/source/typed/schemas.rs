@@ -92,7 +92,7 @@ fn has_twins(of: &DataType) -> bool {
 
 /// `field` without what tells only how its writer held the values: a dictionary, 64-bit offsets, or
 /// the zone in which it showed an instant. The session's zone applies instead.
-fn plain(field: &Field) -> Field {
+pub(in crate::source) fn plain(field: &Field) -> Field {
     fn plain_type(of: &DataType) -> DataType {
         let inner = |field: &FieldRef| Arc::new(plain(field));
         match of {

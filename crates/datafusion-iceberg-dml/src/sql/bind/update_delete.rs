@@ -103,6 +103,7 @@ fn bind(
         clauses: vec![clause],
         check_cardinality,
         null_matches_all: false,
+        unique_keys: Vec::new(),
     };
 
     let subqueries: Vec<&Expr> =

@@ -13,6 +13,7 @@ mod create_table;
 mod file_views;
 mod limits;
 mod names;
+mod pieces;
 mod pipes;
 mod procedures;
 mod quirks;
@@ -35,7 +36,7 @@ mod visit;
 mod words;
 mod writes;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 pub(super) use column_names::{ColumnNames, alias_of};
 use datafusion::common::config::ConfigOptions;
@@ -61,7 +62,7 @@ use words::eat;
 pub(super) use writes::sets_all_columns;
 
 use crate::error::unsupported;
-use crate::session::Fingerprint;
+use crate::session::{Fingerprint, Piece};
 
 type Tokens = Vec<TokenWithSpan>;
 
@@ -74,9 +75,13 @@ pub(super) struct Parsed {
     pub(super) secrets: Secrets,
 }
 
-pub(super) fn parse(sql: &str, options: &ConfigOptions) -> Result<Parsed> {
+pub(super) fn parse(
+    sql: &str,
+    pieces: &HashMap<String, Piece>,
+    options: &ConfigOptions,
+) -> Result<Parsed> {
     let grammar = Grammar::new(options)?;
-    let tokens = one_statement(grammar.tokenize(sql)?)?;
+    let tokens = pieces::insert(&grammar, one_statement(grammar.tokenize(sql)?)?, pieces)?;
     let fingerprint = Fingerprint::of(tokens.iter().map(|it| &it.token));
     let secrets = Secrets::of(&tokens)?;
     let parse = |tokens| {

@@ -5,7 +5,9 @@ use datafusion::common::config::ConfigOptions;
 use super::*;
 
 fn parsed(sql: &str) -> Parsed {
-    parse(sql, &ConfigOptions::default()).map_err(|error| format!("{sql}: {error}")).unwrap()
+    parse(sql, &HashMap::new(), &ConfigOptions::default())
+        .map_err(|error| format!("{sql}: {error}"))
+        .unwrap()
 }
 
 fn tree(sql: &str) -> Tree {
@@ -17,7 +19,7 @@ fn tree(sql: &str) -> Tree {
 }
 
 fn error(sql: &str) -> String {
-    let result = parse(sql, &ConfigOptions::default());
+    let result = parse(sql, &HashMap::new(), &ConfigOptions::default());
     result.map(|parsed| parsed.statement).unwrap_err().to_string()
 }
 
@@ -162,7 +164,8 @@ fn what_datafusion_would_ignore_is_refused_in_other_dialects() {
     for (dialect, sql, cause) in cases {
         let mut options = ConfigOptions::default();
         options.sql_parser.dialect = dialect.parse().unwrap();
-        let message = parse(sql, &options).map(|it| it.statement).unwrap_err().to_string();
+        let message =
+            parse(sql, &HashMap::new(), &options).map(|it| it.statement).unwrap_err().to_string();
         assert!(message.contains(cause), "{sql}: {message}");
     }
 }

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::common::utils::quote_identifier;
-use datafusion::common::{DataFusionError, ResolvedTableReference, Result, plan_err};
+use datafusion::common::{
+    DataFusionError, ResolvedTableReference, Result, TableReference, plan_err,
+};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, TableAlias, TableFactor, VisitorMut};
 use datafusion::sql::sqlparser::tokenizer::Span;
@@ -17,10 +19,11 @@ use iceberg_txn::{MetadataTable, Version};
 use super::{ExactNames, names};
 use crate::catalog::{IcebergTable, MetadataProvider};
 use crate::error::{External, table_not_found, unsupported};
+use crate::letter_case::is_same_name;
 use crate::session::StatementContext;
 use crate::sql::parse::{Flow, TableMention};
 
-/// A version of a table, or one of its metadata tables.
+/// A version of a table, one of its metadata tables, or a bound table.
 pub(super) struct Selection {
     pub(super) name: ResolvedTableReference,
     pub(super) provider: Arc<dyn TableProvider>,
@@ -34,6 +37,20 @@ impl Selection {
         let parts = [&self.name.catalog, &self.name.schema, &self.name.table];
         Vec::from(parts.map(|part| Ident::with_quote('"', part.as_ref()))).into()
     }
+}
+
+/// The table that the program has bound to the statement as `name`, if there is one.
+pub(super) fn bound(
+    state: &SessionState,
+    context: &StatementContext,
+    name: &ObjectName,
+) -> Option<Selection> {
+    let [only] = &name.0[..] else { return None };
+    let only = &only.as_ident()?.value;
+    let (name, table) = context.bound_tables.iter().find(|(name, _)| is_same_name(name, only))?;
+    // A namespace of its own keeps it apart from a table of that name.
+    let name = names::resolve(state, TableReference::partial("bound tables", name.as_str()));
+    Some(Selection { name, provider: Arc::clone(table) })
 }
 
 /// The version or metadata table that `name` and its `AS OF` value select. `None` for a plain table

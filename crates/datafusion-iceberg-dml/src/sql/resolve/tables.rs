@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use iceberg_txn::{ErrorKind, Version};
 
 use super::mentions::{mentions, target_of};
-use super::selectors::{SelectedNames, select};
+use super::selectors::{SelectedNames, bound, select};
 use super::{ExactNames, names};
 use crate::catalog::IcebergTable;
 use crate::command::ignoring;
@@ -48,6 +48,17 @@ impl Tables {
         let mut sources = Vec::new();
         for table in &tree.names.tables {
             let version = table.version.and_then(|place| versions.get(&place));
+            if let Some(selection) = bound(state, context, &table.name) {
+                if version.is_some() {
+                    return plan_err!(
+                        "{} is not an Iceberg table, so it takes no AS OF",
+                        table.name
+                    );
+                }
+                selected.insert(table.clone(), selection.quoted_name());
+                this.loaded.insert(selection.name, selection.provider);
+                continue;
+            }
             if version.is_none()
                 && let Some(source) = with_format(state, context, &table.name).await?
             {

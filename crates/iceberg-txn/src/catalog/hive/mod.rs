@@ -182,7 +182,8 @@ impl Catalog for HiveCatalog {
         let ident = TableIdent::new(namespace.clone(), table.name.clone());
         let home = self.require_free(&ident).await?;
         let home = home.map(|it| format!("{}/{}", it.trim_end_matches('/'), escape(ident.name())));
-        creation::stage(self, ident, table, home, &self.metastore.settings).await
+        let storage = self.storage().await?;
+        creation::stage(self, ident, table, home, &self.metastore.settings, storage).await
     }
 
     async fn register_table(&self, ident: &TableIdent, location: &str) -> Result<Table> {

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use iceberg::TableUpdate;
 use serde_json::{Value as Json, json};
 
-use super::bodies;
 use super::message::{Failure, Request, unusable};
 use super::session::Session;
 use crate::catalog::refusal::{concurrent_commit, exists, not_found};
-use crate::catalog::{Outcome, TableChange};
+use crate::catalog::{Outcome, TableChange, bodies};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::storage::UNSTAGED;
 

@@ -9,7 +9,6 @@
 //! The session is opened on first use. A request that changes something is never reported as
 //! refused if the server may have carried it out: see `Failure::is_outcome_unknown`.
 
-mod bodies;
 mod client;
 mod commit;
 mod login;
@@ -32,7 +31,7 @@ use session::Session;
 use tokio::sync::OnceCell;
 
 use super::refusal::{self, exists, no_namespace, not_found};
-use super::{Catalog, Committer, Outcome, TableChange, creation, letter_case, placement};
+use super::{Catalog, Committer, Outcome, TableChange, bodies, creation, letter_case, placement};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::settings::Settings;
 use crate::io::storage::{Storage, UNSTAGED};

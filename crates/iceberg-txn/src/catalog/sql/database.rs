@@ -13,14 +13,19 @@ const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 enum Pool {
     #[cfg(feature = "sqlite")]
     Sqlite(sqlx::SqlitePool),
+    #[cfg(feature = "sqlite")]
+    Host(super::driver::HostDatabase),
     #[cfg(feature = "postgres")]
     Postgres(sqlx::PgPool),
 }
 
-/// Expands `$body` once for each kind of pool, since their types differ.
+/// Expands `$body` once for each kind of pool, since their types differ. The host's SQLite has
+/// no pool, and gets `$hosted`.
 macro_rules! with_pool {
-    ($database:expr, $pool:ident => $body:expr) => {
+    ($database:expr, $host:ident => $hosted:expr, $pool:ident => $body:expr) => {
         match &$database.pool {
+            #[cfg(feature = "sqlite")]
+            Pool::Host($host) => $hosted,
             #[cfg(feature = "sqlite")]
             Pool::Sqlite($pool) => $body,
             #[cfg(feature = "postgres")]
@@ -58,6 +63,13 @@ pub(super) struct Database {
 
 impl Database {
     pub(super) async fn connect(address: &Address, label: String) -> Result<Self> {
+        #[cfg(feature = "sqlite")]
+        #[allow(irrefutable_let_patterns, reason = "each kind of database is a feature")]
+        if let Address::Sqlite(path) = address
+            && let Some(host) = super::driver::HostDatabase::at(path)?
+        {
+            return Ok(Self { pool: Pool::Host(host), label });
+        }
         match connect(address).await {
             Ok(pool) => Ok(Self { pool, label }),
             Err(error) => Err(failure(&error).within(label)),
@@ -67,7 +79,7 @@ impl Database {
     pub(super) async fn columns(&self, table: &str) -> Result<Vec<String>> {
         let sql = match self.pool {
             #[cfg(feature = "sqlite")]
-            Pool::Sqlite(_) => "SELECT name FROM pragma_table_info($1)",
+            Pool::Sqlite(_) | Pool::Host(_) => "SELECT name FROM pragma_table_info($1)",
             #[cfg(feature = "postgres")]
             Pool::Postgres(_) => {
                 "SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass($1)"
@@ -77,7 +89,11 @@ impl Database {
     }
 
     pub(super) async fn texts(&self, sql: &str, arguments: &[&str]) -> Result<Vec<String>> {
-        with_pool!(self, pool => self.ask(bound!(query_scalar(sql), arguments).fetch_all(pool)).await)
+        with_pool!(
+            self,
+            host => Ok(self.labelled(host.run(sql, arguments).await)?.0.concat()),
+            pool => self.ask(bound!(query_scalar(sql), arguments).fetch_all(pool)).await
+        )
     }
 
     /// Runs a query that returns three text columns.
@@ -86,20 +102,30 @@ impl Database {
         sql: &str,
         arguments: &[&str],
     ) -> Result<Vec<(String, String, String)>> {
-        with_pool!(self, pool => self.ask(bound!(query_as(sql), arguments).fetch_all(pool)).await)
+        with_pool!(
+            self,
+            host => {
+                let rows = self.labelled(host.run(sql, arguments).await)?.0.into_iter();
+                let triple = |row| <[String; 3]>::try_from(row).map(Into::into).ok();
+                Ok(rows.filter_map(triple).collect())
+            },
+            pool => self.ask(bound!(query_as(sql), arguments).fetch_all(pool)).await
+        )
     }
 
     /// Returns the number of rows changed.
     pub(super) async fn execute(&self, sql: &str, arguments: &[&str]) -> Result<u64> {
-        with_pool!(self, pool => {
-            Ok(self.ask(bound!(query(sql), arguments).execute(pool)).await?.rows_affected())
-        })
+        with_pool!(
+            self,
+            host => Ok(self.labelled(host.run(sql, arguments).await)?.1),
+            pool => Ok(self.ask(bound!(query(sql), arguments).execute(pool)).await?.rows_affected())
+        )
     }
 
     /// Runs `swaps` in one transaction. Only a failure of the `COMMIT` can leave the outcome
     /// unknown.
     pub(super) async fn swap(&self, swaps: Vec<Swap>) -> Result<(), Failure> {
-        with_pool!(self, pool => {
+        with_pool!(self, host => host.swap(swaps).await, pool => {
             let mut transaction = self.ask(pool.begin()).await.map_err(Failure::Rejected)?;
             for Swap { sql, arguments, refusal } in swaps {
                 let done = self.ask(bound!(query(&sql), arguments).execute(&mut *transaction));
@@ -116,6 +142,11 @@ impl Database {
 
     async fn ask<T>(&self, request: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
         timed(STATEMENT_TIMEOUT, request).await.map_err(|error| failure(&error).within(&self.label))
+    }
+
+    #[cfg(feature = "sqlite")]
+    fn labelled<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| error.within(&self.label))
     }
 }
 

@@ -8,6 +8,8 @@ mod address;
 #[cfg(feature = "sqlite")]
 mod copies;
 mod database;
+#[cfg(feature = "sqlite")]
+mod driver;
 mod layout;
 
 use std::collections::BTreeSet;
@@ -17,6 +19,8 @@ use std::sync::Arc;
 use address::Address;
 use async_trait::async_trait;
 use database::{Database, Failure, Swap};
+#[cfg(feature = "sqlite")]
+pub use driver::{OpenSqlite, SqliteConnection, use_sqlite_of_host};
 use iceberg::{NamespaceIdent, TableCreation, TableIdent};
 use layout::Layout;
 use tokio::sync::OnceCell;
@@ -312,7 +316,7 @@ impl Catalog for SqlCatalog {
         let path = Vec::from_iter(namespace.iter().chain([&table.name]).map(|name| escape(name)));
         let home =
             creation::warehouse(&self.settings)?.map(|it| format!("{it}/{}", path.join("/")));
-        creation::stage(self, ident, table, home, &self.settings).await
+        creation::stage(self, ident, table, home, &self.settings, self.storage.clone()).await
     }
 
     async fn register_table(&self, ident: &TableIdent, location: &str) -> Result<Table> {

@@ -11,9 +11,10 @@ use tokio::sync::Semaphore;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::network::{describe, run};
 use crate::io::settings::Settings;
+use crate::process::PerProcess;
 
 /// Limits the concurrent reads of the process. Each takes a connection, and so a file descriptor.
-static READS: Semaphore = Semaphore::const_new(64);
+static READS: PerProcess<Semaphore> = PerProcess::new(|| Semaphore::new(64));
 
 pub(super) struct Bucket {
     pub(super) store: Arc<dyn ObjectStore>,
@@ -43,7 +44,7 @@ impl Bucket {
 
     pub(super) async fn read(self: Arc<Self>, key: Key) -> Result<Bytes> {
         run(async move {
-            let _turn = READS.acquire().await;
+            let _turn = READS.get().acquire().await;
             let read = async { self.store.get(&key).await?.bytes().await };
             read.await.map_err(|error| self.failure(&error))
         })
@@ -51,7 +52,7 @@ impl Bucket {
     }
 
     pub(super) async fn read_range(&self, key: &Key, range: Range<u64>) -> Result<Bytes> {
-        let _turn = READS.acquire().await;
+        let _turn = READS.get().acquire().await;
         let bytes = self.store.get_range(key, range.clone()).await;
         let bytes = bytes.map_err(|error| self.failure(&error))?;
         if bytes.len() as u64 == range.end - range.start {

@@ -16,14 +16,15 @@ use super::Object;
 use super::bucket::Bucket;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::io::network::Job;
+use crate::process::PerProcess;
 
 /// The most bytes that the process uploads at once. Writers block beyond it.
 const MAX_IN_FLIGHT: usize = 64 << 20;
 /// The least that a part counts toward that limit, which bounds the number of connections.
 const MIN_WEIGHT: usize = 1 << 20;
 
-static IN_FLIGHT: Mutex<usize> = Mutex::new(0);
-static ARRIVED: Condvar = Condvar::new();
+/// The bytes being uploaded, and the signal that some have arrived.
+static IN_FLIGHT: PerProcess<(Mutex<usize>, Condvar)> = PerProcess::new(Default::default);
 
 /// A permit for one part's share of [`MAX_IN_FLIGHT`].
 struct Weight(usize);
@@ -32,8 +33,9 @@ impl Weight {
     fn take(bytes: usize) -> Self {
         // Cap the weight, so that even very large parts are sent two at a time.
         let weight = bytes.clamp(MIN_WEIGHT, MAX_IN_FLIGHT / 2);
-        let mut in_flight = IN_FLIGHT.lock();
-        ARRIVED.wait_while(&mut in_flight, |in_flight| *in_flight + weight > MAX_IN_FLIGHT);
+        let (in_flight, arrived) = IN_FLIGHT.get();
+        let mut in_flight = in_flight.lock();
+        arrived.wait_while(&mut in_flight, |in_flight| *in_flight + weight > MAX_IN_FLIGHT);
         *in_flight += weight;
         Self(weight)
     }
@@ -41,8 +43,9 @@ impl Weight {
 
 impl Drop for Weight {
     fn drop(&mut self) {
-        *IN_FLIGHT.lock() -= self.0;
-        ARRIVED.notify_all();
+        let (in_flight, arrived) = IN_FLIGHT.get();
+        *in_flight.lock() -= self.0;
+        arrived.notify_all();
     }
 }
 

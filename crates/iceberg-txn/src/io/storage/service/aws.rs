@@ -1,7 +1,7 @@
 //! AWS credentials: from settings, or else from where the AWS SDK looks.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use aws_config::sts::AssumeRoleProvider;
@@ -15,6 +15,7 @@ use super::http::header_text;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::network::{Job, describe, run};
 use crate::io::settings::Settings;
+use crate::process::PerProcess;
 
 /// Credentials are refreshed this long before they expire.
 const MARGIN: Duration = Duration::from_secs(300);
@@ -104,8 +105,8 @@ impl Chain {
     /// The chain for these settings. Clients with the same identity share one, so that a role is
     /// not assumed again for each table.
     pub(crate) fn of(settings: &Settings, family: &str, region: &str) -> Result<Arc<Self>> {
-        static CHAINS: LazyLock<parking_lot::Mutex<HashMap<Identity, Arc<Chain>>>> =
-            LazyLock::new(Default::default);
+        static CHAINS: PerProcess<parking_lot::Mutex<HashMap<Identity, Arc<Chain>>>> =
+            PerProcess::new(Default::default);
         let identity = Identity {
             keys: keys(settings, family)?.map(|it| {
                 let token = it.session_token().map(Into::into);
@@ -125,7 +126,7 @@ impl Chain {
             let (provider, latest) = Default::default();
             Arc::new(Self { identity: identity.clone(), provider, latest })
         };
-        Ok(Arc::clone(CHAINS.lock().entry(identity).or_insert_with_key(new)))
+        Ok(Arc::clone(CHAINS.get().lock().entry(identity).or_insert_with_key(new)))
     }
 
     pub(crate) async fn credentials(self: &Arc<Self>) -> Result<Credentials> {

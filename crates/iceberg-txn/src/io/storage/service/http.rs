@@ -1,7 +1,6 @@
 //! The HTTP layer of the object store clients: shared connections, retries, and redacted errors.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -18,6 +17,7 @@ use super::lease::store_error;
 use crate::error::{Error, Result};
 use crate::io::network::{FIRST_CONTACT, run, runtime};
 use crate::io::settings::{Settings, redact};
+use crate::process::PerProcess;
 
 /// A connector that shares one HTTP client among all stores with the same options. A table with
 /// vended credentials has its own store, which would otherwise open new connections.
@@ -26,9 +26,9 @@ pub(super) struct Shared;
 
 impl HttpConnector for Shared {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        static CLIENTS: LazyLock<Mutex<HashMap<String, HttpClient>>> =
-            LazyLock::new(Mutex::default);
-        let (mut clients, key) = (CLIENTS.lock(), format!("{options:?}"));
+        static CLIENTS: PerProcess<Mutex<HashMap<String, HttpClient>>> =
+            PerProcess::new(Mutex::default);
+        let (mut clients, key) = (CLIENTS.get().lock(), format!("{options:?}"));
         if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
         }

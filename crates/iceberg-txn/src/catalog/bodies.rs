@@ -1,4 +1,4 @@
-//! The JSON that creates a table or commits to one.
+//! The JSON of the REST protocol that creates a table or commits to one.
 
 use iceberg::TableUpdate;
 use iceberg::spec::{TableMetadata, TableMetadataBuilder};
