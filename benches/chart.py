@@ -5,7 +5,7 @@ from html import escape
 
 from benches.report import by_table, number
 from benches.results import Cost, Outcome, Results
-from benches.roster import ICESQL
+from benches.roster import OURS
 
 _PANELS: dict[str, Callable[[Cost], float]] = {
     "Seconds": lambda cost: cost.seconds,
@@ -52,7 +52,7 @@ def _bars(outcomes: dict[str, Outcome], top: int) -> Iterator[str]:
         if not isinstance(outcome, Cost):
             yield _text(_LABELS, y, outcome.summary)
             continue
-        colour = _OURS if engine == ICESQL else _THEIRS
+        colour = _OURS if engine in OURS else _THEIRS
         for index, figure in enumerate(_PANELS.values()):
             x = _LABELS + index * _PANEL
             width = _LONGEST_BAR * figure(outcome) / (max(map(figure, costs)) or 1)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from benches.cases import Case
 from benches.results import Cost, Outcome, Results
 from benches.roster import ICESQL, PEERS
-from benches.targets import Figure, further_figures, size_ratio, speedup
+from benches.targets import Figure, further_figures, python_figures, size_ratio, speedup
 
 
 def by_table(results: Results) -> dict[str, list[Case]]:
@@ -59,9 +59,9 @@ def _further(results: Results, cases: list[Case]) -> Iterator[str]:
     rows = [
         [case.label, figure.name, *_verdict(figure)]
         for case in cases
-        for figure in further_figures(results, case)
+        for figure in (*further_figures(results, case), *python_figures(results, case))
     ]
-    yield from _table("icesql alone.", ["Case", "Figure", "Value", "Target", "Met"], rows)
+    yield from _table("Further figures.", ["Case", "Figure", "Value", "Target", "Met"], rows)
 
 
 def _written(results: Results, cases: list[Case], engines: list[str]) -> Iterator[str]:

@@ -7,6 +7,9 @@ from benches.cases import UNLIMITED, Case, Mode
 from benches.workloads import Kind
 
 ICESQL = "icesql"
+# The Python package, timed as a peer is: on the shell's statement, and on PyIceberg's call.
+PYTHON_SQL, PYTHON_UPSERT = "icesql-sql", "icesql-upsert"
+OURS = (ICESQL, PYTHON_SQL, PYTHON_UPSERT)
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Peer:
 
     def runs(self, case: Case) -> bool:
         """Whether the peer is measured on `case`."""
-        takes_source = self.name == "duckdb" or not case.workload.reads_text
+        takes_source = self.name in ("duckdb", PYTHON_SQL) or not case.workload.reads_text
         return case.limit == UNLIMITED and takes_source and self.can_run(case)
 
 
@@ -59,6 +62,8 @@ def _duckdb(case: Case) -> bool:
 PEERS = {
     peer.name: peer
     for peer in [
+        Peer(PYTHON_SQL, lambda _: True),
+        Peer(PYTHON_UPSERT, lambda case: case.workload.kind is Kind.UPSERT),
         Peer("spark", _spark),
         Peer("sail", _sail),
         Peer("pyiceberg", _pyiceberg),

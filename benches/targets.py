@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from benches.cases import MODEST_LIMIT, UNLIMITED, Case, Mode
 from benches.results import Cost, Results, cost_of
-from benches.roster import ICESQL
+from benches.roster import ICESQL, OURS, PYTHON_SQL, PYTHON_UPSERT
 from benches.workloads import Kind
 
 # Times faster than the fastest peer on `orders`: under copy-on-write, and under merge-on-read.
@@ -19,6 +19,7 @@ _ORDERS_SPEEDUPS = {
     "load": (2, 2),
 }
 _OTHER_COPY_ON_WRITE_SPEEDUPS = {"sparse": 5, "incremental": 2}
+_SPEEDUPS_OVER_PYICEBERG = {"sparse": 15, "incremental": 30}
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def speedup(results: Results, case: Case) -> Figure | None:
     peers = {
         name: outcome.seconds
         for name, outcome in results[case].items()
-        if name != ICESQL and isinstance(outcome, Cost)
+        if name not in OURS and isinstance(outcome, Cost)
     }
     if not ours or not peers:
         return None
@@ -98,6 +99,22 @@ def further_figures(results: Results, case: Case) -> Iterator[Figure]:
         bound = (3 if sparse else 12) if modest else None
         yield Figure("time / a tenth of the rows", ours.seconds / tenth.seconds, at_most=bound)
         yield Figure("peak / a tenth of the rows", ours.peak_bytes / tenth.peak_bytes)
+
+
+def python_figures(results: Results, case: Case) -> Iterator[Figure]:
+    """Yields the figures that compare the Python package with the shell and with PyIceberg."""
+    shell, sql, upsert, pyiceberg = (
+        cost_of(results, case, name) for name in (ICESQL, PYTHON_SQL, PYTHON_UPSERT, "pyiceberg")
+    )
+    if shell and sql:
+        yield Figure(f"{PYTHON_SQL} / the shell", sql.seconds / shell.seconds, at_most=1.1)
+    if shell and upsert:
+        yield Figure(f"{PYTHON_UPSERT} / the shell", upsert.seconds / shell.seconds)
+    if pyiceberg and upsert:
+        is_orders = case.shape.name == "orders"
+        bound = _SPEEDUPS_OVER_PYICEBERG.get(case.workload.name) if is_orders else None
+        name = f"pyiceberg / {PYTHON_UPSERT}"
+        yield Figure(name, pyiceberg.seconds / upsert.seconds, at_least=bound)
 
 
 def _speedup_target(case: Case) -> float | None:

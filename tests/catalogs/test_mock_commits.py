@@ -1,6 +1,7 @@
 """What each reply of a REST catalog, or the lack of one, does to a commit."""
 
 import json
+import subprocess
 from contextlib import closing
 from dataclasses import replace
 from threading import Event
@@ -96,6 +97,16 @@ def test_a_refused_commit_leaves_no_file(table, front, shell, status):
     assert UNKNOWN not in str(raised.value)
     assert len(commits(front)) == 1
     assert (table.rows(), table.objects()) == (BEFORE, objects)
+
+
+@pytest.mark.parametrize(
+    ("reply", "status"), [(error(409, "busy", "CommitFailedException"), 6), (UNCLEAR["504"], 7)]
+)
+def test_the_exit_status_tells_whether_to_run_again(table, front, shell, reply, status):
+    front.layers.append(Fault(is_commit, instead(reply)))
+    command = shell.command("--conf", "iceberg.max_reruns=0", "-c", table.merge)
+    assert subprocess.run(command, capture_output=True).returncode == status
+    assert table.rows() == BEFORE
 
 
 @pytest.mark.parametrize(
