@@ -36,7 +36,7 @@ def test_the_shell_is_in_the_package(users, warehouse):
         return done.returncode, done.stdout
 
     assert shell("SELECT sum(n) AS n FROM users") == (0, "n\n30\n")
-    assert shell("SELECT * FROM nobody") == (5, "")
+    assert shell("SELECT * FROM nobody") == (4, "")
 
 
 def test_the_stub_matches_the_native_module(tmp_path):
