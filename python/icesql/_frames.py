@@ -75,6 +75,20 @@ def _from_polars(frame: Any) -> _native.Frame:
             raise UnsupportedError(f"the Python objects in the column {name} are not supported")
     is_lazy = isinstance(frame, polars.LazyFrame)
 
+    def sendable(of: Any) -> Any:
+        """Polars exports the type Null with a buffer, which Arrow forbids and the engine refuses."""
+        match of:
+            case polars.List():
+                return polars.List(sendable(of.inner))
+            case polars.Array():
+                return polars.Array(sendable(of.inner), of.size)
+            case polars.Struct():
+                return polars.Struct({it.name: sendable(it.dtype) for it in of.fields})
+        return polars.Boolean if of == polars.Null else of
+
+    if casts := {name: to for name, of in schema.items() if (to := sendable(of)) != of}:
+        frame = frame.cast(casts)
+
     def reopen(columns: list[int], _: object) -> object:
         chosen = frame.select(polars.nth(columns or [0]))
         return chosen.collect_batches() if is_lazy else chosen

@@ -2,12 +2,14 @@
 
 import logging
 import os
+import sqlite3
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from uuid import uuid4
 
 from icesql import errors
 
@@ -82,6 +84,28 @@ def _has_engine_client(catalog: Any) -> bool:
     return False
 
 
+def _share_among_threads(catalog: Any) -> None:
+    """Moves a catalog that is in SQLite's memory to memory that the engine's threads can see.
+
+    SQLAlchemy would give each thread an empty database of its own.
+    """
+    pool = getattr(getattr(catalog, "engine", None), "pool", None)
+    if type(pool).__name__ != "SingletonThreadPool":
+        return
+    import sqlalchemy
+
+    name, own = f"file:/{uuid4()}?vfs=memdb", catalog.engine
+    # The database lives as long as this pool keeps a connection.
+    catalog.engine = sqlalchemy.create_engine(
+        "sqlite://",
+        creator=lambda: sqlite3.connect(name, uri=True, check_same_thread=False),
+        poolclass=sqlalchemy.QueuePool,
+    )
+    with closing(own.raw_connection()) as old, closing(catalog.engine.raw_connection()) as new:
+        old.driver_connection.backup(new.driver_connection)
+    own.dispose()
+
+
 def _refusal(error: Exception) -> type[errors.Error] | None:
     return next(filter(None, (_REFUSALS.get(of.__name__) for of in type(error).__mro__)), None)
 
@@ -110,10 +134,38 @@ def _has_sent_nothing(error: Exception) -> bool:
     return about.get("HTTPStatusCode") in (400, 401, 403) and about.get("RetryAttempts") == 0
 
 
+def _adapted(updates: tuple[Any, ...], metadata: Any | None) -> tuple[Any, ...]:
+    """Rewrites the updates that PyIceberg would apply otherwise than Java does."""
+    from pyiceberg.table.update import SetPropertiesUpdate
+
+    # It adds a copy of a schema, a spec or a sort order that the table has.
+    for action, attribute, listed, key in (
+        ("add-schema", "schema_", "schemas", "schema_id"),
+        ("add-spec", "spec", "partition_specs", "spec_id"),
+        ("add-sort-order", "sort_order", "sort_orders", "order_id"),
+    ):
+        known, kept = {getattr(it, key) for it in getattr(metadata, listed, [])}, []
+        for update in updates:
+            if update.action == action:
+                if (number := getattr(getattr(update, attribute), key)) in known:
+                    continue
+                known.add(number)
+            kept.append(update)
+        updates = tuple(kept)
+    # It fails to remove a property that is not set.
+    kept = []
+    for update in updates:
+        if update.action == "remove-properties":
+            kept.append(SetPropertiesUpdate(updates=dict.fromkeys(update.removals, "")))
+        kept.append(update)
+    return tuple(kept)
+
+
 class Client:
     """The calls of the engine's `PythonCatalog`. They come from the engine's threads."""
 
     def __init__(self, catalog: Any, table: Any | None) -> None:
+        _share_among_threads(catalog)
         self._own_catalog, self._process = catalog, os.getpid()
         self._name = None if table is None else table.name()
         # What the user has set on this table's FileIO, beyond the catalog's settings.
@@ -194,8 +246,9 @@ class Client:
         with _classified():
             parsed = CommitTableRequest.model_validate_json(request)
             table = self._unchanged(name, based_on)
+            updates = _adapted(parsed.updates, table.metadata if based_on else None)
         try:
-            reply = self._catalog.commit_table(table, parsed.requirements, parsed.updates)
+            reply = self._catalog.commit_table(table, parsed.requirements, updates)
         except Exception as error:
             if not (_refusal(error) or _has_sent_nothing(error)):
                 raise

@@ -69,7 +69,7 @@ def _exit() -> None:
     for holder in holders:
         with suppress(Error):
             holder.end()
-    # A daemon thread's statement may never end, so the wait is for the engine's callbacks only.
+    # A daemon thread's statement may never end, so this cancels it.
     _native.leave_python()
     for holder in holders:
         holder.remove_spill_files()

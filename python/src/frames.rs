@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchReader};
+use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch, RecordBatchReader, make_array};
 use arrow::compute::cast;
 use arrow::compute::kernels::cmp::distinct;
 use arrow::datatypes::{DataType, Field, SchemaRef, TimeUnit};
@@ -120,6 +120,18 @@ fn check_fits(name: &str, values: &ArrayRef, to: &DataType) -> Result<()> {
     }
 }
 
+/// Puts back the type `Null` wherever `of` has it, for which `_frames.py` has Polars send booleans.
+fn with_null_types(data: ArrayData, of: &DataType) -> Result<ArrayData> {
+    if of.is_null() {
+        return Ok(ArrayData::new_null(of, data.len()));
+    }
+    let wanted = ArrayData::new_empty(of);
+    let children = data.child_data().iter().zip(wanted.child_data());
+    let children = children.map(|(child, of)| with_null_types(child.clone(), of.data_type()));
+    let children = children.collect::<Result<_>>()?;
+    Ok(data.into_builder().data_type(of.clone()).child_data(children).build()?)
+}
+
 /// A filter as a column's name, an operator and a value, if it has that form.
 fn comparison(filter: &Expr) -> Option<(&str, String, &ScalarValue)> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
@@ -179,6 +191,7 @@ impl BatchSource for Source {
         Ok(Box::new(Scan {
             columns: found.collect::<Result<_, _>>()?,
             exact: columns.iter().map(|at| exact.get(*at).cloned().flatten()).collect(),
+            schema: Arc::new(self.schema.project(columns)?),
             reader: Some(reader),
         }))
     }
@@ -188,6 +201,7 @@ struct Scan {
     /// `None` only during the drop.
     reader: Option<ArrowArrayStreamReader>,
     columns: Vec<usize>,
+    schema: SchemaRef,
     exact: Vec<Option<DataType>>,
 }
 
@@ -195,11 +209,18 @@ impl Scan {
     fn read(&mut self) -> Result<Option<RecordBatch>> {
         // The producer takes the GIL itself if it needs it.
         let _visit = Visit::start().map_err(external)?;
-        let batch = match self.reader.as_mut().and_then(Iterator::next) {
+        let mut batch = match self.reader.as_mut().and_then(Iterator::next) {
             None => return Ok(None),
             Some(Ok(batch)) => batch.project(&self.columns)?,
             Some(Err(error)) => return exec_err!("cannot read the frame: {error}"),
         };
+        if self.schema.flattened_fields().iter().any(|it| it.data_type().is_null()) {
+            let columns = batch.columns().iter().zip(self.schema.fields());
+            let columns =
+                columns.map(|(it, field)| with_null_types(it.to_data(), field.data_type()));
+            let columns = columns.map(|it| it.map(make_array)).collect::<Result<_>>()?;
+            batch = RecordBatch::try_new(Arc::clone(&self.schema), columns)?;
+        }
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
         for ((field, values), to) in columns.zip(&self.exact) {
             to.iter().try_for_each(|to| check_fits(field.name(), values, to))?;

@@ -1,5 +1,6 @@
 //! The threads that run statements: how Python waits for them, and what `fork` and exit do to them.
 
+use std::cell::Cell;
 use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use datafusion::common::runtime::SpawnedTask;
 use iceberg_txn::{Error, ErrorKind};
+use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 use tokio::runtime::Runtime;
 
@@ -25,6 +27,11 @@ static VISITS: AtomicUsize = AtomicUsize::new(0);
 /// The runtime, and the process that started it. It is locked only under the GIL, and so never at
 /// the moment of a `fork`.
 static RUNTIME: Mutex<Option<(u32, &Runtime)>> = Mutex::new(None);
+
+thread_local! {
+    /// Whether this thread runs the interpreter's exit, which spares it alone.
+    static IS_SPARED: Cell<bool> = const { Cell::new(false) };
+}
 
 fn runtime(_: Python) -> PyResult<&'static Runtime> {
     let mut known = RUNTIME.lock().unwrap_or_else(PoisonError::into_inner);
@@ -62,6 +69,8 @@ pub(crate) fn wait<F: Future<Output: Send> + Send + Unpin>(
     mut tick: impl FnMut() -> PyResult<()>,
 ) -> PyResult<F::Output> {
     loop {
+        // A daemon thread must be out of Rust before Python kills it. `SystemExit` ends it quietly.
+        let _visit = Visit::start().map_err(|_| PySystemExit::new_err(()))?;
         if let Some(output) = py.detach(|| poll_for_a_tick(future)) {
             return Ok(output);
         }
@@ -133,15 +142,15 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-/// Keeps the interpreter from exiting while one of our threads may run Python code. Python kills a
-/// thread that asks for the GIL during exit, and doing so to a Rust thread aborts the process.
+/// Keeps the interpreter from exiting while a thread within Rust may run Python code. Python kills a
+/// thread that asks for the GIL during exit, and doing so within Rust aborts the process.
 pub(crate) struct Visit(());
 
 impl Visit {
     pub(crate) fn start() -> Result<Self, Error> {
         VISITS.fetch_add(1, SeqCst);
         let visit = Self(());
-        if IS_EXITING.load(SeqCst) {
+        if IS_EXITING.load(SeqCst) && !IS_SPARED.get() {
             return Err(Error::new(ErrorKind::Internal, "Python is exiting"));
         }
         Ok(visit)
@@ -162,6 +171,7 @@ pub(crate) fn visit<T>(work: impl FnOnce(Python) -> T) -> Result<T, Error> {
 /// Stops our threads from calling Python, and waits for those that are doing so. For `atexit`.
 #[pyfunction]
 pub(crate) fn leave_python(py: Python) {
+    IS_SPARED.set(true);
     IS_EXITING.store(true, SeqCst);
     log::set_max_level(log::LevelFilter::Off);
     let known = *RUNTIME.lock().unwrap_or_else(PoisonError::into_inner);

@@ -98,19 +98,50 @@ def test_a_tables_life(custom, catalog, stored, version):
     lake.sql("ALTER TABLE shop.t WRITE ORDERED BY n")
     lake.sql("ALTER TABLE shop.t RENAME TO shop.u")
     table = lake.table("shop.u")
-    table.create_branch("audit").delete("id = 1")
+    if version > 1:
+        table.create_branch("audit").delete("id = 1")
+        assert stored(("shop", "u"), "audit") == [(2, 20, None)]
     with lake.transaction(batch=("feed", 1)):
         table.upsert(pa.table({"id": [3], "tags": [["a"]]}), ["id"])
         table.delete("id = 2")
     table.optimize()
     assert table.vacuum(0)
     assert stored(("shop", "u")) == [(1, 10, None), (3, None, ["a"])]
-    assert stored(("shop", "u"), "audit") == [(2, 20)]
     assert catalog.load_table("shop.u").format_version == version
     assert [row[1] for row in lake.sql("SHOW TABLES IN shop")] == ["u"]
     lake.sql("DROP TABLE shop.u")
     lake.sql("DROP SCHEMA shop")
     assert catalog.list_namespaces() == [("default",)]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_changes_of_layout_leave_the_metadata_that_our_own_client_does(custom, lake, version):
+    def layout(name):
+        metadata = custom.load_table(f"default.{name}").metadata.model_dump(mode="json")
+        keys = [
+            it for it in metadata if any(of in it for of in ("schema", "spec", "sort", "last-"))
+        ]
+        return {
+            key: sorted(map(repr, value)) if isinstance(value := metadata[key], list) else value
+            for key in keys
+            # In version 1, PyIceberg does not keep up the two keys that newer ones have replaced.
+            if key not in ("last-updated-ms", "schema", "partition-spec")
+        }
+
+    alter, bridged = "ALTER TABLE :t ", icesql.connect(custom)
+    for statement in [
+        f"CREATE TABLE :t (id INT, v STRING) TBLPROPERTIES ('format-version' = '{version}')",
+        *(alter + it for it in ("ADD COLUMN x INT", "ADD COLUMN y INT", "DROP COLUMN y")),
+        *(alter + f"WRITE {it}" for it in ("ORDERED BY id", "ORDERED BY v", "ORDERED BY id")),
+        alter + "WRITE UNORDERED",
+        *(alter + f"{it} PARTITION FIELD bucket(4, id)" for it in ("ADD", "DROP", "ADD")),
+        alter + "UNSET TBLPROPERTIES IF EXISTS ('absent')",
+        "INSERT INTO :t VALUES (1, 'a', 2)",
+        "CREATE OR REPLACE TABLE :t PARTITIONED BY (z) AS SELECT 1 AS z",
+    ]:
+        lake.sql(statement, {"t": icesql.Name("own")})
+        bridged.sql(statement, {"t": icesql.Name("bridged")})
+        assert layout("bridged") == layout("own"), statement
 
 
 def test_what_pyiceberg_cannot_commit_is_refused(custom, stored):

@@ -24,7 +24,8 @@ def new_pipeline(warehouse, tmp_path, monkeypatch):
 
     def new(folder="ours", destination=None):
         destination = destination or icesql.dlt.destination(warehouse)
-        return dlt.pipeline("p", str(tmp_path / folder), destination, dataset_name="shop")
+        home = str(tmp_path / folder)
+        return dlt.pipeline("p", home, destination=destination, dataset_name="shop")
 
     return new
 
@@ -59,8 +60,10 @@ def test_loads_leave_what_they_do_in_duckdb(new_pipeline, lake, tmp_path, monkey
             | {"tags": [f"{load}-{version}"] * dice.randrange(3), f"new{load}": version}
             for key, version in zip(draw(range(10), k=7), dice.sample(range(99), 7), strict=True)
         ]
-        for pipeline in pipelines:
-            pipeline.run(dlt.resource(rows, name="items", **HINTS[name]))
+        # dlt's own `upsert` inserts a deleted row whose key is new. Its `delete-insert` does not.
+        theirs = HINTS[name] | ({"write_disposition": "merge"} if name == "upsert" else {})
+        for pipeline, hints in zip(pipelines, (HINTS[name], theirs), strict=True):
+            pipeline.run(dlt.resource(rows, name="items", **hints))
         for query in (f"SELECT id, day, version, gone, new0, new{load} FROM shop.items", NESTED):
             expected = database.sql(query).fetchall()
             assert sorted(lake.sql(query), key=repr) == sorted(expected, key=repr)

@@ -86,6 +86,14 @@ def test_a_column_of_nothing_but_nulls(users, stored, convert):
     assert stored()[0] == (1, None, None)
 
 
+@pytest.mark.parametrize("convert", [pa.table, pl.DataFrame, pl.LazyFrame])
+def test_nothing_but_nulls_within_a_column(lake, stored, convert):
+    lake.sql("CREATE TABLE t (id INT, tags ARRAY<STRING>, at STRUCT<x: INT, y: DATE>)")
+    rows = {"id": [1, 2], "tags": [[], [None]], "at": [{"x": 1, "y": None}, None]}
+    lake.table("t").append(convert(rows))
+    assert stored("t") == list(zip(*rows.values(), strict=True))
+
+
 def test_a_pandas_integer_column_that_nulls_have_made_float(users, stored):
     users.upsert(pd.DataFrame({"id": [1, 2], "n": [5, None]}), ["id"])
     assert stored() == [(1, "ada", 5), (2, "bob", None)]

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pexpect
 import pyarrow as pa
 import pytest
+from pyiceberg.catalog.memory import InMemoryCatalog
 
 import icesql
 
@@ -108,13 +109,16 @@ def test_exit_rolls_back_and_waits_for_no_statement(users, script, listing):
     assert listing() == before
 
 
-def test_writes_and_the_engines_warnings_are_logged(users, caplog):
+def test_writes_and_the_engines_warnings_are_logged(lake, users, tmp_path, caplog):
+    with InMemoryCatalog("other", warehouse=f"file://{tmp_path}/other") as other:
+        other.create_namespace("default")
+        file = other.create_table("default.t", pa.schema({"id": "int64"})).metadata_location
     with caplog.at_level(logging.DEBUG, "icesql"):
-        for _ in range(2):
-            users.update(new_values={"name": "hunter2"}, batch=("feed", 1))
+        users.update(new_values={"name": "hunter2"})
+        lake.sql("CALL system.register_table('default.copy', ?)", [file])
     assert "rows_updated=2" in caplog.text
     assert "hunter2" not in caplog.text
-    assert any(it.name.startswith("icesql.") and "feed" in it.message for it in caplog.records)
+    assert any(it.name.startswith("icesql.") and "gc." in it.message for it in caplog.records)
 
 
 @pytest.mark.parametrize("progress", [True, False])

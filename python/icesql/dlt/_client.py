@@ -157,7 +157,7 @@ class Client(JobClientBase, WithStateSync):  # type: ignore[misc, unused-ignore]
     ) -> list[FollowupJobRequest]:
         """Asks for the job that loads a table and its nested tables."""
         jobs = completed_table_chain_jobs or []
-        files = [it.file_path for it in sorted(jobs, key=lambda it: it.created_at)]
+        files = [it.file_path for it in jobs]
         name = jobs[0].job_file_info.file_name()
         return [ReferenceFollowupJobRequest(name, files)]
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from decimal import Decimal
+from os.path import getmtime
 from typing import TYPE_CHECKING, Any
 
 import pyarrow
@@ -50,7 +51,10 @@ class ChainJob(RunnableLoadJob):  # type: ignore[misc, unused-ignore]
 
     def run(self) -> None:
         """Loads the tables. dlt retries after any error but a terminal one."""
-        files = ReferenceFollowupJobRequest.resolve_references(self._file_path)
+        # Of two rows with one key, the later one wins.
+        files = sorted(
+            ReferenceFollowupJobRequest.resolve_references(self._file_path), key=getmtime
+        )
         try:
             _Chain(self._job_client, self.load_table_name, files, self._load_id).load()
         except (icesql.InvalidError, icesql.UnsupportedError) as error:

@@ -264,17 +264,22 @@ impl Attempt {
     }
 }
 
-/// Puts explicit ids in `update` where Java's REST server needs them. It cannot parse a spec
-/// without an id, and does not resolve "last added" to a schema, spec or sort order that the table
-/// already had.
+/// Puts in `update` the ids that it gets in `after`, which has at most one new schema, spec and
+/// sort order.
+///
+/// PyIceberg stores whatever id it is sent. Java's REST server cannot parse a spec without one, and
+/// does not resolve "last added" to something that the table already had.
 fn set_explicit_ids(update: &mut TableUpdate, before: &TableMetadata, after: &TableMetadata) {
     let (schema, spec) = (after.current_schema_id(), after.default_partition_spec_id());
     let order = after.default_sort_order_id();
     match update {
-        TableUpdate::AddSpec { spec } => {
+        TableUpdate::AddSpec { spec: added } => {
             let ids = before.partition_specs_iter().map(|it| it.spec_id());
-            *spec = spec.clone().with_spec_id(ids.max().map_or(0, |id| id + 1));
+            let new = after.partition_spec_by_id(ids.max().map_or(0, |id| id + 1));
+            *added = added.clone().with_spec_id(new.map_or(spec, |it| it.spec_id()));
         }
+        TableUpdate::AddSchema { schema } => schema.clone_from(after.current_schema()),
+        TableUpdate::AddSortOrder { sort_order } => sort_order.order_id = order,
         TableUpdate::SetCurrentSchema { schema_id } if before.schema_by_id(schema).is_some() => {
             *schema_id = schema;
         }
