@@ -76,7 +76,7 @@ def _from_polars(frame: Any) -> _native.Frame:
     is_lazy = isinstance(frame, polars.LazyFrame)
 
     def sendable(of: Any) -> Any:
-        """Polars exports the type Null with a buffer, which Arrow forbids and the engine refuses."""
+        """Replaces the type Null, which Polars exports with a buffer that Arrow forbids."""
         match of:
             case polars.List():
                 return polars.List(sendable(of.inner))
