@@ -28,6 +28,15 @@ def require(names: Iterable[str], columns: Sequence[str], case_sensitive: bool, 
         )
 
 
+def meant(names: Iterable[str], columns: Sequence[str]) -> list[str]:
+    """Returns those of `columns` that `names` mean. Fails if two names mean the same one."""
+    found: dict[str, str] = {}
+    for name in names:
+        if (column := find(name, columns)) and found.setdefault(column, name) != name:
+            raise InvalidError(f"both {found[column]} and {name} mean the column {column}")
+    return list(found)
+
+
 def path_of(name: str, columns: Sequence[str]) -> list[str]:
     """Splits `address.city`, unless a column has that whole name. Backticks quote a whole name."""
     if find(name, columns):

@@ -2,6 +2,7 @@
 
 import operator
 import sys
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 from weakref import WeakSet
@@ -43,16 +44,22 @@ def frame_of(rows: FrameLike) -> _native.Frame:
         return _native.Frame(rows.schema.empty_table(), lambda *it: _scan(rows, *it), False)
     if _is(rows, "polars", "DataFrame", "LazyFrame"):
         return _from_polars(rows)
-    if not hasattr(rows, "__arrow_c_stream__"):
+    if not hasattr(rows, "__arrow_c_stream__") or _is_column(rows):
         raise TypeError(
             f"a {type(rows).__name__} is not a frame: give a PyArrow table, dataset or reader,"
             " a pandas or Polars frame, or anything else with __arrow_c_stream__"
         )
-    if _is(rows, "pyarrow", "RecordBatchReader"):
+    if hasattr(rows, "read_next_batch") or hasattr(rows, "__next__"):
         if rows in _used_readers:
             raise InvalidError("this reader was given to an earlier statement: make a new one")
-        _used_readers.add(rows)
+        # Some native classes allow no weak reference.
+        with suppress(TypeError):
+            _used_readers.add(rows)
     return _native.Frame(rows, None, False)
+
+
+def _is_column(rows: object) -> bool:
+    return _is(rows, "pandas", "Series") or _is(rows, "polars", "Series")
 
 
 def _from_pandas(frame: Any) -> Any:
@@ -73,6 +80,8 @@ def _from_polars(frame: Any) -> _native.Frame:
         # Arrow would get the objects' addresses.
         if of == polars.Object:
             raise UnsupportedError(f"the Python objects in the column {name} are not supported")
+        if "Int128" in str(of):
+            raise UnsupportedError(f"the 128-bit integers in the column {name} are not supported")
     is_lazy = isinstance(frame, polars.LazyFrame)
 
     def sendable(of: Any) -> Any:
@@ -90,7 +99,7 @@ def _from_polars(frame: Any) -> _native.Frame:
         frame = frame.cast(casts)
 
     def reopen(columns: list[int], _: object) -> object:
-        chosen = frame.select(polars.nth(columns or [0]))
+        chosen = frame.select(polars.nth(columns) if columns else polars.all())
         return chosen.collect_batches() if is_lazy else chosen
 
     return _native.Frame(polars.DataFrame(schema=schema), reopen, not is_lazy)

@@ -94,7 +94,10 @@ class MergeBuilder:
         both = [*self._source_columns, *self._target_columns]
         _columns.require(excepted, both, False, "the merge")
         given = _columns.unmatched(self._source_columns, excepted)
-        missing = _columns.unmatched(self._target_columns, [*given, *excepted])
+        covered = _columns.meant(given, self._target_columns)
+        missing = [
+            it for it in _columns.unmatched(self._target_columns, excepted) if it not in covered
+        ]
         extra = [] if self._evolves_schema else _columns.unmatched(given, self._target_columns)
         if not excepted and (self._evolves_schema or not missing):
             return None

@@ -42,7 +42,15 @@ class WriteReport:
     """Whether the table already had the write's batch."""
 
     def __getitem__(self, key: str) -> Any:
-        return vars(self)[key.removeprefix("num_target_")]
+        return self._by_key()[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._by_key()
+
+    def _by_key(self) -> dict[str, Any]:
+        merge = {f"num_target_{key}": it for key, it in vars(self).items() if "rows" in key}
+        others = {"num_updated_rows": self.rows_updated, "num_deleted_rows": self.rows_deleted}
+        return vars(self) | merge | others
 
 
 class Result:
@@ -99,15 +107,16 @@ class Result:
     def to_pandas(self, **options: Any) -> pandas.DataFrame:
         """Returns all rows as a pandas frame. `options` go to PyArrow's `to_pandas`.
 
-        An integer column with NULLs gets a nullable type, since floats would round large keys.
+        Integers with NULLs among them do not become floats, which would round large keys.
         """
         import pandas
         import pyarrow
 
         table = self.to_arrow()
-        frame = table.to_pandas(**options)
+        is_nested = any(map(pyarrow.types.is_nested, table.schema.types))
+        frame = table.to_pandas(**{"integer_object_nulls": is_nested} | options)
         for at, column in enumerate(table.columns):
-            if pyarrow.types.is_integer(column.type) and frame.dtypes.iloc[at].kind == "f":
+            if pyarrow.types.is_integer(column.type) and frame.dtypes.iloc[at].kind in "fO":
                 of = pandas.api.types.pandas_dtype(str(column.type).title().replace("Ui", "UI"))
                 frame.isetitem(at, of.__from_arrow__(column))
         return frame

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date
+from numbers import Integral
 from weakref import WeakSet
 
 from icesql import _native
@@ -89,7 +90,7 @@ def write_settings(
     match batch:
         case None:
             return settings
-        case (str(application), int(number)) if application and 0 <= number < 2**64:
-            ids = [("iceberg.application_id", application), ("iceberg.batch_id", f"{number:d}")]
+        case (str(application), Integral() as it) if application and 0 <= int(it) < 2**64:
+            ids = [("iceberg.application_id", application), ("iceberg.batch_id", str(int(it)))]
             return settings + ids
     raise InvalidError('batch must be a name and a number from 0, such as ("loader", 42)')

@@ -146,6 +146,8 @@ class Table(ReadableTable):
     ) -> WriteReport:
         """Replaces all rows, or those for which the SQL condition `overwrite_filter` holds.
 
+        Only with a condition does the report count the deleted rows.
+
         `params` has the values for the condition. The other arguments are as for `upsert`.
         """
         table = self._on(branch)
@@ -287,6 +289,7 @@ class Table(ReadableTable):
         _columns.require(
             (it for it in frame.names() if it != also), columns, case_sensitive, self.name
         )
+        _columns.meant(frame.names(), columns)
         frame.must_fit(table)
         return frame, columns
 

@@ -10,13 +10,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, time
-from itertools import groupby, islice
+from itertools import islice
 from typing import Any
 
 import icesql
 from icesql._bindings import Bindings, Params
 from icesql._sessions import Holder
-from icesql._values import encode
+from icesql._values import Encoded, encode
 
 apilevel = "2.0"
 threadsafety = 1
@@ -263,26 +263,34 @@ def _combined(operation: str, rows: Iterable[Params]) -> Iterator[tuple[str, Par
         yield from ((operation, row) for row in rows)
         return
     head, marks = match.groups()
-    width, known = marks.count("?"), dict[int, str]()
-    runs = 0
+    width, rows = marks.count("?"), iter(rows)
+    while some := list(islice(rows, max(_VALUES_PER_INSERT // width, 1))):
+        # VALUES converts each column to one type, so only rows with the same types go together.
+        groups: list[tuple[dict[int, object], list[Any]]] = []
+        for row in some:
+            if not isinstance(row, Sequence) or len(row) != width:
+                raise ProgrammingError(f"each row needs a sequence of {width} values")
+            types = {at: _type_of(encode(it)) for at, it in enumerate(row) if it is not None}
+            fitting = (
+                it for it in groups if all(it[0].get(at, of) == of for at, of in types.items())
+            )
+            if (group := next(fitting, None)) is None:
+                groups.append(group := ({}, []))
+            group[0].update(types)
+            group[1].extend(row)
+        for _, values in groups:
+            yield head + ", ".join([marks] * (len(values) // width)), values
 
-    def run_of(row: Params) -> int:
-        """Starts a new run where a column changes type: VALUES would convert the others to it."""
-        nonlocal runs
-        if len(row) != width or not isinstance(row, Sequence):
-            raise ProgrammingError(f"each row needs a sequence of {width} values")
-        types = {at: _type_of(it) for at, it in enumerate(row) if it is not None}
-        if any(known.get(at, of) != of for at, of in types.items()):
-            runs += 1
-            known.clear()
-        known.update(types)
-        return runs
 
-    for _, run in groupby(rows, run_of):
-        while some := list(islice(run, max(_VALUES_PER_INSERT // width, 1))):
-            yield head + ", ".join([marks] * len(some)), [it for row in some for it in row]
-
-
-def _type_of(value: object) -> str:
-    tag = encode(value)[0]
-    return "long" if tag == "int" else tag
+def _type_of(encoded: Encoded) -> object:
+    """Is equal for two values only if neither would change in a column beside the other."""
+    match encoded:
+        case "int", _:
+            return "long"
+        case "decimal", (_, _, scale):
+            return "decimal", scale
+        case "list", items:
+            return "list", frozenset(map(_type_of, items))
+        case "map", parts:
+            return "map", *(_type_of(("list", it)) for it in parts)
+    return encoded[0]

@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch, RecordBatchReader, make_array};
-use arrow::compute::cast;
-use arrow::compute::kernels::cmp::distinct;
-use arrow::datatypes::{DataType, Field, SchemaRef, TimeUnit};
+use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::ffi_stream::ArrowArrayStreamReader;
-use arrow::util::display::array_value_to_string;
 use arrow_pyarrow::FromPyArrow;
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
 use datafusion::logical_expr::{BinaryExpr, Expr};
@@ -17,6 +14,8 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::errors::{from_python, raise};
+use crate::exactness::check_fits;
+use crate::frame_types::{conformed, field_for_engine};
 use crate::rows;
 use crate::runtime::{Visit, visit};
 use crate::statement::Statement;
@@ -54,6 +53,8 @@ impl Frame {
                 format!("the pandas period or interval in {} is not supported", field.name());
             return Err(raise(ErrorKind::Unsupported, message));
         }
+        let schema =
+            Arc::new(Schema::new(Vec::from_iter(schema.fields().iter().map(field_for_engine))));
         let rows = reopen.map_or_else(|| Rows::Once(Mutex::new(Some(reader))), Rows::Reopened);
         Ok(Self(Arc::new(Source { schema, rows, is_fixed, exact: Mutex::default() })))
     }
@@ -69,7 +70,7 @@ impl Frame {
             let alike =
                 || columns.iter().find(|it| it.name().to_lowercase() == name.to_lowercase());
             let to = columns.find(name).map(|(_, it)| it).or_else(alike)?.data_type();
-            may_lose_digits(field.data_type(), to).then(|| to.clone())
+            (field.data_type() != to).then(|| to.clone())
         };
         *self.0.exact.lock() = self.0.schema.fields().iter().map(wanted).collect();
     }
@@ -79,57 +80,6 @@ impl Frame {
     pub(crate) fn source(&self) -> UpsertSource {
         UpsertSource::from_batches(Arc::clone(&self.0) as _)
     }
-}
-
-fn may_lose_digits(from: &DataType, to: &DataType) -> bool {
-    use DataType::{Date32, Dictionary, Time64, Timestamp};
-    match (from, to) {
-        (Dictionary(_, from), to) => may_lose_digits(from, to),
-        (Timestamp(..), Date32) => true,
-        (Timestamp(from, _), Timestamp(to, _)) | (Time64(from), Time64(to)) => {
-            *from == TimeUnit::Nanosecond && from != to
-        }
-        _ => {
-            from != to
-                && (from.is_floating() || from.is_decimal())
-                && (to.is_integer() || to.is_decimal())
-        }
-    }
-}
-
-/// Converts `values` to `to` and back, and fails if one has changed.
-fn check_fits(name: &str, values: &ArrayRef, to: &DataType) -> Result<()> {
-    // Without their zones, timestamps are compared as they are stored.
-    fn bare(of: &DataType) -> DataType {
-        match of {
-            DataType::Dictionary(_, values) => bare(values),
-            DataType::Timestamp(unit, _) => DataType::Timestamp(*unit, None),
-            other => other.clone(),
-        }
-    }
-    let values = cast(values, &bare(values.data_type()))?;
-    let back = cast(&cast(&values, &bare(to))?, values.data_type())?;
-    // `distinct` tells -0.0 from 0.0.
-    let is_zero = |row| array_value_to_string(&values, row).is_ok_and(|it| it == "-0.0");
-    match distinct(&values, &back)?.values().set_indices().find(|row| !is_zero(*row)) {
-        Some(row) => exec_err!(
-            "the column {name} cannot hold {} exactly: round or cast the frame's column first",
-            array_value_to_string(&values, row)?
-        ),
-        None => Ok(()),
-    }
-}
-
-/// Puts back the type `Null` wherever `of` has it, for which `_frames.py` has Polars send booleans.
-fn with_null_types(data: ArrayData, of: &DataType) -> Result<ArrayData> {
-    if of.is_null() {
-        return Ok(ArrayData::new_null(of, data.len()));
-    }
-    let wanted = ArrayData::new_empty(of);
-    let children = data.child_data().iter().zip(wanted.child_data());
-    let children = children.map(|(child, of)| with_null_types(child.clone(), of.data_type()));
-    let children = children.collect::<Result<_>>()?;
-    Ok(data.into_builder().data_type(of.clone()).child_data(children).build()?)
 }
 
 /// A filter as a column's name, an operator and a value, if it has that form.
@@ -209,18 +159,12 @@ impl Scan {
     fn read(&mut self) -> Result<Option<RecordBatch>> {
         // The producer takes the GIL itself if it needs it.
         let _visit = Visit::start().map_err(external)?;
-        let mut batch = match self.reader.as_mut().and_then(Iterator::next) {
+        let batch = match self.reader.as_mut().and_then(Iterator::next) {
             None => return Ok(None),
             Some(Ok(batch)) => batch.project(&self.columns)?,
             Some(Err(error)) => return exec_err!("cannot read the frame: {error}"),
         };
-        if self.schema.flattened_fields().iter().any(|it| it.data_type().is_null()) {
-            let columns = batch.columns().iter().zip(self.schema.fields());
-            let columns =
-                columns.map(|(it, field)| with_null_types(it.to_data(), field.data_type()));
-            let columns = columns.map(|it| it.map(make_array)).collect::<Result<_>>()?;
-            batch = RecordBatch::try_new(Arc::clone(&self.schema), columns)?;
-        }
+        let batch = conformed(batch, &self.schema)?;
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
         for ((field, values), to) in columns.zip(&self.exact) {
             to.iter().try_for_each(|to| check_fits(field.name(), values, to))?;

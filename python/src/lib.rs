@@ -5,6 +5,8 @@
 
 mod catalog;
 mod errors;
+mod exactness;
+mod frame_types;
 mod frames;
 mod parameters;
 mod rows;

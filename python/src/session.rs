@@ -20,13 +20,27 @@ use crate::statement::Statement;
 pub(crate) struct Session(Owned<SessionContext>);
 
 /// The attributes of an `icesql._bindings.Bindings`.
-#[derive(FromPyObject)]
 struct Given {
     positional: Option<Vec<Parameter>>,
     values: HashMap<String, Parameter>,
     names: HashMap<String, Vec<String>>,
     expressions: HashMap<String, String>,
     frames: HashMap<String, Py<Frame>>,
+}
+
+/// A derived extraction would wrap the error for a bad parameter in a `TypeError`.
+impl<'py> FromPyObject<'_, 'py> for Given {
+    type Error = PyErr;
+
+    fn extract(given: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        Ok(Self {
+            positional: given.getattr("positional")?.extract()?,
+            values: given.getattr("values")?.extract()?,
+            names: given.getattr("names")?.extract()?,
+            expressions: given.getattr("expressions")?.extract()?,
+            frames: given.getattr("frames")?.extract()?,
+        })
+    }
 }
 
 /// The attributes of an `icesql._bindings.UpsertOptions`.

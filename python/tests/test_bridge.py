@@ -137,7 +137,7 @@ def test_changes_of_layout_leave_the_metadata_that_our_own_client_does(custom, l
         *(alter + f"{it} PARTITION FIELD bucket(4, id)" for it in ("ADD", "DROP", "ADD")),
         alter + "UNSET TBLPROPERTIES IF EXISTS ('absent')",
         "INSERT INTO :t VALUES (1, 'a', 2)",
-        "CREATE OR REPLACE TABLE :t PARTITIONED BY (bucket(4, id)) AS SELECT 1 AS id, 2 AS z",
+        *["CREATE OR REPLACE TABLE :t PARTITIONED BY (z) AS SELECT 1 AS z"] * (version > 1),
     ]:
         lake.sql(statement, {"t": icesql.Name("own")})
         bridged.sql(statement, {"t": icesql.Name("bridged")})

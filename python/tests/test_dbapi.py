@@ -76,3 +76,18 @@ def test_errors_have_the_peps_classes(connection):
         cursor.execute("SELECT n / (id - 1) FROM users").fetchall()
     with pytest.raises(dbapi.ProgrammingError):
         cursor.fetchall()
+
+
+@pytest.mark.parametrize(
+    ("of", "values", "expected"),
+    [
+        ("DOUBLE", [Decimal("1E-20"), Decimal("1E+30")], [1e-20, 1e30]),
+        ("STRING", [Decimal("1.5"), Decimal("2.125"), None], ["1.5", "2.125", None]),
+        ("ARRAY<BIGINT>", [[2**53 + 1], [2.0]], [[2**53 + 1], [2]]),
+    ],
+)
+def test_no_row_of_many_changes_another(warehouse, stored, of, values, expected):
+    with dbapi.connect(warehouse) as connection:
+        cursor = connection.cursor().execute(f"CREATE TABLE t (id INT, v {of})")
+        cursor.executemany("INSERT INTO t VALUES (?, ?)", enumerate(values))
+    assert stored("t") == list(enumerate(expected))

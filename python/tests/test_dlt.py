@@ -127,3 +127,8 @@ def test_a_strategy_that_we_lack_is_refused(new_pipeline):
     history = {"disposition": "merge", "strategy": "scd2"}
     with pytest.raises(PipelineStepFailed, match="scd2"):
         new_pipeline().run([{"id": 1}], table_name="items", write_disposition=history)
+
+
+def test_nested_columns_of_an_arrow_table_become_json(new_pipeline, lake):
+    new_pipeline().run(pa.table({"s": [{"a": 1}, None], "l": [[1, 2], []]}), table_name="t")
+    assert set(lake.sql("SELECT s, l FROM shop.t")) == {('{"a":1}', "[1,2]"), (None, "[]")}

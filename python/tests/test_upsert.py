@@ -100,7 +100,7 @@ def test_the_key_defaults_to_the_identifier_fields(catalog, stored):
         ({"name": ["x"]}, {}, "id is missing"),
         ({"id": [3], "nmae": ["x"]}, {}, "no column nmae"),
         ({"id": [3], "n": [1.5]}, {}, "cannot hold 1.5"),
-        ({"id": [3], "n": [2**31]}, {}, "2147483648"),
+        ({"id": [3], "n": [2**31]}, {}, "column n: overflow"),
         ({"id": [3], "n": ["many"]}, {}, r"\bn\b"),
         ({"id": [3]}, {"branch": "nowhere"}, "nowhere"),
         ({"id": [3]}, {"batch": ("app", -1)}, "batch"),

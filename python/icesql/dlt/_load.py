@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow
 import pyarrow.parquet
+from dlt.common import json
 from dlt.common.destination.client import RunnableLoadJob
 from dlt.common.destination.exceptions import DestinationTerminalException
 from dlt.common.destination.utils import resolve_merge_strategy
@@ -42,6 +43,15 @@ _REFUSED_HINTS = (
 def batch_of(schema: str, load_id: str) -> tuple[str, int]:
     """Returns the batch of a load, whose id is a time in seconds."""
     return f"dlt-{schema}", int(Decimal(load_id).scaleb(9))
+
+
+def _converted(values: pyarrow.Array, to: pyarrow.DataType) -> pyarrow.Array:
+    """dlt gives a nested column of an Arrow table the type `json`, and leaves its values alone."""
+    if pyarrow.types.is_nested(values.type):
+        return pyarrow.array(
+            [it if it is None else json.dumps(it) for it in values.to_pylist()], to
+        )
+    return values.cast(to)
 
 
 class ChainJob(RunnableLoadJob):  # type: ignore[misc, unused-ignore]
@@ -106,7 +116,7 @@ class _Chain:
                     for batch in opened.iter_batches(8192):
                         rows, given = batch.num_rows, set(batch.schema.names)
                         arrays = [
-                            batch[it.name].cast(it.type)
+                            _converted(batch[it.name], it.type)
                             if it.name in given
                             else pyarrow.nulls(rows, it.type)
                             for it in columns

@@ -221,6 +221,17 @@ fn entry_fields(entry: &FieldRef) -> &[FieldRef] {
     }
 }
 
+/// The index in `given` of the value for the member `wanted`. Letter case is ignored, except in a
+/// name that `is_member` as it stands.
+pub(crate) fn member_for(
+    wanted: &str,
+    given: &Fields,
+    is_member: impl Fn(&str) -> bool,
+) -> Option<usize> {
+    let alike = |it: &FieldRef| is_same_name(it.name(), wanted) && !is_member(it.name());
+    given.find(wanted).map(|(index, _)| index).or_else(|| given.iter().position(alike))
+}
+
 /// For each member of `to`, its index in `from`.
 fn members(
     from: &Fields,
@@ -248,16 +259,12 @@ fn members(
         }
         return Ok((0..to.len()).collect());
     }
-    let find = |wanted: &FieldRef| {
-        let exact = from.iter().position(|found| found.name() == wanted.name());
-        match exact
-            .or_else(|| from.iter().position(|found| is_same_name(found.name(), wanted.name())))
-        {
-            Some(index) => Ok(index),
-            None => plan_err!(
-                "cannot assign to column {path}: the value has no field {}",
-                wanted.name()
-            ),
+    let find = |wanted: &FieldRef| match member_for(wanted.name(), from, |name| {
+        to.find(name).is_some()
+    }) {
+        Some(index) => Ok(index),
+        None => {
+            plan_err!("cannot assign to column {path}: the value has no field {}", wanted.name())
         }
     };
     let indexes: Vec<usize> = to.iter().map(find).collect::<Result<_>>()?;

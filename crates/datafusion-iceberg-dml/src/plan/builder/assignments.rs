@@ -133,12 +133,16 @@ pub(crate) fn new_row(
 
 /// Expands `*`: for each of the table's columns, the source column of that name.
 pub(crate) fn row_by_name(table: &IcebergTable, source: &DFSchema) -> Result<Vec<Expr>> {
-    table.fields().iter().map(|field| value_by_name(field, source)).collect()
+    table.fields().iter().map(|field| value_by_name(table, field, source)).collect()
 }
 
 /// The source column that has the name of `field`, converted to its type.
-pub(super) fn value_by_name(field: &NestedField, source: &DFSchema) -> Result<Expr> {
-    match source_column(source, &field.name)? {
+pub(super) fn value_by_name(
+    table: &IcebergTable,
+    field: &NestedField,
+    source: &DFSchema,
+) -> Result<Expr> {
+    match source_column(table, source, &field.name)? {
         Some(value) => stored(field, &field.name, Some(value)),
         None => {
             let names =
@@ -148,12 +152,25 @@ pub(super) fn value_by_name(field: &NestedField, source: &DFSchema) -> Result<Ex
     }
 }
 
-/// Looks `name` up case-insensitively, preferring an exact match.
-pub(crate) fn source_column(source: &DFSchema, name: &str) -> Result<Option<Expr>> {
+/// Looks `name` up case-insensitively, preferring an exact match. If columns of `table` differ only
+/// in letter case, a source column goes to just one of them.
+pub(super) fn source_column(
+    table: &IcebergTable,
+    source: &DFSchema,
+    name: &str,
+) -> Result<Option<Expr>> {
     let mut found = source.columns();
     found.retain(|column| is_same_name(&column.name, name));
     if found.iter().any(|column| column.name == name) {
         found.retain(|column| column.name == name);
+    } else if !found.is_empty() {
+        let twins = || table.fields().iter().filter(|it| is_same_name(&it.name, name));
+        if twins().count() > 1 {
+            found.retain(|column| twins().all(|it| it.name != column.name));
+            if let Some(column) = found.first() {
+                return plan_err!("the source's column {} is ambiguous in the table", column.name);
+            }
+        }
     }
     match found.len() {
         0 | 1 => Ok(found.pop().map(Expr::Column)),

@@ -12,7 +12,7 @@ use super::assignments::{source_column, stored};
 use super::new_columns::builder_for;
 use super::{Target, analyzed_schema};
 use crate::catalog::{IcebergTable, METADATA_COLUMNS};
-use crate::expr::assign::default_value;
+use crate::expr::assign::{default_value, member_for};
 use crate::expr::types::SchemaBuilder;
 use crate::letter_case::is_same_name;
 use crate::source::files::FILE_NAME;
@@ -138,7 +138,7 @@ pub(crate) fn row_by_name(
     old: Option<&Target>,
 ) -> Result<Vec<Option<Expr>>> {
     let value = |(index, field): (usize, &NestedFieldRef)| {
-        let Some(new) = source_column(source, &field.name)? else {
+        let Some(new) = source_column(table, source, &field.name)? else {
             return old.is_none().then(|| stored(field, &field.name, None)).transpose();
         };
         let of = new.get_type(source)?;
@@ -153,10 +153,12 @@ fn completed(field: &NestedField, new: Expr, of: &DataType, old: Option<Expr>) -
     let (Type::Struct(wanted), DataType::Struct(given)) = (field.field_type.as_ref(), of) else {
         return Ok(new);
     };
+    let find =
+        |it: &NestedField| member_for(&it.name, given, |name| wanted.field_by_name(name).is_some());
     let mut members = Vec::new();
     for member in wanted.fields() {
         let old = old.clone().map(|old| get_field(old, member.name.as_str()));
-        let value = match given.iter().find(|it| is_same_name(it.name(), &member.name)) {
+        let value = match find(member).map(|index| &given[index]) {
             Some(it) => {
                 completed(member, get_field(new.clone(), it.name().as_str()), it.data_type(), old)?
             }
@@ -164,8 +166,7 @@ fn completed(field: &NestedField, new: Expr, of: &DataType, old: Option<Expr>) -
         };
         members.extend([lit(member.name.as_str()), value]);
     }
-    let lacks =
-        |member: &NestedFieldRef| !given.iter().any(|it| is_same_name(it.name(), &member.name));
+    let lacks = |member: &NestedFieldRef| find(member).is_none();
     let kept = old.filter(|_| wanted.fields().iter().any(lacks)).map(Expr::is_not_null);
     when(kept.into_iter().fold(new.is_not_null(), Expr::or), named_struct(members)).end()
 }

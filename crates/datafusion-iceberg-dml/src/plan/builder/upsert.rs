@@ -15,12 +15,13 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use iceberg::spec::{FormatVersion, NestedFieldRef, Type};
 use iceberg_txn::Version;
 
-use super::assignments::{source_column, stored, value_by_name};
+use super::assignments::{in_dialect, source_column, stored, value_by_name};
 use super::target::load_table;
 use super::{BoundMerge, Target, Upsert};
 use crate::catalog::IcebergTable;
 use crate::error::{External, unsupported};
 use crate::exec::Replaces;
+use crate::expr::assign::Members;
 use crate::expr::types::field_named;
 use crate::expr::upsert_checks::{differs, is_only_row};
 use crate::plan::{Action, Clause, Side, Write, WriteNode, start_statement};
@@ -76,10 +77,14 @@ fn plan_write(
     // Only this machine's join can check the keys by itself, which saves sorting the rows.
     let is_sorted =
         options.blind || options.latest_by.is_some() || statement.session.distributor.is_some();
+    let converted = given.iter().map(|field| {
+        let value = value_by_name(table, field, rows.schema())?;
+        Ok(in_dialect(value, state.config_options(), Members::ByName)?.alias(&field.name))
+    });
+    let columns = converted.collect::<Result<Vec<_>>>()?;
     let source = if is_sorted {
-        one_row_per_key(table, rows, &given, &key_ids, options.latest_by.as_deref(), ordering)?
+        one_row_per_key(table, rows, columns, &key_ids, options.latest_by.as_deref(), ordering)?
     } else {
-        let columns = converted(&given, rows.schema())?;
         LogicalPlanBuilder::from(rows).project(columns)?.alias(SOURCE)?.build()?
     };
     if options.blind {
@@ -183,34 +188,30 @@ fn given_columns(
     let mut given = Vec::new();
     for field in table.fields() {
         let is_key = key_ids.iter().any(|id| find(field, lit(0), *id).is_some());
-        if !options.partial || is_key || source_column(source, &field.name)?.is_some() {
+        if !options.partial || is_key || source_column(table, source, &field.name)?.is_some() {
             given.push(Arc::clone(field));
         }
     }
     Ok(given)
 }
 
-/// The source's values for `columns`, with the names and types of those.
-fn converted(columns: &[NestedFieldRef], source: &DFSchema) -> Result<Vec<Expr>> {
-    columns.iter().map(|field| Ok(value_by_name(field, source)?.alias(&field.name))).collect()
-}
-
-/// Converts `rows` to the `given` columns, with one row per key: the latest by `latest_by`, or else
+/// Projects `rows` to `columns`, with one row per key: the latest by `latest_by`, or else
 /// a duplicate key is an error. `ordering` is the id of the table field that `latest_by` names, if
 /// any.
 fn one_row_per_key(
     table: &IcebergTable,
     rows: LogicalPlan,
-    given: &[NestedFieldRef],
+    mut columns: Vec<Expr>,
     key_ids: &[i32],
     latest_by: Option<&str>,
     ordering: Option<i32>,
 ) -> Result<LogicalPlan> {
-    let mut columns = converted(given, rows.schema())?;
+    let row =
+        Vec::from_iter(columns.iter().map(|it| Column::new(Some(SOURCE), it.qualified_name().1)));
     let mut order = Vec::new();
     let mut rows = LogicalPlanBuilder::from(rows);
     if let Some(name) = latest_by {
-        let latest = match (ordering, source_column(rows.schema(), name)?) {
+        let latest = match (ordering, source_column(table, rows.schema(), name)?) {
             (Some(id), _) => field_in(table, SOURCE, id)?,
             (None, Some(column)) => {
                 columns.push(column.alias(ORDER));
@@ -227,13 +228,12 @@ fn one_row_per_key(
         Some(_) => ident(RANK).eq(lit(1u64)),
         None => is_only_row(ident(RANK), key_names(table, key_ids), keys.clone()),
     };
-    let row = given.iter().map(|field| Expr::Column(Column::new(Some(SOURCE), &field.name)));
     let rank = row_number().partition_by(keys).order_by(order).window_frame(WindowFrame::new(None));
     rows.project(columns)?
         .alias(SOURCE)?
         .window([rank.build()?.alias(RANK)])?
         .filter(keep)?
-        .project(row)?
+        .project(row.into_iter().map(Expr::Column))?
         .build()
 }
 
