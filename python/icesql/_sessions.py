@@ -6,7 +6,8 @@ import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date
-from numbers import Integral
+from operator import index
+from typing import SupportsIndex
 from weakref import WeakSet
 
 from icesql import _native
@@ -90,7 +91,7 @@ def write_settings(
     match batch:
         case None:
             return settings
-        case (str(application), Integral() as it) if application and 0 <= int(it) < 2**64:
-            ids = [("iceberg.application_id", application), ("iceberg.batch_id", str(int(it)))]
+        case (str(name), SupportsIndex() as number) if name and 0 <= index(number) < 2**64:
+            ids = [("iceberg.application_id", name), ("iceberg.batch_id", f"{index(number):d}")]
             return settings + ids
     raise InvalidError('batch must be a name and a number from 0, such as ("loader", 42)')
