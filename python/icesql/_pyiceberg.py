@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sqlite3
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -92,6 +91,8 @@ def _share_among_threads(catalog: Any) -> None:
     pool = getattr(getattr(catalog, "engine", None), "pool", None)
     if type(pool).__name__ != "SingletonThreadPool":
         return
+    import sqlite3
+
     import sqlalchemy
 
     name, own = f"file:/{uuid4()}?vfs=memdb", catalog.engine
