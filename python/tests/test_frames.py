@@ -209,3 +209,27 @@ def test_what_is_no_frame_is_refused(users):
         users.append(pd.DataFrame({"id": pd.period_range("2024", periods=1, freq="D")}))
     with pytest.raises(icesql.InvalidError, match="twice"):
         users.append(pa.table([[1], [2]], ["id", "id"]))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda users, rows: users.upsert(rows, ["id"]),
+        lambda users, rows: users.connection.sql("SELECT id FROM f", tables={"f": rows}).to_arrow(),
+    ],
+    ids=["upsert", "query"],
+)
+def test_a_column_that_is_kept_does_not_keep_its_streams_batches(users, use):
+    held, names = [], ["x" * 100] * 8192
+
+    def batches():
+        for start in range(0, 50 * 8192, 8192):
+            batch = pa.record_batch({"id": range(start, start + 8192), "name": names})
+            held.append(pa.total_allocated_bytes() / batch.nbytes)
+            yield batch
+
+    use(
+        users,
+        pa.RecordBatchReader.from_batches(pa.schema({"id": "int64", "name": "str"}), batches()),
+    )
+    assert held[-1] - held[0] < 10

@@ -4,12 +4,11 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{
-    Array, ArrayRef, MutableArrayData, RecordBatch, RecordBatchOptions, make_array,
-};
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, make_array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::scalar::copy_array_data;
 use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
@@ -140,22 +139,26 @@ impl Scan {
         let strict = CastOptions { safe: false, ..CastOptions::default() };
         let columns = batch.columns().iter().zip(wanted);
         let columns =
-            columns.map(|(it, to)| cast_with_options(&owned(it), to.data_type(), &strict));
+            columns.map(|(it, to)| cast_with_options(&self.owned(it), to.data_type(), &strict));
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         let columns = columns.collect::<Result<_, _>>()?;
         Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?)
     }
-}
 
-/// Copies `array` if it may be a slice of a much larger one. DataFusion's operators would reserve
-/// the whole for each slice, and a cast of a list would convert the elements of all rows.
-fn owned(array: &ArrayRef) -> ArrayRef {
-    let data = array.to_data();
-    let is_whole = |own: usize| data.get_buffer_memory_size() <= 2 * own;
-    if !array.data_type().is_nested() && data.get_slice_memory_size().is_ok_and(is_whole) {
-        return Arc::clone(array);
+    /// Copies `array` if it may hold on to more than its own values.
+    ///
+    /// DataFusion's operators would reserve the whole of a larger array for each of its slices, and
+    /// a cast of a list would convert the elements of all rows. A column that came through Arrow's
+    /// C interface keeps its whole batch alive, which matters unless the source keeps that anyway.
+    fn owned(&self, array: &ArrayRef) -> ArrayRef {
+        let data = array.to_data();
+        let is_whole = |own: usize| data.get_buffer_memory_size() <= 2 * own;
+        if self.source.is_fixed()
+            && !array.data_type().is_nested()
+            && data.get_slice_memory_size().is_ok_and(is_whole)
+        {
+            return Arc::clone(array);
+        }
+        make_array(copy_array_data(&data))
     }
-    let mut copy = MutableArrayData::new(vec![&data], false, data.len());
-    copy.extend(0, 0, data.len());
-    make_array(copy.freeze())
 }

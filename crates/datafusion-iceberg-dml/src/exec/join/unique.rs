@@ -7,7 +7,8 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, make_array};
+use datafusion::common::scalar::copy_array_data;
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::EmissionType;
@@ -76,7 +77,9 @@ fn store(context: &TaskContext, metrics: &ExecutionPlanMetricsSet) -> Store<usiz
 impl Check {
     fn add(&self, batch: &RecordBatch) -> Result<()> {
         let keys = self.keys.iter().map(|(name, key)| {
-            Ok((name, key.evaluate(batch)?.into_array(batch.num_rows())?, true))
+            // A copy, since a reader's column may keep all others of its batch alive.
+            let values = key.evaluate(batch)?.into_array(batch.num_rows())?;
+            Ok((name, make_array(copy_array_data(&values.to_data())), true))
         });
         let keys = RecordBatch::try_from_iter_with_nullable(keys.collect::<Result<Vec<_>>>()?)?;
         let mut state = self.state.lock();
