@@ -4,7 +4,7 @@ import logging
 import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -205,10 +205,13 @@ class Client:
     @_classified()
     def namespaces(self) -> list[tuple[str, ...]]:
         """Returns all namespaces, nested ones too."""
+        from pyiceberg.exceptions import NoSuchNamespaceError
+
         found = list(self._catalog.list_namespaces())
         for parent in found:
-            children = self._catalog.list_namespaces(parent)
-            found += [it for it in children if it[:-1] == parent]
+            # It was just dropped, or has a name that PyIceberg encodes twice for a REST server.
+            with suppress(NoSuchNamespaceError):
+                found += [it for it in self._catalog.list_namespaces(parent) if it[:-1] == parent]
         return found
 
     @_classified()

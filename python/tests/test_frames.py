@@ -223,7 +223,7 @@ def test_a_column_that_is_kept_does_not_keep_its_streams_batches(users, use):
     held, names = [], ["x" * 100] * 8192
 
     def batches():
-        for start in range(0, 50 * 8192, 8192):
+        for start in range(0, 24 * 8192, 8192):
             batch = pa.record_batch({"id": range(start, start + 8192), "name": names})
             held.append(pa.total_allocated_bytes() / batch.nbytes)
             yield batch

@@ -32,12 +32,16 @@ def endless_rows(after_some):
     return pa.RecordBatchReader.from_batches(pa.schema({"id": "int64"}), batches())
 
 
+@pytest.fixture
 def interrupt():
-    os.kill(os.getpid(), signal.SIGINT)
+    """A shell starts its background jobs with SIGINT ignored, and Python then leaves it so."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: os.kill(os.getpid(), signal.SIGINT)
+    signal.signal(signal.SIGINT, inherited)
 
 
 @pytest.mark.parametrize("write", [icesql.Table.append, lambda it, rows: it.upsert(rows, ["id"])])
-def test_ctrl_c_cancels_a_write_and_removes_its_files(lake, users, listing, write):
+def test_ctrl_c_cancels_a_write_and_removes_its_files(lake, users, listing, interrupt, write):
     lake.sql("ALTER TABLE users SET TBLPROPERTIES ('write.target-file-size-bytes' = '1000')")
     before = listing()
     with pytest.raises(KeyboardInterrupt) as caught:
@@ -50,7 +54,7 @@ def test_ctrl_c_cancels_a_write_and_removes_its_files(lake, users, listing, writ
 @pytest.mark.parametrize(
     "read", [icesql.Result.to_arrow, list, lambda it: it.to_reader().read_all()]
 )
-def test_ctrl_c_from_a_thread_that_runs_meanwhile_cancels_a_query(lake, read):
+def test_ctrl_c_from_a_thread_that_runs_meanwhile_cancels_a_query(lake, interrupt, read):
     result = lake.sql(ENDLESS)
     threading.Timer(0.3, interrupt).start()
     with pytest.raises(KeyboardInterrupt):
