@@ -65,6 +65,8 @@ def test_a_catalog_that_we_have_a_client_for(icesql, lake):
 def test_rest_through_pyiceberg(icesql, lake):
     catalog = OwnRestCatalog("lake", **lake.properties)
     check_upsert(icesql, new_table(catalog, lake.namespace))
+    # PyIceberg cannot list the children of this one.
+    catalog.create_namespace((lake.namespace, "a b"))
     icesql.connect(catalog).sql(f"CREATE TABLE {lake.namespace}.u AS SELECT 1 AS id, 2 AS n")
     assert counters(catalog.load_table((lake.namespace, "u"))) == [(1, 2)]
 
