@@ -22,6 +22,9 @@ use crate::format::parquet::floats::FloatMetrics;
 
 /// Size limits are checked after every this many rows.
 const STEP_ROWS: usize = 1024;
+/// Room before a page's values for the definition levels of a page without nulls, so that the
+/// values are compressed where they are.
+const LEVELS_ROOM: usize = 16;
 /// In a map from old dictionary indexes to new ones, marks a value that no row has used yet.
 pub(super) const UNMAPPED: u32 = u32::MAX;
 
@@ -82,6 +85,7 @@ pub(crate) struct ColumnWriter {
     // The page in progress, which has either indexes or plain values.
     validity: NullBufferBuilder,
     indexes: Vec<u32>,
+    /// Starts with [`LEVELS_ROOM`].
     plain: Vec<u8>,
     bounds: Bounds,
 }
@@ -99,7 +103,7 @@ impl ColumnWriter {
                 || matches!(format.kind, Kind::Boolean | Kind::Fixed(_) | Kind::Decimal(_)),
             validity: NullBufferBuilder::new(0),
             indexes: Vec::new(),
-            plain: Vec::new(),
+            plain: vec![0; LEVELS_ROOM],
             bounds: None,
         }
     }
@@ -225,29 +229,30 @@ impl ColumnWriter {
         if rows == 0 {
             return Ok(());
         }
-        let mut content = Vec::with_capacity(self.open_bytes() + rows / 8 + 32);
-        if self.format.is_optional() {
-            write_levels(rows, nulls.as_ref(), &mut content);
-        }
         let encoding = if self.is_plain { Encoding::PLAIN } else { Encoding::RLE_DICTIONARY };
-        match (self.is_plain, self.format.kind) {
-            (true, Kind::Boolean) => {
-                let bits: BooleanBuffer = self.plain.iter().map(|byte| *byte == 1).collect();
-                content.extend_from_slice(&bits.values()[..bits.len().div_ceil(8)]);
-            }
-            (true, _) => content.extend_from_slice(&self.plain),
-            (false, _) => self.write_indexes(&mut content),
+        if !self.is_plain {
+            self.write_indexes();
+        } else if self.format.kind == Kind::Boolean {
+            let bits: BooleanBuffer = self.plain.drain(LEVELS_ROOM..).map(|it| it == 1).collect();
+            self.plain.extend_from_slice(&bits.values()[..bits.len().div_ceil(8)]);
         }
-        self.plain.clear();
+        let mut levels = Vec::new();
+        if self.format.is_optional() {
+            write_levels(rows, nulls.as_ref(), &mut levels);
+        }
+        let start = LEVELS_ROOM.saturating_sub(levels.len());
+        self.plain.splice(start..LEVELS_ROOM, levels);
+        let content = &self.plain[start..];
+        let page = Page::new(PageType::DATA_PAGE, encoding, rows, content, &self.format.codec)?;
+        self.plain.truncate(LEVELS_ROOM);
         self.indexes.clear();
-        let page = Page::new(PageType::DATA_PAGE, encoding, rows, &content, &self.format.codec)?;
         self.page_bytes += page.bytes.len() as usize;
         let nulls = nulls.map_or(0, |nulls| nulls.null_count());
         self.pages.push(Page { nulls, bounds: self.bounds.take(), ..page });
         Ok(())
     }
 
-    fn write_indexes(&mut self, content: &mut Vec<u8>) {
+    fn write_indexes(&mut self) {
         let (kind, nans) = (self.format.kind, self.floats.nans);
         self.bounds = bounds(kind, &self.dictionary.used(&self.indexes), &mut self.floats);
         // `bounds` saw each distinct NaN once, so count the NaNs again by row.
@@ -259,12 +264,12 @@ impl ColumnWriter {
             };
             self.floats.nans = nans + values.filter(is_nan).count() as u64;
         }
-        content.push(self.dictionary.width() as u8);
-        hybrid::encode(&self.indexes, self.dictionary.width(), content);
+        self.plain.push(self.dictionary.width() as u8);
+        hybrid::encode(&self.indexes, self.dictionary.width(), &mut self.plain);
     }
 
     fn open_bytes(&self) -> usize {
-        self.plain.len() + self.indexes.len() * self.dictionary.width() / 8
+        self.plain.len() - LEVELS_ROOM + self.indexes.len() * self.dictionary.width() / 8
     }
 
     /// An estimate of the encoded size of the new pages so far.
