@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from functools import reduce
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from icesql import _native
 from icesql.errors import InvalidError, UnsupportedError
@@ -22,6 +22,8 @@ _COMPARISONS = {
 }
 # A reader that has ended looks like an empty one, so a retried overwrite would wipe the table.
 _used_readers: WeakSet[object] = WeakSet()
+# Other streams, such as a DuckDB relation, can be read again unless they have such a reader inside.
+_rows_seen: WeakKeyDictionary[object, _native.RowsSeen] = WeakKeyDictionary()
 
 
 def _is(rows: object, module: str, *classes: str) -> bool:
@@ -55,7 +57,10 @@ def frame_of(rows: FrameLike) -> _native.Frame:
         # Some native classes allow no weak reference.
         with suppress(TypeError):
             _used_readers.add(rows)
-    return _native.Frame(rows, None, False)
+    seen = None
+    with suppress(TypeError):
+        seen = _rows_seen.setdefault(rows, _native.RowsSeen())
+    return _native.Frame(rows, None, False, seen)
 
 
 def _is_column(rows: object) -> bool:

@@ -15,6 +15,7 @@ _Reopen: TypeAlias = Callable[[list[int], list[tuple[str, str, Any]]], object]
 __all__ = [
     "VERSION",
     "Frame",
+    "RowsSeen",
     "Session",
     "Statement",
     "Stream",
@@ -30,8 +31,14 @@ def leave_python() -> None: ...
 def run_shell(command_line: Sequence[str]) -> int: ...
 
 @final
+class RowsSeen:
+    def __new__(cls) -> RowsSeen: ...
+
+@final
 class Frame:
-    def __new__(cls, rows: object, reopen: _Reopen | None, is_fixed: bool) -> Frame: ...
+    def __new__(
+        cls, rows: object, reopen: _Reopen | None, is_fixed: bool, seen: RowsSeen | None = None
+    ) -> Frame: ...
     def names(self) -> list[str]: ...
     def must_fit(self, table: Statement) -> None: ...
 

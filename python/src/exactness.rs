@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, OffsetSizeTrait};
 use arrow::compute::cast;
 use arrow::compute::kernels::cmp::distinct;
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
 use arrow::util::display::array_value_to_string;
 use datafusion::common::{Result, exec_err};
 
@@ -36,19 +36,28 @@ pub(crate) fn check_fits(name: &str, values: &ArrayRef, to: &DataType) -> Result
         }
         (Struct(members), Struct(to)) => {
             for (member, values) in members.iter().zip(values.as_struct().columns()) {
-                let lower = member.name().to_lowercase();
-                let alike = || to.iter().find(|it| it.name().to_lowercase() == lower);
-                if let Some(to) = to.find(member.name()).map(|(_, it)| it).or_else(alike) {
+                if let Some(to) = namesake(to, member.name()) {
                     check_fits(&format!("{name}.{}", to.name()), values, to.data_type())?;
                 }
             }
             Ok(())
         }
+        (Timestamp(_, Some(_)), Date32) if values.null_count() < values.len() => exec_err!(
+            "the column {name} cannot hold a timestamp with a time zone, whose date depends on \
+             the zone: convert the frame's column to dates first"
+        ),
         (from, _) => match type_to_compare_in(from, to) {
             Some(of) => check_round_trip(name, values, &of, to),
             None => Ok(()),
         },
     }
+}
+
+/// The field called `name`, or else one whose name differs only in letter case.
+pub(crate) fn namesake<'a>(fields: &'a Fields, name: &str) -> Option<&'a FieldRef> {
+    let lower = name.to_lowercase();
+    let alike = || fields.iter().find(|it| it.name().to_lowercase() == lower);
+    fields.find(name).map(|(_, it)| it).or_else(alike)
 }
 
 /// The elements of the rows that have `offsets`, since a slice of a list keeps all elements.

@@ -1,6 +1,7 @@
 //! A Python frame as a source of rows, read through Arrow's C stream interface.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::errors::{from_python, raise};
-use crate::exactness::check_fits;
+use crate::exactness::{check_fits, namesake};
 use crate::frame_types::{conformed, field_for_engine};
 use crate::rows;
 use crate::runtime::{Visit, visit};
@@ -23,11 +24,24 @@ use crate::statement::Statement;
 #[pyclass(frozen, module = "icesql._native")]
 pub(crate) struct Frame(Arc<Source>);
 
+/// Whether an object has given rows to any statement. Its frames share this.
+#[pyclass(frozen, module = "icesql._native")]
+pub(crate) struct RowsSeen(Arc<AtomicBool>);
+
+#[pymethods]
+impl RowsSeen {
+    #[new]
+    fn new() -> Self {
+        Self(Arc::default())
+    }
+}
+
 #[derive(Debug)]
 struct Source {
     schema: SchemaRef,
     rows: Rows,
     is_fixed: bool,
+    seen: Option<Arc<AtomicBool>>,
     /// For each column, the type to which its values must convert without losing digits, if any.
     exact: Mutex<Vec<Option<DataType>>>,
 }
@@ -42,7 +56,13 @@ enum Rows {
 #[pymethods]
 impl Frame {
     #[new]
-    fn new(rows: &Bound<PyAny>, reopen: Option<Py<PyAny>>, is_fixed: bool) -> PyResult<Self> {
+    #[pyo3(signature = (rows, reopen, is_fixed, seen = None))]
+    fn new(
+        rows: &Bound<PyAny>,
+        reopen: Option<Py<PyAny>>,
+        is_fixed: bool,
+        seen: Option<&RowsSeen>,
+    ) -> PyResult<Self> {
         let reader = ArrowArrayStreamReader::from_pyarrow_bound(rows)?;
         let schema = reader.schema();
         // Arrow holds these as plain numbers, which mean nothing without pandas.
@@ -56,7 +76,8 @@ impl Frame {
         let schema =
             Arc::new(Schema::new(Vec::from_iter(schema.fields().iter().map(field_for_engine))));
         let rows = reopen.map_or_else(|| Rows::Once(Mutex::new(Some(reader))), Rows::Reopened);
-        Ok(Self(Arc::new(Source { schema, rows, is_fixed, exact: Mutex::default() })))
+        let seen = seen.map(|it| Arc::clone(&it.0));
+        Ok(Self(Arc::new(Source { schema, rows, is_fixed, seen, exact: Mutex::default() })))
     }
 
     fn names(&self) -> Vec<String> {
@@ -66,10 +87,7 @@ impl Frame {
     /// Makes it an error to read a value that the namesake column of `table` would round or cut.
     fn must_fit(&self, table: &Statement) {
         let wanted = |field: &Arc<Field>| {
-            let (columns, name) = (table.schema().fields(), field.name());
-            let alike =
-                || columns.iter().find(|it| it.name().to_lowercase() == name.to_lowercase());
-            let to = columns.find(name).map(|(_, it)| it).or_else(alike)?.data_type();
+            let to = namesake(table.schema().fields(), field.name())?.data_type();
             (field.data_type() != to).then(|| to.clone())
         };
         *self.0.exact.lock() = self.0.schema.fields().iter().map(wanted).collect();
@@ -143,6 +161,7 @@ impl BatchSource for Source {
             exact: columns.iter().map(|at| exact.get(*at).cloned().flatten()).collect(),
             schema: Arc::new(self.schema.project(columns)?),
             reader: Some(reader),
+            awaiting_rows: self.seen.clone(),
         }))
     }
 }
@@ -153,6 +172,8 @@ struct Scan {
     columns: Vec<usize>,
     schema: SchemaRef,
     exact: Vec<Option<DataType>>,
+    /// The source's [`RowsSeen`], until the first row.
+    awaiting_rows: Option<Arc<AtomicBool>>,
 }
 
 impl Scan {
@@ -160,10 +181,19 @@ impl Scan {
         // The producer takes the GIL itself if it needs it.
         let _visit = Visit::start().map_err(external)?;
         let batch = match self.reader.as_mut().and_then(Iterator::next) {
+            None if self.awaiting_rows.as_ref().is_some_and(|seen| seen.load(Relaxed)) => {
+                return exec_err!(
+                    "this frame gave rows to an earlier statement and has none now, so it may read \
+                     from a stream that has ended: make a new one"
+                );
+            }
             None => return Ok(None),
             Some(Ok(batch)) => batch.project(&self.columns)?,
             Some(Err(error)) => return exec_err!("cannot read the frame: {error}"),
         };
+        if let Some(seen) = self.awaiting_rows.take_if(|_| batch.num_rows() > 0) {
+            seen.store(true, Relaxed);
+        }
         let batch = conformed(batch, &self.schema)?;
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
         for ((field, values), to) in columns.zip(&self.exact) {

@@ -49,6 +49,7 @@ fn join_python(py: Python) -> PyResult<()> {
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<frames::Frame>()?;
+    module.add_class::<frames::RowsSeen>()?;
     module.add_class::<session::Session>()?;
     module.add_class::<statement::Statement>()?;
     module.add_class::<stream::Stream>()?;

@@ -96,6 +96,7 @@ def test_uuids_within_a_list_and_as_a_key(lake):
         (pa.array([{"k": 1.5}], pa.map_(pa.string(), pa.float64())), "MAP<STRING, INT>"),
         ([{"A": [Decimal("1.26")]}], "STRUCT<a: ARRAY<DECIMAL(5, 1)>>"),
         (pa.array([{"a": 1}], pa.struct({"a": pa.timestamp("ns")})), "STRUCT<a: TIMESTAMP_NTZ>"),
+        ([datetime(2020, 1, 1, tzinfo=timezone.utc)], "DATE"),
         ([2**53 + 1], "DOUBLE"),
         ([2**24 + 1], "FLOAT"),
         (["1.26"], "DECIMAL(5, 1)"),

@@ -127,6 +127,21 @@ def test_a_stream_that_fails_commits_nothing(users, listing):
     assert listing() == before
 
 
+def test_a_relation_over_a_used_stream_is_not_taken_for_an_empty_one(users, stored):
+    users.overwrite(relation := duckdb.from_arrow(ROWS.to_reader()))
+    with pytest.raises(icesql.InvalidError, match="earlier statement"):
+        users.overwrite(relation)
+    assert len(stored()) == 2
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+def test_a_relation_that_can_be_read_again_serves_two_statements(users, stored, rows):
+    relation = duckdb.from_arrow(ROWS[:rows])
+    users.overwrite(relation)
+    users.append(relation)
+    assert len(stored()) == 2 * rows
+
+
 def test_a_used_stream_is_not_taken_for_an_empty_one(users, stored):
     users.overwrite(reader := ROWS.to_reader())
     with pytest.raises(icesql.InvalidError, match="earlier statement"):
