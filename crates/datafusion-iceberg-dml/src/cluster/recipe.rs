@@ -196,6 +196,7 @@ impl WriteSpec {
             emit_target_only: on.emit_target_only,
             layout: Layout::new(&joined.fields()[HEADER..]),
             condition: String::new(),
+            witnesses: Default::default(),
             shuffled,
         })
     }

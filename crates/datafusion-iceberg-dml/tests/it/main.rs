@@ -32,3 +32,4 @@ mod transactions;
 mod upkeep_property;
 mod upsert;
 mod upstream;
+mod witnesses;

@@ -23,6 +23,7 @@ mod split;
 mod spool;
 mod summary;
 mod unique;
+mod witness;
 
 use std::fmt;
 use std::sync::Arc;
@@ -45,6 +46,7 @@ use probe::Prober;
 use spool::Spooled;
 use tokio::sync::{OnceCell, mpsc};
 pub(crate) use unique::UniqueKeysExec;
+pub(crate) use witness::{Witness, Witnesses};
 pub(crate) use {
     keys::hashes,
     spool::with_schema,
@@ -72,6 +74,7 @@ pub(crate) struct Join {
     pub(crate) emit_matched: bool,
     pub(crate) emit_source_only: bool,
     pub(crate) emit_target_only: bool,
+    pub(crate) witnesses: Witnesses,
     pub(crate) layout: Arc<Layout>,
     /// The text of ON, for EXPLAIN.
     pub(crate) condition: String,

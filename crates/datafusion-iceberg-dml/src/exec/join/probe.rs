@@ -32,9 +32,11 @@ impl Prober<'_> {
         if table.is_empty() && !self.join.emit_target_only {
             return Ok(());
         }
-        for batch in self.join.target.read(stripe)? {
-            let batch = batch?;
-            self.emit_target_only(&batch, self.probe(table, &batch).await?).await?;
+        if let Some(rest) = self.probe_with_witnesses(table, stripe).await? {
+            for batch in self.join.target.read(&rest)? {
+                let batch = batch?;
+                self.emit_target_only(&batch, self.probe(table, &batch).await?).await?;
+            }
         }
         self.end(stripe).await
     }
@@ -107,7 +109,7 @@ impl Prober<'_> {
         }
     }
 
-    fn apply_residual(
+    pub(super) fn apply_residual(
         &self,
         table: &HashTable,
         target: &RecordBatch,
@@ -127,7 +129,7 @@ impl Prober<'_> {
 
     /// Builds a batch of matched pairs in the joined layout. Columns that are not `wanted` are
     /// null.
-    fn pairs(
+    pub(super) fn pairs(
         &self,
         table: &HashTable,
         target: &RecordBatch,
@@ -152,7 +154,7 @@ impl Prober<'_> {
         self.join.layout.batch(Kind::Matched, targets.len(), columns)
     }
 
-    async fn send(&self, batch: RecordBatch) -> Result<()> {
+    pub(super) async fn send(&self, batch: RecordBatch) -> Result<()> {
         if Kind::of(&batch)? != Kind::FileDone {
             self.metrics.record_output(batch.num_rows());
         }

@@ -33,6 +33,14 @@ pub(crate) fn prefetch_range(nth: usize, ahead: usize) -> Range<usize> {
     first..nth + ahead + 1
 }
 
+/// The part of a file to read.
+pub(crate) struct Extent<'a> {
+    pub(crate) positions: Range<u32>,
+    pub(crate) columns: &'a [NestedFieldRef],
+    /// Whether the metrics count the file, which only one of its reads should ask for.
+    pub(crate) is_counted: bool,
+}
+
 #[derive(Debug)]
 pub(crate) struct FileScan {
     pub(crate) table: Arc<Table>,
@@ -100,23 +108,23 @@ impl FileScan {
         FileReader::deleted_positions(&self.table, task, &|bytes| self.reserve(bytes)).external()
     }
 
-    /// Reads the live rows within `positions`, as columns and row positions. Never yields an empty
+    /// Reads the live rows of `extent`, as columns and row positions. Never yields an empty
     /// batch. `filter` only prunes, so rows that fail it may still be returned.
     pub(crate) fn read(
         self: &Arc<Self>,
         task: &FileTask,
-        positions: Range<u32>,
+        Extent { positions, columns, is_counted }: Extent,
         filter: &Filter,
         batch_size: usize,
     ) -> Result<impl Iterator<Item = Result<(Vec<ArrayRef>, UInt32Array)>> + Send + use<>> {
         let reader = self.open(task)?;
         let selection = reader.select(filter).external()?;
-        if positions.start == 0 {
+        if is_counted {
             self.files_read.add(1);
             self.row_groups.add_matched(selection.groups);
             self.row_groups.add_pruned(selection.pruned_groups);
         }
-        let rows = reader.scan_within(positions, &self.columns, selection, batch_size);
+        let rows = reader.scan_within(positions, columns, selection, batch_size);
         let mut rows = rows.external()?;
         let this = Arc::clone(self);
         Ok(std::iter::from_fn(move || {

@@ -18,7 +18,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use iceberg::spec::NestedFieldRef;
 use iceberg_txn::{FileTask, Filter, Table};
 
-use super::files::{FILES_AHEAD, FileScan, WHOLE_FILE, prefetch_range};
+use super::files::{Extent, FILES_AHEAD, FileScan, WHOLE_FILE, prefetch_range};
 use crate::error::External;
 use crate::session::StatementContext;
 use crate::threads::stream_blocking;
@@ -123,7 +123,8 @@ impl ExecutionPlan for IcebergScanExec {
         let rows = (0..tasks.len()).flat_map(move |nth| -> Box<dyn Iterator<Item = _> + Send> {
             let coming = prefetch_range(nth, ahead).map_while(|nth| tasks.get(nth));
             coming.for_each(|task| scan.prefetch(task, &filter, false));
-            match scan.read(&tasks[nth], WHOLE_FILE, &filter, batch_size) {
+            let all = Extent { positions: WHOLE_FILE, columns: &scan.columns, is_counted: true };
+            match scan.read(&tasks[nth], all, &filter, batch_size) {
                 Ok(rows) => Box::new(rows),
                 Err(error) => Box::new(std::iter::once(Err(error))),
             }

@@ -23,7 +23,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use iceberg_txn::{FileTask, Filter, Table};
 use tokio::sync::OnceCell;
 
-use super::files::{FILES_AHEAD, FileScan, WHOLE_FILE, prefetch_range};
+use super::files::{Extent, FILES_AHEAD, FileScan, WHOLE_FILE, prefetch_range};
 use crate::error::External;
 use crate::exec::rows::{Kind, Layout};
 
@@ -35,11 +35,23 @@ const MIN_STRIPE_BATCHES: u64 = 16;
 pub(crate) struct Stripe {
     pub(crate) file: u32,
     positions: Range<u32>,
+    /// Whether this is the first read of the file's start, at which the metrics count the file.
+    is_first: bool,
 }
 
 impl Stripe {
     pub(crate) fn whole(file: u32) -> Self {
-        Self { file, positions: WHOLE_FILE }
+        Self::new(file, WHOLE_FILE)
+    }
+
+    fn new(file: u32, positions: Range<u32>) -> Self {
+        Self { file, is_first: positions.start == 0, positions }
+    }
+
+    /// The stripes of `part`, which has been read before, and of the rows after it.
+    pub(crate) fn split_to_reread(&self, part: Range<u32>) -> (Self, Self) {
+        let of = |positions| Self { file: self.file, positions, is_first: false };
+        (of(part.clone()), of(part.end..self.positions.end))
     }
 
     /// The [`Kind::FileDone`] marker to send after the stripe's rows. `None` for a part of a file,
@@ -143,8 +155,7 @@ impl Target {
         for (file, task) in (0..).zip(tasks) {
             let count = ((rows(task) + step / 2) / step).max(1);
             let edge = |nth: u64| if nth < count { (nth * step) as u32 } else { WHOLE_FILE.end };
-            stripes
-                .extend((0..count).map(|nth| Stripe { file, positions: edge(nth)..edge(nth + 1) }));
+            stripes.extend((0..count).map(|nth| Stripe::new(file, edge(nth)..edge(nth + 1))));
         }
         stripes
     }
@@ -174,7 +185,7 @@ impl Target {
         let Planned { filter, tasks, stripes } = self.planned.get()?;
         let nth = self.next.fetch_add(1, Ordering::Relaxed);
         let coming = prefetch_range(nth, FILES_AHEAD).map_while(|nth| stripes.get(nth));
-        for stripe in coming.filter(|stripe| stripe.positions.start == 0) {
+        for stripe in coming.filter(|stripe| stripe.is_first) {
             let task = &tasks[stripe.file as usize];
             if !self.drops(task) {
                 self.scan.prefetch(task, filter, self.options.is_rewritten);
@@ -196,15 +207,38 @@ impl Target {
         stripe: &Stripe,
         filter: &Filter,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        self.read_columns(stripe, filter, vec![true; self.scan.columns.len()])
+    }
+
+    /// Like [`read`](Self::read), but leaves NULL the columns of the scan that are not `wanted`.
+    pub(crate) fn read_some<F: Fn(usize) -> bool>(
+        &self,
+        stripe: &Stripe,
+        wanted: F,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<F>> {
+        self.read_columns(stripe, &Filter::ALL, (0..self.scan.columns.len()).map(wanted).collect())
+    }
+
+    fn read_columns(
+        &self,
+        stripe: &Stripe,
+        filter: &Filter,
+        is_read: Vec<bool>,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
         let filter = Filter::all([filter.clone(), self.filter()]);
-        let (Stripe { file, positions }, layout) = (stripe.clone(), Arc::clone(&self.layout));
-        let rows = self.scan.read(self.task(file)?, positions, &filter, self.batch_size)?;
+        let (Stripe { file, positions, is_first }, layout) =
+            (stripe.clone(), Arc::clone(&self.layout));
+        let columns = self.scan.columns.iter().zip(&is_read).filter(|(_, is_read)| **is_read);
+        let columns = Vec::from_iter(columns.map(|(column, _)| Arc::clone(column)));
+        let extent = Extent { positions, columns: &columns, is_counted: is_first };
+        let rows = self.scan.read(self.task(file)?, extent, &filter, self.batch_size)?;
         Ok(rows.map(move |rows| {
             let (columns, positions) = rows?;
-            let rows = positions.len();
+            let (rows, mut columns) = (positions.len(), columns.into_iter());
             let header: [ArrayRef; 2] =
                 [Arc::new(UInt32Array::from_value(file, rows)), Arc::new(positions)];
-            layout.batch(Kind::TargetOnly, rows, header.into_iter().chain(columns).map(Some))
+            let columns = is_read.iter().map(|is_read| is_read.then(|| columns.next()).flatten());
+            layout.batch(Kind::TargetOnly, rows, header.into_iter().map(Some).chain(columns))
         }))
     }
 }
@@ -243,7 +277,7 @@ impl TargetScanExec {
         if target.drops(task)
             && let Ok(rows) = u32::try_from(task.data().record_count())
         {
-            let marker = (stripe.positions.start == 0).then(|| {
+            let marker = stripe.is_first.then(|| {
                 let live = rows - target.scan.deleted(task)?.len() as u32;
                 target.layout.marker(Kind::FileDeleted, stripe.file, live)
             });

@@ -15,6 +15,7 @@ use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use iceberg::spec::FormatVersion;
 use iceberg_txn::{Filter, Table, Transaction};
 
+use super::witnesses::witnesses;
 use crate::error::{External, unsupported};
 use crate::exec::Replaces;
 use crate::exec::commit::{Commit, IcebergCommitExec};
@@ -230,6 +231,7 @@ impl<'a> Lowering<'a> {
             let named = merge.unique_keys.iter().cloned().zip(values).collect();
             source = Arc::new(UniqueKeysExec::new(source, named, &self.state.task_ctx()));
         }
+        let scanned = self.target.scan.columns.len();
         let join = Join {
             target: Arc::clone(&self.target),
             packer: Arc::new(Packer::new(
@@ -250,6 +252,7 @@ impl<'a> Lowering<'a> {
             emit_target_only: merge.has(Side::TargetOnly),
             layout: Layout::new(&self.joined.fields()[HEADER..]),
             condition: format!("[{}]", condition.join(", ")),
+            witnesses: witnesses(self.state, merge, &self.clauses, &self.joined, scanned)?,
             shuffled: None,
         };
         let ids =

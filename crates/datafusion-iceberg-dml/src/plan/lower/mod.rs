@@ -6,6 +6,7 @@
 mod command;
 mod merge;
 mod source;
+mod witnesses;
 mod write;
 
 use std::sync::Arc;
