@@ -109,6 +109,23 @@ class ReadableTable:
             text + ("" if limit is None else f" LIMIT {index(limit)}"), bind
         )
 
+    def changes(
+        self, start_snapshot_id: int | None = None, end_snapshot_id: int | None = None
+    ) -> Result:
+        """Returns the rows that were inserted, deleted and updated, as SQL's `table_changes` does.
+
+        Args:
+            start_snapshot_id: The snapshot after which to start. The default is before the first.
+            end_snapshot_id: The last snapshot to include. The default is the latest.
+        """
+        if self._version:
+            raise InvalidError("give the snapshot to changes, as end_snapshot_id, not to at")
+        bind = Bindings()
+        ends = (start_snapshot_id, end_snapshot_id)
+        ids = ", ".join("NULL" if it is None else bind.value(index(it)) for it in ends)
+        text = f"SELECT * FROM table_changes({self._source(bind)}, {ids})"
+        return self._connection._run(text, bind)
+
     def snapshots(self) -> Result:
         """Returns the metadata table `snapshots`, oldest first."""
         bind = Bindings()

@@ -121,6 +121,21 @@ def test_sql_writes_at_once_and_reads_named_frames(lake, users, stored):
         lake.sql("SELECT * FROM changes")
 
 
+def test_changes(users):
+    def changes(table, *ends):
+        rows = table.changes(*ends).to_arrow().to_pylist()
+        return sorted((it["_change_sequence"], it["name"], it["_change_type"]) for it in rows)
+
+    loaded = users.snapshots().to_arrow()["snapshot_id"][0].as_py()
+    updated = users.update(new_values={"name": "Ada"}, predicate="id = 1").snapshot_id
+    side = users.create_branch("it's")
+    side.delete("id = 2")
+    assert changes(users, None, loaded) == [(3, "ada", "INSERT"), (3, "bob", "INSERT")]
+    assert changes(users, loaded) == [(4, "ada", "DELETE"), (5, "Ada", "INSERT")]
+    assert changes(side, updated) == [(6, "bob", "DELETE")]
+    assert changes(users, updated) == []
+
+
 def test_time_travel_branches_and_tags(users, stored):
     first = users.snapshots().to_arrow()["snapshot_id"][0].as_py()
     users.create_tag("v1")

@@ -78,18 +78,33 @@ pub(crate) fn stream_blocking<T: Send + 'static>(
         if MAY_BLOCK.get() {
             return stream::iter(items).left_stream();
         }
-        let (sender, mut receiver) = mpsc::channel(1);
-        let reader = spawn_thread(async move {
+        let read = |sender: mpsc::Sender<T>| async move {
             for item in items {
-                if sender.send(Ok(item?)).await.is_err() {
+                if sender.send(item?).await.is_err() {
                     break;
                 }
             }
             Ok(())
-        });
+        };
+        stream_from_thread(read).right_stream()
+    };
+    start.flatten_stream().boxed()
+}
+
+/// Streams what `work` sends. It runs on a thread that starts at the first poll, and stops at its
+/// next await when the stream is dropped.
+pub(crate) fn stream_from_thread<T: Send + 'static, W>(
+    work: impl FnOnce(mpsc::Sender<T>) -> W + Send + 'static,
+) -> BoxStream<'static, Result<T>>
+where
+    W: Future<Output = Result<()>> + Send + 'static,
+{
+    let start = async move {
+        let (sender, mut receiver) = mpsc::channel(1);
         // The channel also closes on an error or a panic, which must not pass for the end.
-        let failure = reader.into_stream().filter_map(async |ended| ended.err().map(Err));
-        stream::poll_fn(move |context| receiver.poll_recv(context)).chain(failure).right_stream()
+        let ended = spawn_thread(work(sender)).into_stream();
+        let failure = ended.filter_map(async |ended| ended.err().map(Err));
+        stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(failure)
     };
     start.flatten_stream().boxed()
 }

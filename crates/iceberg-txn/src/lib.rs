@@ -70,6 +70,7 @@ pub use io::cleanup::Cleanup;
 pub use io::metrics::{Count, Metrics};
 pub use io::secrets::is_secret;
 pub use io::storage::Storage;
+pub use scan::changes::{Change, FileChange};
 pub use scan::key_summary::KeySummary;
 pub use scan::metadata_tables::MetadataTable;
 pub use scan::plan::FileTask;

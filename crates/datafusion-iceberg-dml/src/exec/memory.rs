@@ -33,6 +33,8 @@ pub(crate) const SOURCE_KEYS: usize = 15;
 pub(crate) const KEY_HASHES: usize = 20;
 /// The rows of a CTE or a subquery that several parts of a query read.
 pub(crate) const SHARED: usize = 10;
+/// The removed and added rows of a changelog, until they are reconciled.
+pub(crate) const CHANGES: usize = 20;
 
 /// The bytes that an Arrow array takes beyond its values, which dominate in a tiny batch.
 const ARRAY_OVERHEAD: usize = 200;

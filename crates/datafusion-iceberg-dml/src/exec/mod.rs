@@ -19,6 +19,7 @@
 //! files, so a physical plan can be executed only once. A rerun after a conflict plans the write
 //! again.
 
+pub(crate) mod changelog;
 pub(crate) mod commit;
 pub(crate) mod compact;
 pub(crate) mod counters;

@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
 };
 
 use super::shared::is_marked;
-use crate::catalog::{IcebergTable, MetadataProvider};
+use crate::catalog::{ChangelogTable, IcebergTable, MetadataProvider};
 use crate::expr::plans::{columns, is_volatile};
 use crate::source::text::TextTable;
 use crate::source::{BatchTable, TypedTable};
@@ -24,6 +24,7 @@ pub(crate) fn is_stored(scan: &TableScan) -> bool {
     let is_known = |table: &dyn TableProvider| {
         table.is::<IcebergTable>()
             || table.is::<MetadataProvider>()
+            || table.is::<ChangelogTable>()
             || table.is::<ListingTable>()
             || table.is::<TypedTable>()
             || table.is::<TextTable>()

@@ -4,6 +4,7 @@
 mod batches;
 mod bindings;
 mod builder;
+mod changelog;
 mod cleanup;
 mod compaction;
 mod concurrency;

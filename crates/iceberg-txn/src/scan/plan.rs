@@ -29,16 +29,26 @@ pub struct FileTask {
 }
 
 impl FileTask {
-    /// A task without delete files, only for looking at the file's rows.
-    pub(crate) fn bare(table: &Table, entry: &Arc<Entry>) -> Self {
+    pub(super) fn new(
+        table: &Table,
+        entry: &Arc<Entry>,
+        deletes: Vec<Arc<Entry>>,
+        deleted_keys: &Arc<DeletedKeys>,
+    ) -> Self {
+        let first_row_id = entry.file.first_row_id();
         Self {
             entry: Arc::clone(entry),
-            deletes: Vec::new(),
+            deletes,
             read: table.committed,
-            first_row_id: None,
-            deleted_keys: Arc::default(),
+            first_row_id: first_row_id.filter(|id| (*id as u64) < table.committed_row_ids),
+            deleted_keys: Arc::clone(deleted_keys),
             matches_fully: false,
         }
+    }
+
+    /// A task without delete files, only for looking at the file's rows.
+    pub(crate) fn bare(table: &Table, entry: &Arc<Entry>) -> Self {
+        Self { first_row_id: None, ..Self::new(table, entry, Vec::new(), &Arc::default()) }
     }
 
     /// The file, as its manifest describes it.
@@ -109,17 +119,9 @@ impl Table {
             let spec = self.spec(entry.partition.spec_id)?;
             let evidence = FileEvidence::of(&entry, &spec, self.primitive_types());
             if filter.may_match(&evidence) {
-                tasks.push(FileTask {
-                    matches_fully: filter.must_match(&evidence),
-                    deletes: deletes.of(&entry).cloned().collect(),
-                    read: self.committed,
-                    first_row_id: entry
-                        .file
-                        .first_row_id()
-                        .filter(|id| (*id as u64) < self.committed_row_ids),
-                    deleted_keys: Arc::clone(&deleted_keys),
-                    entry,
-                });
+                let deletes = deletes.of(&entry).cloned().collect();
+                let task = FileTask::new(self, &entry, deletes, &deleted_keys);
+                tasks.push(FileTask { matches_fully: filter.must_match(&evidence), ..task });
             }
         }
         tasks.sort_by_key(|task| task.entry.sequence);

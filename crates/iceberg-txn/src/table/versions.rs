@@ -56,6 +56,21 @@ impl Table {
         }
     }
 
+    /// The latest of the snapshot `id` and its ancestors that is not after `time`, in milliseconds
+    /// since 1970. `None` if they are all later, and an error if that one may have expired.
+    pub fn ancestor_at(&self, id: Option<i64>, time: i64) -> Result<Option<i64>> {
+        let mut parent = None;
+        for snapshot in self.ancestors(id) {
+            if snapshot.timestamp_ms() <= time {
+                return Ok(Some(snapshot.snapshot_id()));
+            }
+            parent = snapshot.parent_snapshot_id();
+        }
+        let table = self.ident();
+        let expired = || format!("the snapshots that {table} had at the time {time} have expired");
+        parent.map_or(Ok(None), |_| Err(Error::invalid(expired())))
+    }
+
     /// The snapshot `id`, its parent, and so on, as far as they have not expired.
     pub(crate) fn ancestors(&self, id: Option<i64>) -> impl Iterator<Item = &SnapshotRef> {
         let find = |id: Option<i64>| self.metadata().snapshot_by_id(id?);

@@ -1,6 +1,7 @@
 //! `CALL system.*`, with Spark's arguments and results, and the short forms OPTIMIZE and VACUUM.
 
 mod arguments;
+mod changelog;
 mod cleanup;
 mod rewrites;
 mod snapshots;
@@ -9,10 +10,11 @@ use std::sync::Arc;
 
 pub(crate) use arguments::{Arguments, millis};
 use async_trait::async_trait;
+pub(crate) use changelog::CREATE_CHANGELOG_VIEW;
 pub(crate) use cleanup::Vacuum;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::{Result, not_impl_err};
+use datafusion::common::{Result, TableReference, not_impl_err};
 use futures::future::BoxFuture;
 use iceberg_txn::alter::{Alteration, SortTerm};
 use iceberg_txn::{Filter, Table, Transaction};
@@ -23,7 +25,7 @@ use super::output::schema;
 use crate::error::near;
 use crate::plan::{Command, CommandRun};
 
-const PROCEDURES: [&Procedure; 10] = [
+const PROCEDURES: [&Procedure; 11] = [
     &snapshots::ROLLBACK_TO_SNAPSHOT,
     &snapshots::ROLLBACK_TO_TIMESTAMP,
     &snapshots::SET_CURRENT_SNAPSHOT,
@@ -34,6 +36,7 @@ const PROCEDURES: [&Procedure; 10] = [
     &rewrites::REWRITE_MANIFESTS,
     &cleanup::EXPIRE_SNAPSHOTS,
     &cleanup::REMOVE_ORPHAN_FILES,
+    &CREATE_CHANGELOG_VIEW,
 ];
 
 /// The names of the procedures that `CALL system.` takes, as for a list of completions.
@@ -72,6 +75,8 @@ pub(crate) struct Call {
     pub(crate) table: TableName,
     pub(crate) filter: Filter,
     pub(crate) sort_order: Option<Vec<SortTerm>>,
+    /// The view that the procedure creates: its name as it is reported, and where it is kept.
+    pub(crate) view: Option<(String, TableReference)>,
 }
 
 #[async_trait]

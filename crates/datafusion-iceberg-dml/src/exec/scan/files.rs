@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, UInt32Array};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::Result;
@@ -17,7 +17,7 @@ use datafusion::physical_plan::metrics::{
 };
 use iceberg::spec::{DataContentType, NestedFieldRef};
 use iceberg_txn::arrow_field;
-use iceberg_txn::{ErrorKind, FileReader, FileTask, Filter, Table};
+use iceberg_txn::{Change, ErrorKind, FileChange, FileReader, FileTask, Filter, Table};
 use roaring::RoaringBitmap;
 
 use crate::error::External;
@@ -135,6 +135,22 @@ impl FileScan {
                 this.baseline.record_output(rows.positions.len());
                 (rows.batch.columns().to_vec(), rows.positions)
             }))
+        }))
+    }
+
+    /// Reads `fields` of the rows that a snapshot removed from some files, or added to them.
+    pub(crate) fn read_changes(
+        &self,
+        files: &FileChange,
+        fields: &[NestedFieldRef],
+        batch_size: usize,
+    ) -> Result<impl Iterator<Item = Result<(Change, RecordBatch)>> + Send + use<>> {
+        let rows = files.read(&self.table, fields, batch_size, &|bytes| self.reserve(bytes));
+        let count = MetricBuilder::new(&self.metrics).global_counter("rows_read");
+        Ok(rows.external()?.map(move |rows| {
+            let (change, rows) = rows.external()?;
+            count.add(rows.positions.len());
+            Ok((change, rows.batch))
         }))
     }
 

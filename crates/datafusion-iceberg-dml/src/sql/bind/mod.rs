@@ -19,6 +19,7 @@ mod overwrite;
 mod procedures;
 mod query;
 mod scope;
+mod table_functions;
 mod update_delete;
 
 use std::collections::HashMap;
@@ -125,7 +126,10 @@ impl StatementBinder<'_> {
         for clause in std::mem::take(&mut tree.versions) {
             versions.insert(clause.table, self.version(clause.kind, clause.value).await?);
         }
-        let Self { state, context, parameters, .. } = *self;
+        let Self { state, parameters, .. } = *self;
+        let mut context = self.context.clone();
+        context.bound_tables.splice(..0, self.table_functions(&mut tree).await?);
+        let context = &context;
         let size = context.settings().sample_size;
         let mut resolved = resolve(state, context, &mut tree, &versions, parameters, size).await?;
         let mut first_error = None;

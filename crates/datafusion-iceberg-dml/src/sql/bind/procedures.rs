@@ -1,6 +1,6 @@
 //! Binds CALL, OPTIMIZE and VACUUM to their commands.
 
-use datafusion::common::{Result, internal_err, plan_err};
+use datafusion::common::{Result, TableReference, internal_err, plan_err};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, SetExpr};
 use iceberg_txn::Filter;
@@ -9,7 +9,9 @@ use super::StatementBinder;
 use super::binder::Binder;
 use super::overwrite::row_filter;
 use super::scope::Scope;
-use crate::command::procedures::{Arguments, Call, Optimize, Procedure, Vacuum};
+use crate::command::procedures::{
+    Arguments, CREATE_CHANGELOG_VIEW, Call, Optimize, Procedure, Vacuum,
+};
 use crate::expr::types::field_named;
 use crate::plan::CommandNode;
 use crate::sql::parse::{self, Argument, Tree};
@@ -52,7 +54,32 @@ impl StatementBinder<'_> {
         }
         let sort_order = arguments.get::<String>("sort_order")?;
         let sort_order = sort_order.map(|text| parse::sort_order(&text, options)).transpose()?;
-        CommandNode::plan(Call { arguments, table, filter, sort_order })
+        let mut view = None;
+        if procedure.name == CREATE_CHANGELOG_VIEW.name {
+            view = Some(self.changelog_view(&arguments, &table.ident.name)?);
+        }
+        CommandNode::plan(Call { arguments, table, filter, sort_order, view })
+    }
+
+    fn changelog_view(
+        &self,
+        arguments: &Arguments,
+        table: &str,
+    ) -> Result<(String, TableReference)> {
+        let (shown, name) = match arguments.get::<String>("changelog_view")? {
+            Some(text) => (text.clone(), parse::table_name(&text, self.state.config_options())?),
+            None => {
+                let name = Ident::with_quote('`', format!("{table}_changes"));
+                (name.to_string(), vec![name].into())
+            }
+        };
+        if name.0.len() > 1 {
+            return plan_err!(
+                "a changelog view is temporary, so its name has one part, not {name}"
+            );
+        }
+        let name = self.exact().new_view(&name).unwrap_or(name);
+        Ok((shown, names::table_reference(self.state, &name)?))
     }
 
     /// Resolves the table `name` within `catalog`, for `CALL catalog.system.procedure`. Fails if

@@ -17,8 +17,9 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use iceberg_txn::{MetadataTable, Version};
 
 use super::{ExactNames, names};
-use crate::catalog::{IcebergTable, MetadataProvider};
+use crate::catalog::{ChangelogTable, IcebergTable, MetadataProvider, SnapshotRange};
 use crate::error::{External, table_not_found, unsupported};
+use crate::exec::changelog::Refinement;
 use crate::letter_case::is_same_name;
 use crate::session::StatementContext;
 use crate::sql::parse::{Flow, TableMention};
@@ -63,7 +64,7 @@ pub(super) async fn select(
 ) -> Result<Option<Selection>> {
     let parts = &Vec::from_iter(name.0.iter().filter_map(|part| part.as_ident().cloned()));
     let Some((last, before)) = parts.split_last() else { return Ok(None) };
-    let (kind, named) = (MetadataTable::named(&last.value), version_named(&last.value));
+    let (kind, named) = (Derived::named(&last.value), version_named(&last.value));
     let has_suffix = !before.is_empty() && (kind.is_some() || named.is_some());
     if !has_suffix && version.is_none() {
         return Ok(None);
@@ -106,14 +107,31 @@ pub(super) async fn select(
     }
     let table = IcebergTable::new(Arc::clone(&current.catalog), table)?;
     let provider: Arc<dyn TableProvider> = match kind {
-        Some(kind) => {
-            label.push_str(&format!(".{}", last.value));
-            Arc::new(MetadataProvider::new(table, kind)?)
+        Some(Derived::Metadata(kind)) => Arc::new(MetadataProvider::new(table, kind)?),
+        Some(Derived::Changes) => {
+            Arc::new(ChangelogTable::new(table, SnapshotRange::ALL, Refinement::None)?)
         }
         None => Arc::new(table),
     };
+    if kind.is_some() {
+        label.push_str(&format!(".{}", last.value));
+    }
     let name = ResolvedTableReference { table: label.into(), ..name };
     Ok(Some(Selection { name, provider }))
+}
+
+/// A table that a suffix derives from another.
+#[derive(Clone, Copy)]
+enum Derived {
+    Metadata(MetadataTable),
+    Changes,
+}
+
+impl Derived {
+    fn named(suffix: &str) -> Option<Self> {
+        let changes = suffix.eq_ignore_ascii_case("changes").then_some(Self::Changes);
+        MetadataTable::named(suffix).map(Self::Metadata).or(changes)
+    }
 }
 
 fn version_named(suffix: &str) -> Option<Version> {

@@ -143,6 +143,16 @@ impl ParquetFile {
         }
     }
 
+    pub(crate) fn rows(&self) -> u32 {
+        self.groups.last().map_or(0, |group| group.end)
+    }
+
+    /// The indexes of the leaf columns within a top-level one.
+    pub(crate) fn leaves(&self, root: usize) -> impl Iterator<Item = usize> + '_ {
+        let schema = self.metadata().file_metadata().schema_descr();
+        (0..schema.num_columns()).filter(move |leaf| schema.get_column_root_idx(*leaf) == root)
+    }
+
     /// The index of the top-level column with field id `id`.
     pub(crate) fn root(&self, id: i32) -> Option<usize> {
         self.footer.schema().fields().iter().position(|field| field_id(field) == Some(id))

@@ -15,6 +15,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::profile::Meeting;
 use super::{QueryPlanner, twins};
+use crate::catalog::ChangelogTable;
 use crate::error::{refuse, unsupported};
 use crate::expr::plans::{columns, extend, join, project};
 use crate::expr::references::{has_column, outer_references};
@@ -323,7 +324,10 @@ impl QueryPlanner<'_> {
                 self.use_cte(&cte, &rows)?;
             } else {
                 (rows, metadata) = (shared::renewed(rows)?, self.binder.metadata_columns(name));
-                if let Some(table) = self.binder.named(name).ok().and_then(|it| it.downcast_ref()) {
+                let table = self.binder.named(name).ok().and_then(|it| {
+                    it.downcast_ref().or(it.downcast_ref::<ChangelogTable>().map(|it| &it.of))
+                });
+                if let Some(table) = table {
                     rows = self.with_uuids_as_text(rows, table)?;
                 }
             }

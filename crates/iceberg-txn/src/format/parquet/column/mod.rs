@@ -28,5 +28,6 @@ mod writer;
 
 pub(crate) use chunk::BuiltChunk;
 pub(crate) use old_chunk::OldChunk;
+pub(crate) use page_header::is_plain_page;
 pub(crate) use patcher::ColumnPatcher;
 pub(crate) use writer::{ColumnFormat, ColumnWriter};

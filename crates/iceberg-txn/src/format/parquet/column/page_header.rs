@@ -4,10 +4,14 @@
 //! They are in Thrift's compact protocol: each field is one byte for its id delta and type,
 //! followed by a zigzag varint.
 
+use std::ops::Range;
+
 use parquet::basic::{Encoding, PageType};
+use parquet::file::reader::ChunkReader;
 
 use crate::error::{Error, Result};
 use crate::format::varint;
+use crate::io::storage::OpenFile;
 
 /// Enough bytes to hold all the header fields that this module reads or writes.
 pub(super) const PREFIX_BYTES: usize = 48;
@@ -24,6 +28,12 @@ pub(super) struct PlainPage {
     pub(super) rows: i64,
     /// The page's uncompressed size minus its compressed size.
     pub(super) growth: i64,
+}
+
+/// Whether the page at `bytes` is known to need no dictionary.
+pub(crate) fn is_plain_page(input: &OpenFile, bytes: &Range<u64>) -> Result<bool> {
+    let length = PREFIX_BYTES.min((bytes.end - bytes.start) as usize);
+    Ok(plain_page(&input.get_bytes(bytes.start, length)?).is_some())
 }
 
 /// Parses a page header. `None` unless it is that of a PLAIN-encoded version 1 data page.
