@@ -10,7 +10,7 @@ from math import ceil
 from operator import index
 from typing import Any
 
-from icesql import _columns, _native
+from icesql import _changes, _columns, _native
 from icesql._bindings import Batch, Bindings, Params, UpsertOptions
 from icesql._frames import FrameLike, frame_of
 from icesql._merge import MergeBuilder
@@ -118,6 +118,63 @@ class Table(ReadableTable):
             return self._write(text, bind, self._settings(batch, commit_time, snapshot_properties))
 
         return MergeBuilder(head, bind, run, (alias, frame.names()), self.columns, merge_schema)
+
+    def apply_changes(
+        self,
+        df: FrameLike,
+        keys: Sequence[str],
+        sequence_by: Sequence[str],
+        *,
+        apply_as_deletes: str | None = None,
+        apply_as_truncates: str | None = None,
+        ignore_null_updates: bool = False,
+        column_list: Sequence[str] | None = None,
+        except_column_list: Sequence[str] | None = None,
+        stored_as_scd_type: int = 1,
+        track_history_column_list: Sequence[str] | None = None,
+        track_history_except_column_list: Sequence[str] | None = None,
+        merge_schema: bool = False,
+        params: Params | None = None,
+        snapshot_properties: Mapping[str, str] | None = None,
+        batch: Batch | None = None,
+    ) -> WriteReport:
+        """Applies change events, as SQL's `APPLY CHANGES` does, with Databricks' argument names.
+
+        The table depends only on the set of events, so they may come late, or twice.
+
+        Args:
+            df: The events.
+            keys: The columns that identify a row.
+            sequence_by: One or several SQL expressions, which order the events of a key.
+            apply_as_deletes: The SQL condition under which an event deletes its row.
+            apply_as_truncates: The one under which it deletes all rows of earlier events.
+            ignore_null_updates: Whether NULL stands for the value that the row had.
+            column_list: The only columns to write.
+            except_column_list: Columns not to write.
+            stored_as_scd_type: 1 keeps each key's latest row, and 2 all its versions.
+            track_history_column_list: The only columns whose change starts a version.
+            track_history_except_column_list: Columns whose change does not.
+            merge_schema: Whether to add and widen the columns that are written.
+            params: Values for each `:name` in the expressions.
+            snapshot_properties: As for `upsert`.
+            batch: As for `upsert`.
+        """
+        bind, frame = Bindings(params), frame_of(df)
+        frame.must_fit(self._describe())
+        text = (
+            f"APPLY CHANGES {'WITH SCHEMA EVOLUTION ' if merge_schema else ''}"
+            f"INTO {self._target(bind)} FROM {bind.frame(frame)} AS source"
+        ) + _changes.clauses(
+            bind,
+            keys,
+            sequence_by,
+            ignore_null_updates,
+            {"DELETE": apply_as_deletes, "TRUNCATE": apply_as_truncates},
+            (column_list, except_column_list),
+            stored_as_scd_type,
+            (track_history_column_list, track_history_except_column_list),
+        )
+        return self._write(text, bind, self._settings(batch, None, snapshot_properties))
 
     def append(
         self,

@@ -73,6 +73,10 @@ def test_the_page_on_sparks_dialect(tmp_path):
     run_page("docs/spark.md", tmp_path)
 
 
+def test_the_page_on_change_data(tmp_path):
+    run_page("docs/change-data.md", tmp_path)
+
+
 def test_the_page_on_changelogs(tmp_path):
     run_page("docs/changelogs.md", tmp_path)
 

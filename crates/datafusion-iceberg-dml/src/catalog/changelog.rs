@@ -35,10 +35,10 @@ pub(crate) enum SnapshotRange {
 impl SnapshotRange {
     pub(crate) const ALL: Self = Self::Between { start: None, end: None };
 
-    pub(crate) fn snapshots(self, table: &Table) -> Result<Vec<SnapshotRef>> {
+    pub(crate) async fn snapshots(self, table: &Table) -> Result<Vec<SnapshotRef>> {
         let Self::Between { start, end } = self else { return Ok(Vec::new()) };
         match (end.or(table.snapshot_id()), start) {
-            (Some(end), _) => table.snapshots_between(start, end).external(),
+            (Some(end), _) => table.snapshots_between(start, end).await.external(),
             (None, Some(start)) => plan_err!("table {} has no snapshot {start}", table.ident()),
             (None, None) => Ok(Vec::new()),
         }
@@ -106,7 +106,7 @@ impl TableProvider for ChangelogTable {
         let all = || (0..self.schema.fields().len()).collect();
         let projection: Vec<usize> = projection.cloned().unwrap_or_else(all);
         Ok(Arc::new(ChangelogExec::new(Changelog {
-            snapshots: self.range.snapshots(&table)?,
+            snapshots: self.range.snapshots(&table).await?,
             scan: FileScan::new(session, table, self.of.columns.clone())?,
             refinement: self.refinement.clone(),
             schema: Arc::new(self.schema.project(&projection)?),

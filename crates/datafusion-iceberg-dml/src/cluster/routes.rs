@@ -20,7 +20,7 @@ use iceberg_txn::{FileTask, Partition, Partitioner};
 use super::listing::bytes_of;
 use super::recipe::WriteSpec;
 use crate::error::External;
-use crate::exec::join::hashes;
+use crate::exec::row_hashes::hashes;
 use crate::exec::rows::{HEADER, Kind, files};
 use crate::exec::scan::target::Target;
 

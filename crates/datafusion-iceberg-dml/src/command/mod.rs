@@ -5,6 +5,7 @@
 //! sees the latest version.
 
 pub(crate) mod alter_table;
+pub(crate) mod apply;
 pub(crate) mod create_table;
 pub(crate) mod describe;
 pub(crate) mod host;

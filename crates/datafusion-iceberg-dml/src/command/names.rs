@@ -8,6 +8,7 @@ use datafusion::common::Result;
 use iceberg::NamespaceIdent;
 use iceberg_txn::ErrorKind;
 
+use super::apply::tombstones;
 use super::{TableName, ignoring};
 use crate::plan::{Command, CommandRun};
 use crate::session::RegisteredCatalog;
@@ -28,9 +29,17 @@ impl Command for DropTable {
     async fn run(&self, _: &CommandRun) -> Result<Vec<ArrayRef>> {
         let TableName { catalog, ident, .. } = &self.table;
         let inner = &catalog.inner;
-        let dropped = if self.purge { inner.purge_table(ident) } else { inner.drop_table(ident) };
-        ignoring(ErrorKind::NotFound, self.if_exists, dropped.await)?;
-        catalog.note_table(ident, false);
+        // A table that cannot be loaded must still be droppable.
+        let kept = match inner.load_table(ident).await {
+            Ok(table) => tombstones::load(inner.as_ref(), &table).await.ok().flatten(),
+            Err(_) => None,
+        };
+        for ident in [ident].into_iter().chain(kept.as_ref().map(|it| it.ident())) {
+            let dropped =
+                if self.purge { inner.purge_table(ident) } else { inner.drop_table(ident) };
+            ignoring(ErrorKind::NotFound, self.if_exists, dropped.await)?;
+            catalog.note_table(ident, false);
+        }
         Ok(Vec::new())
     }
 }

@@ -23,6 +23,12 @@ pub(crate) enum Counter {
 pub(crate) struct Counters(pub(crate) [u64; 6]);
 
 impl Counters {
+    /// The counts of a MERGE that has no WHEN NOT MATCHED BY SOURCE clause.
+    pub(crate) fn of_report(report: &WriteReport) -> Self {
+        let WriteReport { rows_copied, rows_inserted, rows_updated, rows_deleted, .. } = *report;
+        Self([rows_copied, rows_inserted, rows_updated, rows_deleted, 0, 0])
+    }
+
     pub(crate) fn add(&mut self, counter: Counter, rows: u64) {
         self.0[counter as usize] += rows;
     }

@@ -35,6 +35,12 @@ pub(crate) const KEY_HASHES: usize = 20;
 pub(crate) const SHARED: usize = 10;
 /// The removed and added rows of a changelog, until they are reconciled.
 pub(crate) const CHANGES: usize = 20;
+/// For APPLY CHANGES, before its MERGEs run: the events, the stored rows with their keys, the parts
+/// of both that are being resolved, and the rows for each of the two MERGEs.
+pub(crate) const EVENTS: usize = 25;
+pub(crate) const KNOWN_ROWS: usize = 10;
+pub(crate) const EVENT_PARTS: usize = 15;
+pub(crate) const RESOLVED_ROWS: usize = 10;
 
 /// The bytes that an Arrow array takes beyond its values, which dominate in a tiny batch.
 const ARRAY_OVERHEAD: usize = 200;

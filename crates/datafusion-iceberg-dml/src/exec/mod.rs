@@ -19,6 +19,7 @@
 //! files, so a physical plan can be executed only once. A rerun after a conflict plans the write
 //! again.
 
+pub(crate) mod apply;
 pub(crate) mod changelog;
 pub(crate) mod commit;
 pub(crate) mod compact;
@@ -28,6 +29,7 @@ pub(crate) mod join;
 mod memory;
 pub(crate) mod merge_rows;
 mod positions;
+pub(crate) mod row_hashes;
 pub(crate) mod rows;
 pub(crate) mod scan;
 pub(crate) mod spill;

@@ -10,6 +10,7 @@ pub(crate) mod operation;
 pub(crate) mod plans;
 pub(crate) mod pruning;
 pub(crate) mod references;
+pub(crate) mod sequences;
 pub(crate) mod transforms;
 pub(crate) mod types;
 pub(crate) mod upsert_checks;

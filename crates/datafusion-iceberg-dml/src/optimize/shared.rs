@@ -98,6 +98,17 @@ pub(super) fn reads_outer_recursion(plan: &LogicalPlan) -> Result<bool> {
     })
 }
 
+/// The provider of each scan in `plan`.
+pub(crate) fn scanned_tables(plan: &LogicalPlan) -> Result<Vec<Arc<dyn TableProvider>>> {
+    let mut tables = Vec::new();
+    each_node(plan, &mut |node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            tables.extend(source_as_provider(&scan.source));
+        }
+    })?;
+    Ok(tables)
+}
+
 /// Calls `visit` for each node of `plan`, of its subqueries and of the plans that it shares.
 pub(crate) fn each_node(plan: &LogicalPlan, visit: &mut dyn FnMut(&LogicalPlan)) -> Result<()> {
     plan.apply_with_subqueries(|node| {

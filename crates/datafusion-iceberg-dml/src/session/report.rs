@@ -38,6 +38,17 @@ pub struct WriteReport {
 }
 
 impl WriteReport {
+    /// Adds a `later` MERGE of the same statement.
+    pub(crate) fn add(&mut self, later: &Self) {
+        self.snapshot_id = later.snapshot_id.or(self.snapshot_id);
+        self.rows_inserted += later.rows_inserted;
+        self.rows_updated += later.rows_updated;
+        self.rows_deleted += later.rows_deleted;
+        self.rows_copied += later.rows_copied;
+        self.rows_matched_updated += later.rows_matched_updated;
+        self.rows_matched_deleted += later.rows_matched_deleted;
+    }
+
     /// Executes `statement`, and returns its report if it was a write to an Iceberg table.
     ///
     /// The rows of its result are dropped.

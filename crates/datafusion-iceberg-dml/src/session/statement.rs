@@ -102,6 +102,23 @@ impl StatementContext {
         (state, run)
     }
 
+    /// Starts one of several writes that make up this statement. It runs on this machine, within
+    /// `open`, and with settings that `adjust` may change.
+    pub(crate) fn part(
+        &self,
+        state: &SessionState,
+        open: &Arc<OpenTransaction>,
+        adjust: impl FnOnce(&mut IcebergOptions),
+    ) -> (SessionState, Self) {
+        let (mut state, mut settings) = (state.clone(), self.settings().clone());
+        let mut session = self.session.as_ref().clone();
+        (session.transaction, session.distributor) = (Some(Arc::clone(open)), None);
+        adjust(&mut settings);
+        state.config_mut().options_mut().extensions.insert(settings);
+        state.config_mut().set_extension(Arc::new(session));
+        Self::new(&state, self.fingerprint).new_run(&state)
+    }
+
     pub(crate) fn run_id(&self) -> RunId {
         RunId(Arc::downgrade(&self.scans))
     }
@@ -173,7 +190,7 @@ impl StatementContext {
         alterations: Vec<Alteration>,
     ) -> Result<Transaction> {
         if let Some(open) = self.transaction() {
-            if !alterations.is_empty() {
+            if !alterations.is_empty() && !open.is_one_statement {
                 return unsupported("a change of the schema in a transaction");
             }
             open.check_write(catalog, table).await?;
@@ -193,7 +210,9 @@ impl StatementContext {
     }
 
     pub(crate) fn set_report(&self, report: WriteReport) {
-        self.session.activity.count_write(&report);
+        if !self.transaction().is_some_and(|open| open.is_one_statement) {
+            self.session.activity.count_write(&report);
+        }
         *self.report.lock() = Some(report);
     }
 }

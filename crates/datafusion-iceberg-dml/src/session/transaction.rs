@@ -33,6 +33,8 @@ pub(crate) struct OpenTransaction {
     /// The fingerprint of the first write with a batch id. It identifies the whole transaction,
     /// which is one step of the batch.
     pub(crate) first_write: OnceLock<Fingerprint>,
+    /// Whether it joins the writes of a single statement, and so is unknown to the session.
+    pub(super) is_one_statement: bool,
     state: Mutex<State>,
 }
 
@@ -114,6 +116,11 @@ pub(super) async fn load_branch(
 impl OpenTransaction {
     pub(crate) fn new(modes: Modes) -> Self {
         Self { modes, ..Self::default() }
+    }
+
+    pub(crate) fn of_one_statement() -> Self {
+        let modes = Modes { level: Level::Serializable, is_read_only: false };
+        Self { is_one_statement: true, ..Self::new(modes) }
     }
 
     async fn lock(&self) -> Result<MutexGuard<'_, State>> {
@@ -283,15 +290,47 @@ impl OpenTransaction {
         if !has_changes && (self.modes.level != Level::Serializable || tables.len() < 2) {
             return Ok(());
         }
-        let mut transactions = Vec::new();
-        for SeenTable { catalog, table, mut pending, reads } in tables {
-            if !reads.is_empty() {
-                let reader = pending.take().map_or_else(|| Transaction::new(catalog, table), Ok);
-                pending.insert(reader.external()?).depend_on(Filter::any(reads)).external()?;
-            }
-            transactions.extend(pending);
-        }
-        let commit = Transaction::commit_all(transactions);
+        let commit = Transaction::commit_all(with_reads(tables)?);
         if has_changes { activity.finish(commit).await } else { commit.await.external() }
     }
+
+    /// Commits only the tables that have changes: together if `is_atomic`, or else one at a time,
+    /// ending with `last`.
+    pub(crate) async fn commit_writes(
+        &self,
+        activity: &Arc<Activity>,
+        last: &TableIdent,
+        is_atomic: bool,
+    ) -> Result<()> {
+        let mut tables = self.end().await.tables;
+        tables.retain(SeenTable::has_changes);
+        tables.sort_by_key(|it| it.table.ident() == last);
+        let transactions = with_reads(tables)?;
+        if transactions.is_empty() {
+            return Ok(());
+        }
+        let commit = async move {
+            if is_atomic {
+                return Transaction::commit_all(transactions).await;
+            }
+            for transaction in transactions {
+                transaction.commit().await?;
+            }
+            Ok(())
+        };
+        activity.finish(commit).await
+    }
+}
+
+/// A transaction for each table that has changes or recorded reads, which depends on those reads.
+fn with_reads(tables: Vec<SeenTable>) -> Result<Vec<Transaction>> {
+    let mut transactions = Vec::new();
+    for SeenTable { catalog, table, mut pending, reads } in tables {
+        if !reads.is_empty() {
+            let reader = pending.take().map_or_else(|| Transaction::new(catalog, table), Ok);
+            pending.insert(reader.external()?).depend_on(Filter::any(reads)).external()?;
+        }
+        transactions.extend(pending);
+    }
+    Ok(transactions)
 }

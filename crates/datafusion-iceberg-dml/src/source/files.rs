@@ -29,6 +29,8 @@ pub(crate) struct FileSource {
     pub(crate) format: Option<String>,
     pub(crate) options: Vec<(String, String)>,
     pub(crate) columns: Option<Fields>,
+    /// Set if the files have Debezium's change events: the columns of the key, if they are known.
+    pub(crate) debezium_keys: Option<Vec<String>>,
 }
 
 /// Opens the files of one statement.
@@ -54,8 +56,14 @@ impl Opener<'_> {
         };
         let (files, format) = listed.await.map_err(|error| location.explain(&error))?;
         if format == "csv" || format == "json" {
-            let mut options =
-                TextOptions::new(format == "json", source.format.is_some(), source.columns.clone());
+            let mut options = match &source.debezium_keys {
+                Some(keys) => TextOptions::of_debezium(keys.clone()),
+                None => TextOptions::new(
+                    format == "json",
+                    source.format.is_some(),
+                    source.columns.clone(),
+                ),
+            };
             source.options.iter().try_for_each(|(key, value)| options.set(key, value))?;
             let table = TextTable::open(location, files, options, &self.mentions, self.sample_size);
             return Ok(Arc::new(table.await?));

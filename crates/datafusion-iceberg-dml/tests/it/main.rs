@@ -1,6 +1,7 @@
 //! What SQL suites cannot show: plans, files, memory, and a session that is someone else's.
 #![allow(clippy::unwrap_used, reason = "helpers of tests may panic too")]
 
+mod apply;
 mod batches;
 mod bindings;
 mod builder;

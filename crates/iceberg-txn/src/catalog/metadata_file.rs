@@ -17,6 +17,7 @@ use crate::format::metadata_json;
 use crate::io::staged::StagedFiles;
 use crate::io::storage::{Place, Storage};
 use crate::spec::file_names::name_in;
+use crate::spec::properties::AUTO_UPKEEP;
 use crate::spec::refs::Refs;
 use crate::table::Table;
 use crate::table::directories::Directories;
@@ -168,7 +169,8 @@ pub(super) async fn write_next(
         Table::with_refs(change.ident.clone(), built.metadata, refs, None, storage.clone());
     let properties = unsaved.properties();
     let gzip = properties.or("write.metadata.compression-codec", String::new())? == "gzip";
-    let clean = properties.or("write.metadata.delete-after-commit.enabled", false)?;
+    let keeps_up = properties.or(AUTO_UPKEEP, false)?;
+    let clean = properties.or("write.metadata.delete-after-commit.enabled", keeps_up)?;
     if gzip {
         let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
         encoder.write_all(&bytes)?;

@@ -114,6 +114,11 @@ pub trait Committer: Send + Sync {
     /// A catalog that cannot do so for several tables rejects them as
     /// [`Unsupported`](crate::ErrorKind::Unsupported).
     async fn commit(&self, changes: &[TableChange]) -> Outcome;
+
+    /// Whether [`commit`](Self::commit) is known to take changes to several tables.
+    fn is_atomic(&self) -> bool {
+        false
+    }
 }
 
 /// An Iceberg catalog: namespaces, and the tables in them.

@@ -45,6 +45,7 @@ pub use orphans::Sweep;
 pub use register::register_table;
 
 use crate::error::Result;
+pub use crate::spec::properties::AUTO_UPKEEP;
 use crate::table::Table;
 use crate::transaction::Rewrite;
 

@@ -1,6 +1,6 @@
 //! Time travel: moves a [`Table`] to a branch, a tag, a snapshot or a point in time.
 
-use iceberg::spec::{MAIN_BRANCH, SnapshotRef};
+use iceberg::spec::{MAIN_BRANCH, Operation, SnapshotRef};
 
 use super::Table;
 use crate::error::{Error, Result};
@@ -57,18 +57,38 @@ impl Table {
     }
 
     /// The latest of the snapshot `id` and its ancestors that is not after `time`, in milliseconds
-    /// since 1970. `None` if they are all later, and an error if that one may have expired.
-    pub fn ancestor_at(&self, id: Option<i64>, time: i64) -> Result<Option<i64>> {
-        let mut parent = None;
-        for snapshot in self.ancestors(id) {
-            if snapshot.timestamp_ms() <= time {
-                return Ok(Some(snapshot.snapshot_id()));
-            }
-            parent = snapshot.parent_snapshot_id();
+    /// since 1970. `None` if the table had none then, and an error if that one has expired or
+    /// was replaced.
+    pub async fn ancestor_at(&self, id: Option<i64>, time: i64) -> Result<Option<i64>> {
+        let is_by_then = |snapshot: &&SnapshotRef| snapshot.timestamp_ms() <= time;
+        if let Some(snapshot) = self.ancestors(id).find(is_by_then) {
+            return Ok(Some(snapshot.snapshot_id()));
         }
-        let table = self.ident();
-        let expired = || format!("the snapshots that {table} had at the time {time} have expired");
-        parent.map_or(Ok(None), |_| Err(Error::invalid(expired())))
+        let (table, oldest) = (self.ident(), self.ancestors(id).last());
+        let Some(oldest) = oldest else { return Ok(None) };
+        if !self.is_first(oldest).await? {
+            Err(Error::invalid(format!("the snapshots that {table} had at {time} have expired")))
+        } else if self.metadata().snapshots().any(|it| is_by_then(&it)) {
+            Err(Error::invalid(format!("{table} has been replaced since {time}")))
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// Whether `snapshot` is the first since the table was created or replaced.
+    ///
+    /// It is not enough that it has no parent, since PyIceberg erases the id of one that it expires.
+    pub async fn is_first(&self, snapshot: &SnapshotRef) -> Result<bool> {
+        if snapshot.parent_snapshot_id().is_some()
+            || snapshot.summary().operation == Operation::Replace
+        {
+            return Ok(false);
+        }
+        Ok(self.manifest_list(snapshot).await?.iter().all(|it| {
+            it.added_snapshot_id == snapshot.snapshot_id()
+                && !it.has_existing_files()
+                && !it.has_deleted_files()
+        }))
     }
 
     /// The snapshot `id`, its parent, and so on, as far as they have not expired.

@@ -1,6 +1,7 @@
 //! The shell as a process.
 #![allow(clippy::unwrap_used, reason = "helpers of tests may panic too")]
 
+mod debezium;
 mod errors;
 mod file_options;
 mod file_types;

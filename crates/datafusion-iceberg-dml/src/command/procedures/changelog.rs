@@ -37,8 +37,8 @@ async fn create_changelog_view(call: &Call, run: &CommandRun) -> Result<Columns>
     let Some((shown, name)) = &call.view else { return internal_err!("the view has no name") };
     let table = call.table.load().await?;
     let refinement = refinement(&call.arguments, &table)?;
-    let range = range(&table, call.arguments.map("options")?)?;
-    range.snapshots(&table)?;
+    let range = range(&table, call.arguments.map("options")?).await?;
+    range.snapshots(&table).await?;
     let table = IcebergTable::new(Arc::clone(&call.table.catalog), table)?;
     let view = Arc::new(ChangelogTable::new(table, range, refinement)?);
 
@@ -87,7 +87,7 @@ fn refinement(arguments: &Arguments, table: &Table) -> Result<Refinement> {
 }
 
 /// The range that `options` ask for. Its end is fixed now, so that the view does not change.
-fn range(table: &Table, options: HashMap<String, String>) -> Result<SnapshotRange> {
+async fn range(table: &Table, options: HashMap<String, String>) -> Result<SnapshotRange> {
     let mut values = [None; OPTIONS.len()];
     for (key, value) in options {
         let Some(at) = OPTIONS.iter().position(|it| it.eq_ignore_ascii_case(&key)) else {
@@ -103,12 +103,12 @@ fn range(table: &Table, options: HashMap<String, String>) -> Result<SnapshotRang
         return plan_err!("start-timestamp must be before end-timestamp");
     }
     let end = match end_time {
-        Some(time) => table.ancestor_at(table.snapshot_id(), time),
+        Some(time) => table.ancestor_at(table.snapshot_id(), time).await,
         None => Ok(end.or(table.snapshot_id())),
     };
     let end = end.external()?;
     let start = match start_time {
-        Some(time) => table.ancestor_at(end, time).external()?,
+        Some(time) => table.ancestor_at(end, time).await.external()?,
         None => start,
     };
     Ok(match (start, end) {

@@ -9,7 +9,9 @@ use datafusion::common::Result;
 use iceberg_txn::maintenance::{Expiry, FileKind, Garbage, Sweep};
 
 use super::{Call, Columns, LoadedTable, Procedure};
+use crate::catalog::IcebergTable;
 use crate::command::TableName;
+use crate::command::apply::tombstones;
 use crate::command::output::{one_row, schema, texts};
 use crate::error::{External, refuse};
 use crate::plan::{Command, CommandRun};
@@ -123,14 +125,22 @@ impl Command for Vacuum {
 
     async fn run(&self, run: &CommandRun) -> Result<Columns> {
         let subject = LoadedTable::load(&self.table, run).await?;
-        let (mut expiry, mut sweep) = (Expiry::default(), Sweep::default());
-        (expiry.max_age_ms, expiry.deletes_old_metadata) = (self.retained_ms, true);
-        (expiry.dry_run, sweep.dry_run) = (self.dry_run, self.dry_run);
-        // Orphan file removal runs first. It reads all the metadata that expiry will, and more, so
-        // damaged metadata stops the statement before it has changed anything.
-        let orphans = sweep.run(subject.catalog.as_ref(), &subject.table).await.external()?;
-        let expired = expire(&subject, &expiry).await?;
-        let mut files = Vec::from_iter(expired.files().chain(orphans.files()));
+        let (catalog, target) = (subject.catalog, &subject.table);
+        let kept = tombstones::load(catalog.as_ref(), target).await?;
+        // Only the snapshots that are about to expire show that the table was rolled back.
+        if let Some(kept) = kept.as_ref().filter(|_| !self.dry_run) {
+            tombstones::follow_rollback(&run.statement, catalog, kept, target).await?;
+        }
+        let mut files = self.vacuum(&subject).await?;
+        if let Some(kept) = kept {
+            let ident = kept.ident().clone();
+            if !self.dry_run {
+                let kept = IcebergTable::new(Arc::clone(&self.table.catalog), kept)?;
+                tombstones::expire(run, kept, target).await?;
+            }
+            let table = catalog.load_table(&ident).await.external()?;
+            files.extend(self.vacuum(&LoadedTable { run, catalog, table }).await?);
+        }
         files.sort();
         files.dedup_by(|next, last| next.0 == last.0);
         let name =
@@ -140,7 +150,20 @@ impl Command for Vacuum {
     }
 }
 
-async fn expire(subject: &LoadedTable<'_>, expiry: &Expiry) -> Result<Garbage> {
+impl Vacuum {
+    async fn vacuum(&self, subject: &LoadedTable<'_>) -> Result<Vec<(String, FileKind)>> {
+        let (mut expiry, mut sweep) = (Expiry::default(), Sweep::default());
+        (expiry.max_age_ms, expiry.deletes_old_metadata) = (self.retained_ms, true);
+        (expiry.dry_run, sweep.dry_run) = (self.dry_run, self.dry_run);
+        // Orphan file removal runs first. It reads all the metadata that expiry will, and more, so
+        // damaged metadata stops the statement before it has changed anything.
+        let orphans = sweep.run(subject.catalog.as_ref(), &subject.table).await.external()?;
+        let expired = expire(subject, &expiry).await?;
+        Ok(expired.files().chain(orphans.files()).collect())
+    }
+}
+
+pub(super) async fn expire(subject: &LoadedTable<'_>, expiry: &Expiry) -> Result<Garbage> {
     let statement = &subject.run.statement;
     let time = commit_time(&statement.options)?;
     let deleted = expiry.run(Arc::clone(subject.catalog), &subject.table, time).await.external()?;

@@ -5,6 +5,7 @@ mod changelog;
 mod cleanup;
 mod rewrites;
 mod snapshots;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ use futures::future::BoxFuture;
 use iceberg_txn::alter::{Alteration, SortTerm};
 use iceberg_txn::{Filter, Table, Transaction};
 pub(crate) use rewrites::Optimize;
+pub(crate) use upkeep::keep_up;
 
 use super::TableName;
 use super::output::schema;

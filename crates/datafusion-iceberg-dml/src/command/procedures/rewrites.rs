@@ -116,7 +116,7 @@ async fn data_files(call: &Call, run: &CommandRun) -> Result<Columns> {
     compact(&subject, call.arguments.map("options")?, &call.filter, strategy).await
 }
 
-async fn compact(
+pub(super) async fn compact(
     subject: &LoadedTable<'_>,
     options: HashMap<String, String>,
     filter: &Filter,

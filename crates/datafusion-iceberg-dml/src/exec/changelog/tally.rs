@@ -3,18 +3,16 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, UInt32Array, make_comparator,
+    ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, UInt32Array,
 };
-use datafusion::arrow::compute::{SortOptions, take, take_record_batch};
+use datafusion::arrow::compute::{take, take_record_batch};
 use datafusion::arrow::datatypes::{DataType, Field, Int32Type, Int64Type, Schema};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::{Result, exec_err};
 use iceberg_txn::Change;
 
 use super::output::{ChangeType, Output};
-use crate::exec::join::hashes;
-
-const SEED: u64 = 5;
+use crate::exec::spill::each_group;
 
 /// Which removed and added row of a snapshot make an update.
 #[derive(Clone, Debug)]
@@ -147,30 +145,6 @@ impl Tallies {
             shown.collect::<Result<Vec<_>>>()?.join(", ")
         )
     }
-}
-
-/// Calls `visit` with each set of rows that are equal in `columns`, in ascending order.
-fn each_group(
-    columns: &[ArrayRef],
-    rows: usize,
-    mut visit: impl FnMut(&mut [u32]) -> Result<()>,
-) -> Result<()> {
-    let comparators = columns.iter().map(|it| make_comparator(it, it, SortOptions::default()));
-    let comparators = comparators.collect::<Result<Vec<_>, _>>()?;
-    let mut hashed = Vec::from_iter(hashes(columns, rows, SEED)?.into_iter().zip(0u32..));
-    hashed.sort_unstable();
-    let compare = |a: &u32, b: &u32| {
-        let orders = comparators.iter().map(|compare| compare(*a as usize, *b as usize));
-        orders.into_iter().find(|it| it.is_ne()).unwrap_or(std::cmp::Ordering::Equal)
-    };
-    let mut alike = Vec::new();
-    for run in hashed.chunk_by(|a, b| a.0 == b.0) {
-        alike.clear();
-        alike.extend(run.iter().map(|(_, row)| *row));
-        alike.sort_by(compare);
-        alike.chunk_by_mut(|a, b| compare(a, b).is_eq()).try_for_each(&mut visit)?;
-    }
-    Ok(())
 }
 
 /// Reconciled rows, in the order in which they go out.

@@ -15,9 +15,10 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_expr::expressions::Column;
 
 use super::Join;
-use super::keys::{Keys, hashes};
+use super::keys::Keys;
 use super::packed::PackedRows;
 use crate::exec::memory::{SOURCE, Share, array_size_of, batch_size_of};
+use crate::exec::row_hashes::hashes;
 
 const SEED: u64 = 1;
 const END: u32 = u32::MAX;

@@ -6,7 +6,6 @@ use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Int64Type};
 use datafusion::common::Result;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::PhysicalExpr;
 use iceberg::spec::NestedFieldRef;
@@ -74,17 +73,4 @@ impl Keys {
 
 fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
     expr.evaluate(batch)?.into_array(batch.num_rows())
-}
-
-/// Hashes each row's keys. Without keys every row has the same hash, which makes the join a nested
-/// loop.
-pub(crate) fn hashes(keys: &[ArrayRef], rows: usize, seed: u64) -> Result<Vec<u64>> {
-    let mut hashes = vec![0; rows];
-    create_hashes(keys, &RandomState::with_seed(seed), &mut hashes)?;
-    // Mix the bits, because DataFusion's hash is weak in its low bits for keys that follow a
-    // pattern.
-    for hash in &mut hashes {
-        *hash = (*hash ^ (*hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    }
-    Ok(hashes)
 }

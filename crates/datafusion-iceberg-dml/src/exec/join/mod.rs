@@ -48,7 +48,6 @@ use tokio::sync::{OnceCell, mpsc};
 pub(crate) use unique::UniqueKeysExec;
 pub(crate) use witness::{Witness, Witnesses};
 pub(crate) use {
-    keys::hashes,
     spool::with_schema,
     summary::{SourceKeySummary, Summary},
 };

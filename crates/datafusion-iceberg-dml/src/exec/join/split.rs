@@ -19,11 +19,12 @@ use iceberg_txn::{Partition, Partitioner};
 use parking_lot::Mutex;
 
 use super::Join;
-use super::keys::{Key, hashes};
+use super::keys::Key;
 use super::parts::{Parts, TargetParts};
 use super::ranges::Ranges;
 use crate::error::External;
 use crate::exec::memory::{SOURCE, Share};
+use crate::exec::row_hashes::hashes;
 use crate::exec::spill::Store;
 use crate::threads::spawn_thread;
 

@@ -21,9 +21,9 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt, future, stream};
 use parking_lot::Mutex;
 
-use super::keys::hashes;
 use super::split::split_again;
 use crate::exec::memory::{KEY_HASHES, SOURCE_KEYS, Share};
+use crate::exec::row_hashes::hashes;
 use crate::exec::spill::{Store, Stored};
 use crate::expr::upsert_checks::repeated_key;
 

@@ -102,13 +102,22 @@ impl<K: Clone + Eq + Hash> Store<K> {
         batch: RecordBatch,
     ) -> Result<Option<Stored>> {
         let size = self.size_of(&batch);
-        if self.buckets.get(key).map_or(0, |bucket| bucket.total_bytes) + size < bytes {
+        if self.size_of_key(key) + size < bytes {
             return self.push(key.clone(), batch).map(|_| None);
         }
         let mut stored = self.take(key);
         stored.resident.push(batch);
         stored.bytes += size;
         Ok(Some(stored))
+    }
+
+    /// The size of the key's batches, including the spilled ones.
+    pub(crate) fn size_of_key(&self, key: &K) -> usize {
+        self.buckets.get(key).map_or(0, |bucket| bucket.total_bytes)
+    }
+
+    pub(crate) fn resident_bytes(&self) -> usize {
+        self.buckets.values().map(|bucket| bucket.resident_bytes).sum()
     }
 
     pub(crate) fn keys(&self) -> Vec<K> {

@@ -148,6 +148,17 @@ pub(crate) fn row_by_name(
     table.fields().iter().enumerate().map(value).collect()
 }
 
+/// The source's value for `field`, with defaults for whatever the source lacks.
+pub(super) fn value_or_default(
+    table: &IcebergTable,
+    field: &NestedField,
+    source: &DFSchema,
+) -> Result<Expr> {
+    let given = source_column(table, source, &field.name)?;
+    let given = given.map(|it| completed(field, it.clone(), &it.get_type(source)?, None));
+    stored(field, &field.name, given.transpose()?)
+}
+
 /// Fills in the struct fields that `new` lacks, from `old` or else from their defaults.
 fn completed(field: &NestedField, new: Expr, of: &DataType, old: Option<Expr>) -> Result<Expr> {
     let (Type::Struct(wanted), DataType::Struct(given)) = (field.field_type.as_ref(), of) else {

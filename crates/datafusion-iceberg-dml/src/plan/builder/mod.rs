@@ -6,6 +6,7 @@
 pub(crate) mod assignments;
 mod bound_merge;
 mod by_position;
+mod changes;
 pub(crate) mod evolution;
 pub(crate) mod insert;
 mod merge_builder;
@@ -17,6 +18,7 @@ mod upsert_options;
 use std::sync::Arc;
 
 pub(crate) use bound_merge::{BoundMerge, refers_to};
+pub(crate) use changes::{BoundChanges, ChangeClauses, Chosen};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef, Result, internal_err, plan_err};
 use datafusion::execution::SessionState;

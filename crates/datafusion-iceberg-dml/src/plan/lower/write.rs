@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::common::{Result, exec_err, internal_err};
-use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
@@ -20,7 +19,7 @@ use super::source::{Files, files_if_repeatable};
 use crate::exec::commit::{IcebergCommitExec, Replan};
 use crate::exec::plan_insert;
 use crate::exec::spill::Recording;
-use crate::optimize::shared::each_node;
+use crate::optimize::shared::scanned_tables;
 use crate::plan::{Write, WriteNode};
 use crate::session::{Reruns, StatementContext};
 use crate::workarounds::empty_files::refuse_empty_files;
@@ -97,13 +96,7 @@ impl IcebergPlanner {
         statement: &StatementContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let Some(source) = &node.source else { return Ok(None) };
-        let mut tables = Vec::new();
-        each_node(source, &mut |node| {
-            if let LogicalPlan::TableScan(scan) = node {
-                tables.extend(source_as_provider(&scan.source));
-            }
-        })?;
-        refuse_empty_files(&tables, state).await?;
+        refuse_empty_files(&scanned_tables(source)?, state).await?;
         // Users sort an INSERT to cluster its files, which round-robin repartitioning would undo.
         if matches!(*node.write, Write::Insert { .. }) && is_sorted(source) {
             let mut state = state.clone();

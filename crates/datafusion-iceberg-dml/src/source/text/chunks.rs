@@ -13,7 +13,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use super::cells::{Columns, Wanted};
 use super::decode::decode;
 use super::delimited::Delimited;
-use super::{MAX_RECORD_MIB, TextOptions, json};
+use super::{Envelopes, MAX_RECORD_MIB, TextOptions, json};
 use crate::source::listing::DataFile;
 use crate::threads::spawn_blocking;
 
@@ -35,7 +35,7 @@ pub(crate) fn without_compression(name: &str) -> &str {
 #[derive(Clone)]
 pub(super) enum Layout {
     Delimited(Arc<Delimited>),
-    Json { is_array: bool },
+    Json { is_array: bool, envelopes: Option<Arc<Envelopes>> },
 }
 
 pub(super) struct Chunk {
@@ -62,7 +62,13 @@ impl Chunk {
         }
         match layout {
             Layout::Delimited(layout) => layout.parse(self, wanted),
-            Layout::Json { is_array } => json::parse(self, *is_array, wanted),
+            Layout::Json { is_array, envelopes: None } => json::parse(self, *is_array, wanted),
+            Layout::Json { is_array, envelopes: Some(envelopes) } => {
+                let records = envelopes.flatten(&self.bytes, *is_array);
+                let records = records.map_err(|(offset, cause)| self.error(offset, cause))?;
+                let flat = Self { bytes: records.json, line: self.line };
+                Ok((json::parse(&flat, false, wanted)?.0, records.starts))
+            }
         }
     }
 }
@@ -126,12 +132,13 @@ impl Chunks {
             rest: Chunk { bytes: Vec::new(), line: 1 },
             is_at_end: false,
             is_decoded: options.encoding.is_some(),
-            layout: Layout::Json { is_array: false },
+            layout: Layout::Json { is_array: false, envelopes: None },
         };
         this.fill(HEAD_BYTES)?;
         if options.is_json {
             let is_array = this.rest.bytes.trim_ascii_start().starts_with(b"[");
-            return Ok(Self { layout: Layout::Json { is_array }, ..this });
+            let layout = Layout::Json { is_array, envelopes: options.envelopes.clone() };
+            return Ok(Self { layout, ..this });
         }
         let (mut layout, preamble) = Delimited::new(&this.rest.bytes, has_tabs, options)?;
         this.take(preamble);
@@ -177,12 +184,12 @@ impl Chunks {
             let end = match &self.layout {
                 Layout::Delimited(layout) => layout.rows_end(&self.rest, self.is_at_end)?,
                 Layout::Json { .. } if self.is_at_end => self.rest.bytes.len(),
-                Layout::Json { is_array } => json::records_end(&self.rest.bytes, *is_array),
+                Layout::Json { is_array, .. } => json::records_end(&self.rest.bytes, *is_array),
             };
             if end > 0 {
                 let mut chunk = self.take(end);
                 // An array is cut at a comma. Make each part an array of its own.
-                if let (Layout::Json { is_array: true }, Some(comma)) =
+                if let (Layout::Json { is_array: true, .. }, Some(comma)) =
                     (&self.layout, self.rest.bytes.first_mut())
                 {
                     chunk.bytes.push(b']');

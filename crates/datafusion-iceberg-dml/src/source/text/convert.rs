@@ -8,13 +8,14 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray, new_null_array,
 };
 use datafusion::arrow::buffer::OffsetBuffer;
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Float64Type};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{Result, ScalarValue, exec_err};
 
 use super::cells::Texts;
 use super::shape::{Number, Shape, without_exponent};
-use super::{Mentions, TextOptions, json};
+use super::{Mentions, TextOptions, debezium, json};
 use crate::expr::assign::converted;
 use crate::letter_case::{find_field, is_same_name};
 
@@ -75,6 +76,7 @@ impl Converter<'_> {
             _ if shape.is_some_and(|it| self.is_sampled && !self.fits(texts, it)) => {
                 return exec_err!("the first records made the column {to}: {SAMPLE_ALL}");
             }
+            _ if self.options.envelopes.is_some() => self.parse_debeziums(values, to)?,
             DataType::Binary | DataType::LargeBinary | DataType::FixedSizeBinary(_)
                 if *to != UUID =>
             {
@@ -121,6 +123,28 @@ impl Converter<'_> {
             }
         };
         fields.iter().map(column).collect()
+    }
+
+    /// Adds the forms that values have in Debezium's events if no schema explains them.
+    fn parse_debeziums(self, texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
+        match to {
+            DataType::Binary | DataType::LargeBinary | DataType::FixedSizeBinary(_)
+                if *to != UUID =>
+            {
+                let field = Field::new("", to.clone(), true);
+                converted(&debezium::decode_bytes(texts)?, field, self.config)
+            }
+            DataType::Date32 if debezium::has_epoch_days(texts) => {
+                Ok(cast(&self.parse(texts, &DataType::Int32)?, to)?)
+            }
+            _ if to.is_temporal() || to.is_decimal() => self.parse(texts, to).or_else(|_| {
+                exec_err!(
+                    "it takes a {to}. Only an event's schema gives a decimal's scale and a time's \
+                     unit: enable schemas, or have the connector write such values as strings"
+                )
+            }),
+            _ => self.parse(texts, to),
+        }
     }
 
     fn parse(self, texts: &StringArray, to: &DataType) -> Result<ArrayRef> {

@@ -17,11 +17,11 @@ const LONGEST_TOKEN: usize = 32;
 const MAX_CELLS: usize = 1 << 27;
 
 /// Python and Spark write `NaN` and `Infinity`, which are not in the standard.
-fn parser(json: &[u8]) -> Jiter<'_> {
+pub(super) fn parser(json: &[u8]) -> Jiter<'_> {
     Jiter::new(json).with_allow_inf_nan()
 }
 
-fn invalid(error: JiterError) -> DataFusionError {
+pub(super) fn invalid(error: JiterError) -> DataFusionError {
     exec_datafusion_err!("has invalid JSON: {}", error.error_type)
 }
 

@@ -10,8 +10,10 @@
 mod cells;
 mod chunks;
 mod convert;
+mod debezium;
 mod decode;
 mod delimited;
+#[expect(clippy::mutable_key_type, reason = "an `Origin` is hashed by its path alone")]
 mod flow;
 mod json;
 mod mentions;
@@ -25,6 +27,7 @@ mod trace;
 mod uses;
 
 pub(crate) use chunks::without_compression;
+pub(crate) use debezium::Envelopes;
 pub use decode::decode_text;
 pub(crate) use mentions::Mentions;
 pub(crate) use options::TextOptions;

@@ -7,6 +7,7 @@ use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion_spark_sql::TimePattern;
 use encoding_rs::{Encoding, UTF_8};
 
+use super::Envelopes;
 use crate::error::unsupported;
 
 #[derive(Clone, Debug, Default)]
@@ -29,11 +30,17 @@ pub(crate) struct TextOptions {
     pub(super) date_format: Option<Arc<TimePattern>>,
     pub(super) timestamp_format: Option<Arc<TimePattern>>,
     pub(super) infers_schema: Option<bool>,
+    /// Set if the JSON is Debezium's change events.
+    pub(super) envelopes: Option<Arc<Envelopes>>,
 }
 
 impl TextOptions {
     pub(crate) fn new(is_json: bool, is_sparks: bool, columns: Option<Fields>) -> Self {
         Self { is_json, is_sparks, columns, ..Self::default() }
+    }
+
+    pub(crate) fn of_debezium(keys: Vec<String>) -> Self {
+        Self { envelopes: Some(Envelopes::new(keys).into()), ..Self::new(true, false, None) }
     }
 
     /// No error shows a value, which may be a secret.

@@ -7,7 +7,7 @@ use datafusion::common::Result;
 
 use super::sample::sample;
 use super::shape::{Members, Shape};
-use super::{Mentions, TextOptions, Uses};
+use super::{Envelopes, Mentions, TextOptions, Uses};
 use crate::source::listing::{DataFile, Location};
 
 #[derive(Clone, Debug)]
@@ -59,6 +59,9 @@ impl TextTable {
                 columns.add(field.name().clone(), Shape::Given(field.data_type().clone()));
             }),
             None => (columns, is_whole) = sample(store, &files, &options, budget).await?,
+        }
+        if let Some(envelopes) = &options.envelopes {
+            declare(&mut columns, envelopes, mentions);
         }
         if options.is_sparks && options.is_json && options.columns.is_none() {
             sort_members(&mut columns);
@@ -148,6 +151,24 @@ impl TextTable {
         let fields = [&columns.fields()[..], &self.schema.fields()[columns.0.len()..]].concat();
         let (source, schema) = (Arc::clone(&self.source), Arc::new(Schema::new(fields)));
         (columns != self.columns).then_some(Self { source, columns, schema })
+    }
+}
+
+/// Gives `columns` the types in the schemas of Debezium's events, unless they go to a table's.
+fn declare(columns: &mut Members, envelopes: &Envelopes, mentions: &Mentions) {
+    for (name, of) in envelopes.declared() {
+        columns.add(name.clone(), Shape::Empty);
+        if let (Some(of), None) = (of, mentions.namesake(&name)) {
+            columns.0.insert(name.to_lowercase(), (name, Shape::Given(of)));
+        }
+    }
+    // A batch of nothing but deletes and truncations may not show all columns.
+    for field in mentions.target.iter().filter(|_| !envelopes.has_seen_row()) {
+        columns.add(field.name().clone(), Shape::Empty);
+    }
+    for name in ["_op", "_source", "_ts_ms"] {
+        let last = columns.0.len().saturating_sub(1);
+        columns.0.get_index_of(name).into_iter().for_each(|at| columns.0.move_index(at, last));
     }
 }
 

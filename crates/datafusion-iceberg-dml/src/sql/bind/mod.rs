@@ -4,6 +4,7 @@
 //! tables, and then a [`Binder`] plans the tree without further I/O. Nothing here changes a table
 //! or the session.
 
+mod apply_changes;
 mod assignments;
 mod binder;
 mod casts;
@@ -195,6 +196,9 @@ fn plan_tree(binder: &Binder, tree: &Tree) -> Result<LogicalPlan> {
     };
     let scope = Scope::new(binder, with)?;
     let write = match write {
+        ast::Statement::Merge(tables) if let Some(clauses) = &tree.changes => {
+            Some(apply_changes::bind(&scope, tables, clauses, tree.evolves_schema)?)
+        }
         ast::Statement::Merge(merge) => Some(merge::bind(&scope, merge, tree.evolves_schema)?),
         ast::Statement::Update(update) => Some(update_delete::update(&scope, update)?),
         ast::Statement::Delete(delete) => Some(update_delete::delete(&scope, delete)?),

@@ -8,6 +8,7 @@
 
 mod aggregate_calls;
 mod alter;
+mod apply_changes;
 mod column_names;
 mod create_table;
 mod file_views;
@@ -150,7 +151,7 @@ fn explained(grammar: &Grammar, tokens: Tokens) -> Result<Statement> {
     let verbose = parser.parser.parse_keyword(Keyword::VERBOSE);
     let format = parser.parse_explain_format()?;
     Ok(match statement(grammar, tokens::remaining(parser.parser))? {
-        Statement::Tree(mut tree) if !tree.is_catalog_change() => {
+        Statement::Tree(mut tree) if !tree.is_catalog_change() && tree.changes.is_none() => {
             let statement = Box::new(tree.statement);
             tree.statement = DataFusionStatement::Explain(ExplainStatement {
                 analyze,
@@ -161,7 +162,11 @@ fn explained(grammar: &Grammar, tokens: Tokens) -> Result<Statement> {
             Statement::Tree(tree)
         }
         // Whoever asks how a DROP or a VACUUM would go does not expect it to happen.
-        _ if analyze => return unsupported("EXPLAIN ANALYZE of anything but a query or a write"),
+        _ if analyze => {
+            return unsupported(
+                "EXPLAIN ANALYZE of anything but a query, INSERT, MERGE, UPDATE or DELETE",
+            );
+        }
         command => Statement::Explain(Explain { analyze, verbose, format }, Box::new(command)),
     })
 }

@@ -21,6 +21,8 @@ use super::spark::SparkClauses;
 use super::time_travel::{VersionClause, VersionClauses};
 use super::tokens::Grammar;
 use super::visit::{Visitor, walk};
+use crate::plan::builder::ChangeClauses;
+use crate::source::files::FileSource;
 
 #[derive(Clone, Debug)]
 pub(in crate::sql) struct Tree {
@@ -31,8 +33,12 @@ pub(in crate::sql) struct Tree {
     pub(in crate::sql) inserts_by_name: bool,
     /// The condition of `INSERT ... REPLACE WHERE`.
     pub(in crate::sql) replace_where: Option<Box<Expr>>,
+    /// The clauses of APPLY CHANGES, whose target and source are those of the tree's MERGE.
+    pub(in crate::sql) changes: Option<Box<ChangeClauses<Expr>>>,
     /// The `AS OF` clauses of the tree's tables.
     pub(in crate::sql) versions: Vec<VersionClause>,
+    /// The files that table functions read, each with the name that has replaced its call.
+    pub(in crate::sql) files: Vec<(String, FileSource)>,
     pub(in crate::sql) names: Box<Names>,
 }
 
@@ -44,6 +50,8 @@ impl Tree {
             evolves_schema: false,
             inserts_by_name: false,
             replace_where: None,
+            changes: None,
+            files: Vec::new(),
             versions,
             names,
         }
@@ -136,6 +144,10 @@ impl Tree {
     /// Shows each node to every visitor, in order.
     pub(in crate::sql) fn visit(&mut self, visitors: &mut [Visitor]) -> Result<()> {
         walk_statement(&mut self.statement, visitors)?;
+        if let Some(clauses) = &mut self.changes {
+            let conditions = clauses.deletes.iter_mut().chain(&mut clauses.truncates);
+            conditions.chain(&mut clauses.sequence).try_for_each(|it| walk(it, visitors))?;
+        }
         walk(&mut self.replace_where, visitors)
     }
 

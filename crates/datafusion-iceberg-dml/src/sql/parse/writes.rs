@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::tokens::{Grammar, remaining, starts_with};
 use super::words::{eat, end, expect, expected};
-use super::{Tokens, Tree, select_from};
+use super::{Tokens, Tree, apply_changes, select_from};
 use crate::error::{refuse, unsupported};
 
 /// Whether `update` is `UPDATE SET *`, which is represented by an empty list of assignments.
@@ -30,6 +30,13 @@ pub(super) fn parse(grammar: &Grammar, tokens: Tokens) -> Result<Tree> {
     }
     let mut parser = grammar.parser(tokens)?;
     let with = with_clause(&mut parser.parser)?;
+    if starts_with(std::slice::from_ref(parser.parser.peek_token_ref()), &["APPLY"]) {
+        let mut tree = apply_changes::parse(grammar, remaining(parser.parser))?;
+        if let Some((with, statement)) = with.zip(tree.inner_mut()) {
+            *statement = under(with, statement.clone())?;
+        }
+        return Ok(tree);
+    }
     let (mut evolves_schema, mut replace_where, mut inserts_by_name) = (false, None, false);
     let statement = if eat(&mut parser.parser, &["MERGE"]) {
         evolves_schema = eat(&mut parser.parser, &["WITH", "SCHEMA", "EVOLUTION"]);

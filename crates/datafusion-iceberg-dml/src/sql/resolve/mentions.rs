@@ -39,6 +39,8 @@ pub(super) fn mentions(tree: &mut Tree, target: Fields) -> Result<Mentions> {
         found.wholes.extend((!is_qualifier).then(|| name.value.to_lowercase()));
     });
     tree.visit(&mut [&mut names, &mut calls])?;
+    let chosen = tree.changes.iter().flat_map(|it| it.columns.names());
+    found.names.extend(chosen.map(|name| name.to_lowercase()));
     // MERGE, UPDATE and DELETE take columns by name, whatever else a `*` has selected.
     let goes_by_name =
         tree.explained_write().is_some_and(|it| !matches!(it.0, Statement::Insert(_)));

@@ -45,7 +45,10 @@ impl Tables {
     ) -> Result<(Self, SelectedNames)> {
         let (mut this, mut selected) = (Self::default(), SelectedNames::new());
         let (mut references, mut at_hand) = (BTreeSet::new(), HashMap::new());
-        let mut sources = Vec::new();
+        let called = tree.files.iter().map(|(name, files)| {
+            (names::resolve(state, TableReference::bare(name.as_str())), files.clone())
+        });
+        let mut sources = Vec::from_iter(called);
         for table in &tree.names.tables {
             let version = table.version.and_then(|place| versions.get(&place));
             if let Some(selection) = bound(state, context, &table.name) {

@@ -12,29 +12,35 @@ use iceberg_txn::{
 use parking_lot::Mutex;
 
 #[derive(Debug, Default)]
-pub(super) struct Fault {
+pub(crate) struct Fault {
     /// How many points pass first. Each call has two: before it takes effect, and after.
-    pub(super) countdown: Option<usize>,
+    pub(crate) countdown: Option<usize>,
     /// Whether the point after a commit fails, however many come first.
-    pub(super) loses_reply: bool,
+    pub(crate) loses_reply: bool,
     /// Whether all later calls fail too, but for removals.
-    pub(super) lasts: bool,
+    pub(crate) lasts: bool,
     /// Whether a commit that never happened is reported as unknown.
-    pub(super) is_vague: bool,
+    pub(crate) is_vague: bool,
+    /// How many commits happen before all others fail.
+    pub(crate) commits_left: Option<usize>,
     /// How many commits lose to an imagined rival.
-    pub(super) lost_swaps: usize,
+    pub(crate) lost_swaps: usize,
     /// Whether those happen all the same, as when a client sends its request twice.
-    pub(super) is_sent_twice: bool,
+    pub(crate) is_sent_twice: bool,
     /// The point that failed first.
-    pub(super) hit: Option<String>,
+    pub(crate) hit: Option<String>,
 }
 
 impl Fault {
     fn pass(&mut self, call: &str, is_after: bool) -> io::Result<()> {
         let fails = self.countdown == Some(0)
+            || (self.commits_left == Some(0) && !is_after && call == "commit")
             || (self.loses_reply && is_after && call == "commit")
             || (self.lasts && self.hit.is_some() && call != "remove");
         self.countdown = self.countdown.and_then(|left| left.checked_sub(1));
+        if is_after && call == "commit" {
+            self.commits_left = self.commits_left.map(|left| left.saturating_sub(1));
+        }
         if !fails {
             return Ok(());
         }
@@ -44,13 +50,13 @@ impl Fault {
 }
 
 #[derive(Debug)]
-pub(super) struct Injector {
+pub(crate) struct Injector {
     inner: SqlCatalog,
-    pub(super) fault: Arc<Mutex<Fault>>,
+    pub(crate) fault: Arc<Mutex<Fault>>,
 }
 
 impl Injector {
-    pub(super) async fn open(warehouse: &Path) -> Arc<Self> {
+    pub(crate) async fn open(warehouse: &Path) -> Arc<Self> {
         let fault = Arc::new(Mutex::new(Fault::default()));
         let shared = Arc::clone(&fault);
         let storage =

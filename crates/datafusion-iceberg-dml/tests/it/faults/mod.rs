@@ -1,6 +1,6 @@
 //! Each storage and catalog call of each kind of write fails in turn, before and after its effect.
 
-mod injector;
+pub(crate) mod injector;
 
 use std::sync::Arc;
 

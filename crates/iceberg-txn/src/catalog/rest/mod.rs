@@ -137,6 +137,10 @@ fn if_taken(failure: Failure, error: Error) -> Error {
 
 #[async_trait]
 impl Committer for RestCatalog {
+    fn is_atomic(&self) -> bool {
+        self.session.get().is_some_and(|session| session.lists("/transactions/commit"))
+    }
+
     async fn commit(&self, changes: &[TableChange]) -> Outcome {
         match self.session().await {
             Ok(session) => session.commit(changes).await,

@@ -56,7 +56,11 @@ impl Session {
 
     /// Whether the server lists its endpoints, and `endpoint` is not among them.
     pub(super) fn lacks(&self, endpoint: &str) -> bool {
-        !self.endpoints.is_empty() && !self.endpoints.iter().any(|it| it.ends_with(endpoint))
+        !self.endpoints.is_empty() && !self.lists(endpoint)
+    }
+
+    pub(super) fn lists(&self, endpoint: &str) -> bool {
+        self.endpoints.iter().any(|it| it.ends_with(endpoint))
     }
 
     pub(super) async fn send(&self, request: Request) -> Result<Json, Failure> {

@@ -235,6 +235,10 @@ impl SqlCatalog {
 
 #[async_trait]
 impl Committer for SqlCatalog {
+    fn is_atomic(&self) -> bool {
+        true
+    }
+
     async fn commit(&self, changes: &[TableChange]) -> Outcome {
         let files = StagedFilesGuard::new(self.storage.clone(), Cleanup::default());
         let outcome = match self.write(changes, &files).await {

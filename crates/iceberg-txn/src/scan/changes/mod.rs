@@ -56,7 +56,11 @@ impl Table {
     /// out, since they change no row. Without `start`, they begin with the table's first.
     ///
     /// Fails unless `start` is an ancestor of `end`, and neither it nor any later one has expired.
-    pub fn snapshots_between(&self, start: Option<i64>, end: i64) -> Result<Vec<SnapshotRef>> {
+    pub async fn snapshots_between(
+        &self,
+        start: Option<i64>,
+        end: i64,
+    ) -> Result<Vec<SnapshotRef>> {
         let table = self.ident();
         for id in start.into_iter().chain([end]) {
             if self.metadata().snapshot_by_id(id).is_none() {
@@ -67,11 +71,15 @@ impl Table {
         }
         let mut found = Vec::new();
         found.extend(self.ancestors(Some(end)).take_while(|it| Some(it.snapshot_id()) != start));
-        if let Some(oldest) = found.last() {
-            let (id, parent) = (oldest.snapshot_id(), oldest.parent_snapshot_id());
-            match (start, parent) {
-                _ if start == parent => {}
-                (Some(start), None) => {
+        if let Some(oldest) =
+            found.last().filter(|it| start.is_none() || it.parent_snapshot_id() != start)
+        {
+            let (id, is_first) = (oldest.snapshot_id(), self.is_first(oldest).await?);
+            let age = |it: &SnapshotRef| (it.sequence_number(), it.timestamp_ms());
+            match start.and_then(|start| self.metadata().snapshot_by_id(start)) {
+                None if is_first => {}
+                Some(start) if is_first || age(start) > age(oldest) => {
+                    let start = start.snapshot_id();
                     let message = format!("snapshot {start} of {table} is no ancestor of {end}");
                     return Err(Error::invalid(message));
                 }

@@ -34,6 +34,9 @@ use crate::table::Table;
 pub enum Alteration {
     /// Applies the changes in order, to make one new schema.
     Columns(Vec<ColumnChange>),
+    /// Makes this the schema, with the field ids that it has. Nothing checks that the table's files
+    /// fit it: it is for a table that follows the schema of another.
+    Schema(Box<Schema>),
     /// Makes a new default partition spec. Existing files keep the spec they were written with.
     Partitioning {
         /// The fields to drop.
@@ -76,6 +79,8 @@ impl Alteration {
     pub(crate) fn updates(&self, table: &Table) -> Result<Vec<TableUpdate>> {
         match self {
             Self::Columns(changes) => columns::updates(table, changes),
+            Self::Schema(new) if new.as_struct() == table.schema().as_struct() => Ok(Vec::new()),
+            Self::Schema(new) => Ok(fields::set_schema(new.as_ref().clone()).into()),
             Self::Partitioning { drop, add } => layout::evolve_spec(table, drop, add),
             Self::SortOrder(terms) => Ok(layout::set_order(sort_fields(table.schema(), terms)?)),
             Self::SetProperties(properties) => set_properties(table, properties.clone()),

@@ -1,0 +1,279 @@
+//! The table in which `APPLY CHANGES` keeps the events that its target cannot show.
+//!
+//! It has the target's columns, with the same field ids, so that it follows every change of the
+//! target's schema. `docs/change-data.md` describes the format, which later releases must read.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::common::{Column, Result, ScalarValue, TableReference, exec_err, plan_err};
+use datafusion::logical_expr::{Expr, lit};
+use datafusion::prelude::DataFrame;
+use iceberg::spec::{MAIN_BRANCH, NestedField, NestedFieldRef, PrimitiveType, Schema, SnapshotRef};
+use iceberg::{TableCreation, TableIdent};
+use iceberg_txn::alter::{Alteration, RefChange};
+use iceberg_txn::{Catalog, ErrorKind, Filter, Operation, Overwrite, Table, Value, Version};
+
+use crate::catalog::IcebergTable;
+use crate::command::ignoring;
+use crate::error::{External, IcebergError, within};
+use crate::exec::apply::{Kept, Rules, Tag};
+use crate::exec::write::settings::RowCommand;
+use crate::plan::builder::{BoundChanges, BoundMerge, Target};
+use crate::plan::{Action, Clause, CommandRun, Side};
+use crate::session::{OpenTransaction, StatementContext};
+use crate::source::text::Uses;
+
+/// Properties of the target.
+const POINTER: &str = "apply-changes.tombstones";
+const MAX_AGE: &str = "apply-changes.tombstone-max-age-ms";
+/// Properties of the tombstones.
+const OWNER: &str = "apply-changes.target-uuid";
+const RULES: &str = "apply-changes.rules";
+/// In the summary of a snapshot of the tombstones: the target's snapshot that goes with it.
+const ACCOMPANIED: &str = "apply-changes.target-snapshot-id";
+
+/// The field ids of the tombstones' own columns, which no target reaches.
+const KIND_ID: i32 = 1_000_000_000;
+const KEPT_AT_ID: i32 = KIND_ID + 1;
+const FIRST_SEQUENCE_ID: i32 = KIND_ID + 2;
+const KIND: &str = "__kind";
+const KEPT_AT: &str = "__kept_at";
+
+/// The parts of the sequence, the kind of the event, and when it was kept.
+pub(super) fn own_columns(rules: &Rules) -> Vec<NestedFieldRef> {
+    let sequence = (0..).zip(&rules.sequence).map(|(nth, of)| {
+        NestedField::optional(
+            FIRST_SEQUENCE_ID + nth,
+            format!("__sequence_{}", nth + 1),
+            of.clone(),
+        )
+    });
+    let kind = NestedField::optional(KIND_ID, KIND, PrimitiveType::String.into());
+    let time = NestedField::optional(KEPT_AT_ID, KEPT_AT, PrimitiveType::Timestamptz.into());
+    sequence.chain([kind, time]).map(Arc::new).collect()
+}
+
+pub(super) fn schema(changes: &BoundChanges) -> Result<Schema> {
+    let is_bound =
+        |field: &NestedField| changes.bounds.iter().flatten().any(|it| it.id == field.id);
+    let columns = changes.target.fields().iter().filter(|it| !is_bound(it));
+    let columns =
+        columns.map(|it| Arc::new(NestedField { required: false, ..it.as_ref().clone() }));
+    let fields = own_columns(&changes.rules).into_iter().chain(columns);
+    Schema::builder().with_fields(fields).build().external()
+}
+
+pub(super) fn truncations() -> Filter {
+    Filter::one_of(KIND_ID, Tag::Truncate.word().map(|it| Value::Bytes(it.into())))
+}
+
+/// What the kept events are good for: the keys, the sequence and the SCD type.
+fn describe(rules: &Rules) -> String {
+    let ids = |at: &[usize]| Vec::from_iter(at.iter().map(|it| rules.columns[*it].id.to_string()));
+    let sequence = match &rules.kept {
+        Kept::InColumns(at) => format!("fields {}", ids(at).join(" ")),
+        Kept::Beside => Vec::from_iter(rules.sequence.iter().map(ToString::to_string)).join(" "),
+        Kept::History { .. } => "history".into(),
+    };
+    format!("keys: fields {}; sequence: {sequence}", ids(&rules.keys).join(" "))
+}
+
+pub(super) fn check_rules(kept: &Table, rules: &Rules) -> Result<()> {
+    let (then, now) = (property(kept, RULES).unwrap_or_default(), describe(rules));
+    if then == now {
+        return Ok(());
+    }
+    plan_err!(
+        "earlier changes were applied with other keys, another sequence or another SCD type ({then}; \
+         now {now}). To start afresh, drop {} and unset the table's property {POINTER}",
+        kept.ident()
+    )
+}
+
+fn property<'a>(table: &'a Table, key: &str) -> Option<&'a str> {
+    table.metadata().properties().get(key).map(String::as_str)
+}
+
+fn ident_of(target: &Table) -> Result<Option<TableIdent>> {
+    property(target, POINTER).map(|it| TableIdent::from_strs(it.split('.')).external()).transpose()
+}
+
+/// Fails if the table is missing. `None` if it is another's, whose properties `target` has copied.
+fn owned<T: AsRef<Table>>(target: &Table, loaded: Result<T>) -> Result<Option<T>> {
+    match loaded {
+        Ok(kept) => Ok(is_owner(target, kept.as_ref()).then_some(kept)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(within(
+            error,
+            format!(
+                "the tombstones of {} are gone, so late events could bring deleted rows back. To go \
+                 on all the same, unset its property {POINTER}",
+                target.ident()
+            ),
+        )),
+        Err(error) => Err(error),
+    }
+}
+
+fn is_owner(target: &Table, kept: &Table) -> bool {
+    property(kept, OWNER) == Some(&target.metadata().uuid().to_string())
+}
+
+/// The latest version of the tombstones of `target`, if it has any.
+pub(crate) async fn load(catalog: &dyn Catalog, target: &Table) -> Result<Option<Table>> {
+    let Some(ident) = ident_of(target)? else { return Ok(None) };
+    Ok(owned(target, catalog.load_table(&ident).await.external().map(Box::new))?.map(|it| *it))
+}
+
+pub(super) async fn pin(
+    statement: &StatementContext,
+    catalog: &Arc<dyn Catalog>,
+    target: &Table,
+) -> Result<Option<Arc<Table>>> {
+    let Some(ident) = ident_of(target)? else { return Ok(None) };
+    owned(target, statement.pin(catalog, &ident, MAIN_BRANCH).await)
+}
+
+/// Creates the table, unless a statement that failed has left it, and points the target at it.
+pub(super) async fn create(
+    statement: &StatementContext,
+    changes: &BoundChanges,
+) -> Result<TableIdent> {
+    let (catalog, schema) = (&changes.target.catalog, schema(changes)?);
+    let target = catalog.inner.load_table(changes.target.table.ident()).await.external()?;
+    let commit = async |table: &Table, alterations| {
+        statement.begin(&catalog.inner, table, alterations).await?.commit().await.external()
+    };
+    let usual = format!("{}__tombstones", target.ident().name.replace('.', "_"));
+    for name in [usual.clone(), format!("{usual}_{}", target.metadata().uuid().simple())] {
+        let ident = TableIdent::new(target.ident().namespace.clone(), name.clone());
+        let creation = TableCreation::builder()
+            .name(name)
+            .schema(schema.clone())
+            .properties(properties(&target, &changes.rules))
+            .build();
+        let staged = catalog.inner.stage_table(&ident.namespace, creation).await;
+        if let Some(staged) = ignoring(ErrorKind::AlreadyExists, true, staged)?
+            && let Err(error) = commit(&staged, Vec::new()).await
+            && error.kind() != ErrorKind::AlreadyExists
+        {
+            return Err(error);
+        }
+        let kept = catalog.inner.load_table(&ident).await.external()?;
+        if is_owner(&target, &kept) {
+            check_rules(&kept, &changes.rules)?;
+            catalog.note_table(&ident, true);
+            // A catalog numbers the fields of a new table anew.
+            commit(&kept, vec![Alteration::Schema(schema.into())]).await?;
+            let pointer = HashMap::from([(POINTER.to_owned(), ident.to_string())]);
+            commit(&target, vec![Alteration::SetProperties(pointer)]).await?;
+            return Ok(ident);
+        }
+    }
+    exec_err!("cannot create the tombstones of {}, since {usual} exists", target.ident())
+}
+
+fn properties(target: &Table, rules: &Rules) -> HashMap<String, String> {
+    let mut properties = target.metadata().properties().clone();
+    properties.retain(|key, _| key.starts_with("history.expire.") || key.starts_with("commit."));
+    let own = [
+        (OWNER, target.metadata().uuid().to_string()),
+        (RULES, describe(rules)),
+        ("comment", format!("What APPLY CHANGES remembers for {}", target.ident())),
+        ("format-version", (target.metadata().format_version() as u8).to_string()),
+        ("write.merge.mode", "merge-on-read".into()),
+        ("write.metadata.delete-after-commit.enabled", "true".into()),
+    ];
+    properties.extend(own.map(|(key, value)| (key.to_owned(), value)));
+    properties
+}
+
+/// The summary for a snapshot of the tombstones that goes with the target's `snapshot`.
+pub(super) fn accompanying(snapshot: Option<i64>) -> Option<(String, String)> {
+    snapshot.map(|id| (ACCOMPANIED.to_owned(), id.to_string()))
+}
+
+fn ancestors(table: &Table) -> impl Iterator<Item = &SnapshotRef> {
+    let parent = |it: &&SnapshotRef| table.metadata().snapshot_by_id(it.parent_snapshot_id()?);
+    std::iter::successors(table.snapshot(), parent).take(table.metadata().snapshots().len())
+}
+
+/// If the target was rolled back or replaced, makes the tombstones forget the same events, so that
+/// those can be applied again. Returns whether it did.
+pub(crate) async fn follow_rollback(
+    statement: &StatementContext,
+    catalog: &Arc<dyn Catalog>,
+    kept: &Table,
+    target: &Table,
+) -> Result<bool> {
+    let line: HashSet<i64> = ancestors(target).map(|it| it.snapshot_id()).collect();
+    let (oldest, mut undone, mut is_replaced) = (ancestors(target).last(), None, false);
+    for snapshot in ancestors(kept) {
+        let Some(id) = snapshot.summary().additional_properties.get(ACCOMPANIED) else { continue };
+        let own = id.parse().ok().and_then(|id| target.metadata().snapshot_by_id(id));
+        let Some(own) = own.filter(|it| !line.contains(&it.snapshot_id())) else { break };
+        // One from before the target's line was replaced, unless expiry has cut that line short.
+        if let Some(oldest) = oldest.filter(|it| own.sequence_number() < it.sequence_number()) {
+            if !target.is_first(oldest).await.external()? {
+                break;
+            }
+            is_replaced = true;
+        }
+        undone = Some(snapshot);
+    }
+    let Some(undone) = undone else { return Ok(false) };
+    let keeps_none = is_replaced || oldest.is_none() || kept.is_first(undone).await.external()?;
+    let transaction = match undone.parent_snapshot_id() {
+        _ if keeps_none => {
+            let mut transaction = statement.begin(catalog, kept, Vec::new()).await?;
+            let emptied = Operation::from(Overwrite::matching(Filter::ALL, Vec::new()));
+            let head = target.snapshot_id().unwrap_or_default().to_string();
+            transaction.push(emptied.with_summary(ACCOMPANIED, head)).await.external()?;
+            transaction
+        }
+        Some(id) if kept.metadata().snapshot_by_id(id).is_some() => {
+            let back = Alteration::Ref(RefChange::RollBack(Version::Snapshot(id)));
+            statement.begin(catalog, kept, vec![back]).await?
+        }
+        _ => {
+            return exec_err!(
+                "{} was rolled back further than its tombstones can be. To go on without them, drop \
+                 {} and unset the property {POINTER}",
+                target.ident(),
+                kept.ident()
+            );
+        }
+    };
+    transaction.commit().await.external().map(|_| true)
+}
+
+/// Deletes the tombstones that are older than `target` allows. A truncation's stays.
+pub(crate) async fn expire(run: &CommandRun, kept: IcebergTable, target: &Table) -> Result<()> {
+    let Some(text) = property(target, MAX_AGE) else { return Ok(()) };
+    let Ok(age) = text.trim().parse::<u64>() else {
+        return plan_err!("{MAX_AGE} must be a number of milliseconds, not {text}");
+    };
+    let age = i64::try_from(age).unwrap_or(i64::MAX).saturating_mul(1000);
+    let cutoff = chrono::Utc::now().timestamp_micros().saturating_sub(age).max(0);
+    let cutoff = ScalarValue::TimestampMicrosecond(Some(cutoff), Some("+00:00".into()));
+    let column = |name: &str| Expr::Column(Column::new(Some("kept"), name));
+    let is_old = column(KEPT_AT).lt_eq(lit(cutoff));
+    let condition = is_old.and(column(KIND).not_eq(lit(Tag::Truncate.word().unwrap_or_default())));
+
+    let open = Arc::new(OpenTransaction::of_one_statement());
+    let (state, statement) = run.statement.part(&run.state, &open, |it| it.batch_id = None);
+    let ident = kept.table.ident().clone();
+    let delete = BoundMerge {
+        command: RowCommand::Delete,
+        target: Target::new(kept, TableReference::bare("kept"))?,
+        source: None,
+        on: Vec::new(),
+        clauses: vec![Clause::new(Side::TargetOnly, Some(condition), Action::Delete)],
+        check_cardinality: false,
+        null_matches_all: false,
+        unique_keys: Vec::new(),
+    };
+    let plan = delete.finish(&state, &mut Uses::default())?;
+    DataFrame::new(state, plan).collect().await?;
+    open.commit_writes(&statement.session.activity, &ident, false).await
+}

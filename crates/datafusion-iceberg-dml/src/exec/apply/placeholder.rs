@@ -1,0 +1,47 @@
+//! Finds Debezium's placeholder, which stands for a large value that an update left unchanged.
+
+use datafusion::arrow::array::{Array, AsArray};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::datatypes::{DataType, Int32Type, Int64Type};
+
+const PLACEHOLDER: &[u8] = b"__debezium_unavailable_value";
+
+/// The rows of `values` that hold the placeholder, if there are any.
+pub(super) fn placeholders(values: &dyn Array) -> Option<BooleanBuffer> {
+    let each = |is_found: &dyn Fn(usize) -> bool| {
+        BooleanBuffer::collect_bool(values.len(), |row| is_found(row) && values.is_valid(row))
+    };
+    let found = match values.data_type() {
+        DataType::Utf8 => {
+            let texts = values.as_string::<i32>();
+            each(&|row| texts.value(row).as_bytes() == PLACEHOLDER)
+        }
+        DataType::Binary => {
+            let bytes = values.as_binary::<i32>();
+            each(&|row| bytes.value(row) == PLACEHOLDER)
+        }
+        // A list of texts has it as its only element, and one of integers has its bytes.
+        DataType::List(_) => {
+            let lists = values.as_list::<i32>();
+            each(&|row| match lists.value_length(row) as usize {
+                1 => placeholders(&lists.value(row)).is_some(),
+                length => length == PLACEHOLDER.len() && has_its_bytes(&lists.value(row)),
+            })
+        }
+        DataType::Map(..) => {
+            let maps = values.as_map();
+            each(&|row| {
+                maps.value_length(row) == 1 && placeholders(maps.value(row).column(0)).is_some()
+            })
+        }
+        _ => return None,
+    };
+    (found.count_set_bits() > 0).then_some(found)
+}
+
+fn has_its_bytes(numbers: &dyn Array) -> bool {
+    let bytes = || PLACEHOLDER.iter().map(|byte| Some(i64::from(*byte)));
+    let ints = numbers.as_primitive_opt::<Int32Type>();
+    ints.is_some_and(|it| it.iter().map(|it| it.map(i64::from)).eq(bytes()))
+        || numbers.as_primitive_opt::<Int64Type>().is_some_and(|it| it.iter().eq(bytes()))
+}

@@ -1,0 +1,4 @@
+//! APPLY CHANGES.
+
+mod model;
+mod tables;

@@ -1,0 +1,182 @@
+//! APPLY CHANGES beside what else happens to a table: rollbacks, renames, VACUUM and upkeep.
+
+use std::collections::BTreeSet;
+
+use iceberg_txn::Catalog;
+
+use crate::lake::*;
+
+const COLUMNS: [&str; 2] = ["id INT, v STRING, n INT", "id INT, v STRING"];
+
+async fn with_table(columns: &str, properties: &str) -> Lake {
+    let lake = Lake::new(MODES[1]).await;
+    lake.sql(&format!("CREATE TABLE t ({columns}) TBLPROPERTIES ('comment' = ''{properties})"))
+        .await;
+    lake
+}
+
+/// An event whose `v` is `gone` deletes its row.
+fn apply(events: &str) -> String {
+    format!(
+        "APPLY CHANGES INTO t FROM (VALUES {events}) e (id, v, n)
+        KEYS (id) APPLY AS DELETE WHEN v = 'gone' SEQUENCE BY n"
+    )
+}
+
+async fn rows(lake: &Lake) -> Vec<String> {
+    lake.sql("SELECT id, v FROM t ORDER BY id").await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn contradicting_events_are_shown_and_commit_nothing() {
+    for columns in COLUMNS {
+        let lake = with_table(columns, "").await;
+        lake.sql(&apply("(1, 'a', 5), (2, 'gone', 5)")).await;
+        let before = lake.listing();
+        for (events, cause) in [
+            (
+                "(7, 'a', 1), (7, 'b', 1), (7, 'c', 2)",
+                "key id = 7 and the sequence 1: an event has v = a, and an event has v = b",
+            ),
+            ("(1, 'b', 5)", "the table's row has v = a, and an event has v = b"),
+            ("(1, 'gone', 5)", "an event deletes the row"),
+            ("(2, 'b', 5)", "an earlier event deletes the row"),
+            ("(7, 'b', NULL)", "an event has a NULL sequence: id = 7, v = b"),
+            ("(NULL, 'b', 1)", "an event has a NULL key"),
+        ] {
+            let error =
+                lake.error(&apply(&format!("(8, 'new', 1), (9, 'gone', 1), {events}"))).await;
+            assert!(error.contains(cause), "{error}");
+            assert_eq!(lake.listing(), before);
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn events_can_be_applied_again_after_a_rollback_or_a_replacement() {
+    for columns in COLUMNS {
+        let lake = with_table(columns, "").await;
+        lake.sql(&apply("(1, 'a', 1), (2, 'a', 1), (3, 'gone', 9)")).await;
+        let good = lake.table("t").await.snapshot_id().unwrap();
+        lake.sql(&apply("(1, 'wrong', 5), (2, 'gone', 5)")).await;
+        lake.sql(&format!("CALL system.rollback_to_snapshot('t', {good})")).await;
+        lake.sql(&apply("(1, 'b', 5), (2, 'b', 4), (3, 'late', 1)")).await;
+        assert_eq!(rows(&lake).await, ["1 b", "2 b"]);
+
+        lake.sql(&format!("CREATE OR REPLACE TABLE t ({columns})")).await;
+        lake.sql(&apply("(1, 'c', 1), (3, 'c', 1)")).await;
+        assert_eq!(rows(&lake).await, ["1 c", "3 c"]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tombstones_follow_their_table() {
+    let lake = with_table(COLUMNS[0], "").await;
+    lake.sql(&apply("(1, 'gone', 5)")).await;
+    lake.script("ALTER TABLE t RENAME TO u; CREATE TABLE t (id INT, v STRING, n INT)").await;
+    lake.sql(&apply("(1, 'new', 1), (2, 'gone', 1)")).await;
+    assert_eq!(rows(&lake).await, ["1 new"]);
+    lake.script(
+        "DROP TABLE t; ALTER TABLE u RENAME TO t; ALTER TABLE t ALTER COLUMN id TYPE BIGINT",
+    )
+    .await;
+    lake.sql(&apply("(1, 'late', 1), (2, 'a', 1), (5000000000, 'gone', 1)")).await;
+    assert_eq!(rows(&lake).await, ["2 a"]);
+    let tables = lake.catalog.tables(&ident("t").namespace).await.unwrap();
+    assert_eq!(BTreeSet::from_iter(tables), ["t", "t__tombstones"].map(ident).into());
+
+    let by_other_key = apply("(1, 'a', 9)").replace("KEYS (id)", "KEYS (v)");
+    assert!(lake.error(&by_other_key).await.contains("other keys"));
+    lake.sql("DROP TABLE t__tombstones").await;
+    assert!(
+        lake.error(&apply("(1, 'late', 1)")).await.contains("tombstones of default.t are gone")
+    );
+    lake.sql("ALTER TABLE t UNSET TBLPROPERTIES ('apply-changes.tombstones')").await;
+    lake.sql(&apply("(1, 'late', 1)")).await;
+    assert_eq!(rows(&lake).await, ["1 late", "2 a"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn vacuum_expires_tombstones_only_by_the_property() {
+    let lake = with_table(COLUMNS[0], "").await;
+    lake.sql(&apply("(1, 'gone', 5)")).await;
+    let set = |age| {
+        format!("ALTER TABLE t SET TBLPROPERTIES ('apply-changes.tombstone-max-age-ms' = '{age}')")
+    };
+    for (statement, left) in [("SELECT 1".into(), "1"), (set(3_600_000), "1"), (set(0), "0")] {
+        lake.script(&format!("{statement}; VACUUM t RETAIN 0 HOURS")).await;
+        assert_eq!(lake.sql("SELECT count(*) FROM t__tombstones").await, [left]);
+    }
+    assert_eq!(lake.sql("SELECT count(*) FROM t__tombstones.snapshots").await, ["1"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn upkeep_bounds_the_files_of_a_feed() {
+    let properties =
+        ", 'apply-changes.auto-upkeep' = 'true', 'history.expire.max-snapshot-age-ms' = '1',
+        'write.metadata.previous-versions-max' = '5'";
+    let lake = with_table(COLUMNS[0], properties).await;
+    for n in 0..125 {
+        lake.sql(&apply(&format!("({}, 'v{n}', {n}), ({}, 'new', {n})", n % 3, n + 3))).await;
+    }
+    assert_eq!(
+        lake.sql("SELECT count(*), max(v) FROM t WHERE id < 3 OR v = 'new'").await,
+        ["128 v124"]
+    );
+    let counts =
+        "SELECT (SELECT count(*) FROM t.files) < 40, (SELECT count(*) FROM t.snapshots) < 20";
+    assert_eq!(lake.sql(counts).await, ["true true"]);
+    assert!(lake.listing().len() < 150, "{}", lake.listing().len());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_batch_larger_than_the_memory_is_applied() {
+    for clause in ["", "IGNORE NULL UPDATES"] {
+        let lake = Lake::with_pool(MODES[1], 8 << 20).await;
+        lake.sql("CREATE TABLE t (id BIGINT, v STRING)").await;
+        lake.sql(&format!(
+            "APPLY CHANGES INTO t FROM (
+                SELECT value % 10000 AS id, lpad(CAST(value AS STRING), 400, '0') AS v, value AS n
+                FROM range(30000)
+            ) KEYS (id) {clause} APPLY AS DELETE WHEN n % 10 = 0 SEQUENCE BY n"
+        ))
+        .await;
+        let wrong = "count(*) FILTER (WHERE CAST(v AS BIGINT) <> id + 20000)";
+        assert_eq!(lake.sql(&format!("SELECT count(*), {wrong} FROM t")).await, ["9000 0"]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_changelog_keeps_a_mirror_equal_to_its_table() {
+    for version in [2, 3] {
+        let lake = with_table(COLUMNS[1], "").await;
+        lake.sql(&format!(
+            "CREATE TABLE s (id INT, v STRING) TBLPROPERTIES ('format-version' = '{version}')"
+        ))
+        .await;
+        let mut start = "NULL".to_owned();
+        for script in [
+            "INSERT INTO s VALUES (1, 'a'), (2, 'b'), (3, 'c'); UPDATE s SET v = 'x' WHERE id = 1",
+            "UPDATE s SET id = 4 WHERE id = 2; DELETE FROM s WHERE id = 3; OPTIMIZE s",
+            "INSERT INTO s VALUES (3, 'again'); UPDATE s SET v = 'y' WHERE id < 4",
+        ] {
+            lake.script(script).await;
+            lake.sql(&format!(
+                "APPLY CHANGES INTO t FROM table_changes(s, {start}) KEYS (id)
+                APPLY AS DELETE WHEN _change_type IN ('DELETE', 'UPDATE_BEFORE') SEQUENCE BY _change_sequence"
+            ))
+            .await;
+            assert_eq!(rows(&lake).await, lake.sql("SELECT * FROM s ORDER BY id").await);
+            start = lake.table("s").await.snapshot_id().unwrap().to_string();
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_batch_id_skips_a_replay() {
+    let lake = with_table(COLUMNS[1], "").await;
+    lake.script("SET iceberg.application_id = 'feed'; SET iceberg.batch_id = 1").await;
+    let statement = apply("(1, 'a', 1)");
+    assert!(lake.sql(&statement).await[0].ends_with("false"));
+    assert!(lake.sql(&statement).await[0].ends_with("true"));
+}
