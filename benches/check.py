@@ -23,7 +23,7 @@ def check(job: Job, receipt: Receipt) -> None:
     case, workload = job.case, job.case.workload
     inputs = {name: f"'{input_file(case.shape, name)}'" for name in workload.inputs}
     expected = f"({workload.expected.format_map(inputs)})"
-    _check_rows(case.shape, _scan(job, receipt), expected)
+    check_rows(case.shape, _scan(job, receipt), expected)
     if workload.kind is Kind.READ:
         answer = _expected_row(f"WITH orders AS {expected} {workload.statement}")
         if receipt.answer != answer:
@@ -58,7 +58,8 @@ def count_manifests(job: Job, receipt: Receipt) -> Manifests | None:
     )
 
 
-def _check_rows(shape: Shape, found: str, expected: str) -> None:
+def check_rows(shape: Shape, found: str, expected: str) -> None:
+    """Raises unless two DuckDB relations have the same rows."""
     digest = f"SELECT count(*), sum(hash({', '.join(shape.names)})) FROM "
     theirs, ours = _row(digest + found), _expected_row(digest + expected)
     if theirs != ours:
