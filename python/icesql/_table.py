@@ -289,6 +289,15 @@ class Table(ReadableTable):
         text = f"VACUUM {self._target(bind)}{retain}{' DRY RUN' if dry_run else ''}"
         return [path for path, *_ in self._command(text, bind)]
 
+    def erase(self, where: str, *, params: Params | None = None, dry_run: bool = False) -> Result:
+        """Removes the rows for which `where` holds from all refs, snapshots and files, for good.
+
+        Returns what was done. Rows with the action `keep` are files that it could not reach.
+        """
+        bind, name = Bindings(params), ".".join(f"`{it.replace('`', '``')}`" for it in self._name)
+        arguments = ", ".join(bind.value(it) for it in (name, where, dry_run))
+        return self._command(f"CALL system.erase({arguments})", bind)
+
     def create_branch(self, name: str, snapshot_id: int | None = None) -> Table:
         """Starts a branch at a snapshot, or else at the current one of `main`, and returns it."""
         self._alter_ref("CREATE BRANCH", name, snapshot_id)

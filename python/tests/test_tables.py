@@ -136,6 +136,29 @@ def test_changes(users):
     assert changes(users, updated) == []
 
 
+def test_apply_changes(users, stored):
+    def apply(*events):
+        names = ["id", "name", "n", "op"]
+        rows = pa.Table.from_pylist([dict(zip(names, it, strict=True)) for it in events])
+        options = {"apply_as_deletes": "op = :word", "params": {"word": "it's gone"}}
+        return users.apply_changes(rows, ["id"], ["n"], **options)
+
+    report = apply((1, "Ada", 12, "u"), (1, "old", 11, "u"), (2, "", 22, "it's gone"))
+    assert (report.rows_updated, report.rows_deleted) == (1, 1)
+    assert apply((2, "late", 21, "u")).snapshot_id is None
+    assert stored() == [(1, "Ada", 12)]
+
+
+def test_erase(users, stored):
+    users.update(new_values={"name": "o'b"}, predicate="id = 2")
+    planned = users.erase("name = :name", params={"name": "o'b"}, dry_run=True).fetchall()
+    assert ("branch", "main", "rewrite") in [row[1:4] for row in planned]
+    assert len(stored()) == 2
+    users.erase("name = :name", params={"name": "o'b"})
+    assert stored() == BEFORE[:1]
+    assert users.erase("name = :name", params={"name": "o'b"}).fetchall() == []
+
+
 def test_time_travel_branches_and_tags(users, stored):
     first = users.snapshots().to_arrow()["snapshot_id"][0].as_py()
     users.create_tag("v1")

@@ -120,3 +120,26 @@ def test_spark_sees_our_tables_come_and_go(lake: Lake):
     before = Counter(lake.run_on_spark("SHOW NAMESPACES"))
     lake.run(f"DROP TABLE {lake.table}", f"DROP SCHEMA {namespace}")
     assert before - Counter(lake.run_on_spark("SHOW NAMESPACES")) == {(namespace,): 1}
+
+
+@pytest.mark.parametrize("lake", WITH_SPARK[:3], indirect=True)
+def test_changes_are_applied_and_rows_erased(lake: Lake):
+    def apply(events):
+        return (
+            f"APPLY CHANGES INTO {lake.table} FROM (VALUES {events}) e (id, p, n) KEYS (id)"
+            " APPLY AS DELETE WHEN p IS NULL SEQUENCE BY n"
+        )
+
+    lake.run(
+        lake.create_schema,
+        create(lake.table, 2, "merge-on-read")[0],
+        apply("(1, 'a', 1), (2, NULL, 5), (3, 'gone', 1)"),
+        apply("(1, 'b', 2), (2, 'late', 4)"),
+    )
+    lake.assert_holds(COLUMNS, [(1, "b", 2), (3, "gone", 1)], "icesql")
+
+    done = lake.run(f"CALL system.erase('{lake.table}', 'id = 3')")
+    files = [row for row in done if row["kind"] == "data_file" and "p=gone" in row["name"]]
+    assert [row["action"] for row in files] == ["delete"]
+    assert [row for row in done if row["action"] == "keep"] == []
+    lake.assert_holds(COLUMNS, [(1, "b", 2)], "spark", "icesql")

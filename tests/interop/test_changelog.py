@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from tests.harness.engines.icesql import Icesql
+from tests.harness.engines.icesql import Icesql, IcesqlError
 from tests.harness.engines.shell import Shell
 from tests.harness.tables import java
 from tests.harness.tables.modes import V2_MODES, V3_MODES
@@ -150,3 +150,17 @@ def test_row_lineage_pairs_the_updates_of_spark_and_of_icesql(lake, mode):
         (2, "d", "INSERT"),
         (2, "e", "UPDATE_AFTER"),
     ]
+
+
+def test_a_range_that_pyiceberg_has_expired_is_an_error(lake):
+    """PyIceberg also erases the parent's id, so the oldest snapshot looks like the first."""
+    lake.icesql.sql(
+        "CREATE TABLE t (id INT); INSERT INTO t VALUES (1); INSERT INTO t VALUES (2);"
+        " OPTIMIZE t; INSERT INTO t VALUES (3)"
+    )
+    table = lake.table("t")
+    oldest = [it.snapshot_id for it in table.history()[:2]]
+    table.maintenance.expire_snapshots().by_ids(oldest).commit()
+    for source in ("t.changes", "table_changes('t', NULL)"):
+        with pytest.raises(IcesqlError, match="expired"):
+            lake.icesql.sql(f"SELECT * FROM {source}")

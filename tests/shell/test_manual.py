@@ -77,6 +77,10 @@ def test_the_page_on_change_data(tmp_path):
     run_page("docs/change-data.md", tmp_path)
 
 
+def test_erasure(tmp_path):
+    run_page("docs/erasure.md", tmp_path)
+
+
 def test_the_page_on_changelogs(tmp_path):
     run_page("docs/changelogs.md", tmp_path)
 

@@ -84,6 +84,7 @@ def test_a_statement_of_several_lines_is_recalled_and_edited_as_one(shell):
 def test_the_history_outlasts_the_shell_but_keeps_no_secret(shell, tmp_path):
     shell.enter("SELECT amount * 2 AS n FROM orders;")
     shell.enter("ALTER TABLE orders SET TBLPROPERTIES ('my.password' = 'hunter2');")
+    shell.enter("CALL system.erase('orders', 'amount = length(''hunter2'')');")
     shell.type(CTRL_D)
     assert shell.process.wait(60) == 0
     assert "hunter2" not in (tmp_path / ".icesql_history").read_text()

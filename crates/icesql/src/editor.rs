@@ -92,7 +92,8 @@ impl Editor {
         std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
             for (prompt, reply) in asked {
                 let input = editor.readline(prompt);
-                if let Some(text) = input.as_ref().ok().filter(|text| !secrets::may_be_in(text)) {
+                let is_private = |text: &str| secrets::may_be_in(text) || secrets::may_erase(text);
+                if let Some(text) = input.as_ref().ok().filter(|text| !is_private(text)) {
                     drop(editor.add_history_entry(text.trim_end()));
                     history.iter().for_each(|path| drop(editor.append_history(path)));
                 }

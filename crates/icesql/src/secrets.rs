@@ -1,4 +1,5 @@
-//! Keeps what may be a credential out of errors and the history file.
+//! Keeps what may be a credential out of errors and the history file, and erased values out of
+//! the history file.
 
 use datafusion_iceberg_dml::iceberg_txn::is_secret;
 
@@ -12,4 +13,9 @@ pub(crate) fn may_be_in(sql: &str) -> bool {
     let mut words = sql.split(|it: char| it.is_whitespace() || "'\"`(),".contains(it));
     let is_sign = |word: &str| is_secret(word.split('=').next().unwrap_or(word), word);
     (takes_settings && words.any(is_sign)) || sql.split("://").skip(1).any(has_login)
+}
+
+/// Whether `sql` may call `system.erase`, even with a mistake in it.
+pub(crate) fn may_erase(sql: &str) -> bool {
+    sql.split(|it: char| !it.is_alphanumeric()).any(|word| word.eq_ignore_ascii_case("erase"))
 }

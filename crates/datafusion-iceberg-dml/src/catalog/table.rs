@@ -14,10 +14,10 @@ use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use iceberg::spec::NestedFieldRef;
+use iceberg::spec::{NestedField, NestedFieldRef};
 use iceberg_txn::alter::Alteration;
 use iceberg_txn::arrow_field;
-use iceberg_txn::{Filter, Table, Transaction};
+use iceberg_txn::{FileTask, Filter, Table, Transaction};
 
 use crate::error::{External, unsupported};
 use crate::exec::scan::IcebergScanExec;
@@ -43,6 +43,8 @@ pub(crate) struct IcebergTable {
     pub(crate) columns: Vec<NestedFieldRef>,
     schema: SchemaRef,
     defaults: HashMap<String, Expr>,
+    /// Files to read instead of a snapshot's, and the table that they belong to.
+    files: Option<Arc<(Arc<Table>, Vec<FileTask>)>>,
 }
 
 impl IcebergTable {
@@ -52,7 +54,7 @@ impl IcebergTable {
         let defaults = defaults.map(|field| Ok((field.name.clone(), default_value(field)?)));
         let (schema, defaults) =
             (table.arrow_schema().external()?, defaults.collect::<Result<_>>()?);
-        Ok(Self { catalog, columns, schema, defaults, table, alteration: None })
+        Ok(Self { catalog, columns, schema, defaults, table, alteration: None, files: None })
     }
 
     /// Under REPEATABLE READ or SERIALIZABLE, replaces an Iceberg table by the version that the
@@ -92,6 +94,19 @@ impl IcebergTable {
         }
         self.schema = Arc::new(Schema::new(fields));
         Ok(self)
+    }
+
+    /// The same columns, read by field id from `files` of `table`. Any may be NULL, since a file
+    /// such as an equality delete has only some.
+    pub(crate) fn reading_only(&self, table: Arc<Table>, files: Vec<FileTask>) -> Result<Self> {
+        let optional =
+            |it: &NestedFieldRef| NestedField { required: false, ..NestedField::clone(it) };
+        let (own, metadata) = self.columns.split_at(self.fields().len());
+        let columns = own.iter().map(optional).map(Arc::new).chain(metadata.iter().cloned());
+        let columns = Vec::from_iter(columns);
+        let fields = columns.iter().map(|it| arrow_field(it).external());
+        let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+        Ok(Self { columns, schema, files: Some(Arc::new((table, files))), ..self.clone() })
     }
 
     pub(crate) fn metadata_columns(&self) -> &[NestedFieldRef] {
@@ -174,7 +189,10 @@ impl TableProvider for IcebergTable {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let statement = StatementContext::of(session);
-        let table = self.pin(&statement).await?;
+        let table = match self.files.as_deref() {
+            Some((table, _)) => Arc::clone(table),
+            None => self.pin(&statement).await?,
+        };
         let columns = match projection {
             Some(indexes) => {
                 indexes.iter().map(|index| Arc::clone(&self.columns[*index])).collect()
@@ -183,6 +201,10 @@ impl TableProvider for IcebergTable {
         };
         let filter =
             (!filters.is_empty()).then(|| self.filter(&filters.iter().collect::<Vec<_>>(), &table));
+        if let Some((_, files)) = self.files.as_deref() {
+            let scan = IcebergScanExec::of_files(session, table, columns, filter, files.clone())?;
+            return Ok(Arc::new(scan));
+        }
         let rows = filter.clone().unwrap_or(Filter::ALL);
         statement.record_read(&self.catalog.inner, &table, rows).await?;
         Ok(Arc::new(IcebergScanExec::plan(session, statement, table, columns, filter).await?))

@@ -8,6 +8,7 @@ pub(crate) mod alter_table;
 pub(crate) mod apply;
 pub(crate) mod create_table;
 pub(crate) mod describe;
+pub(crate) mod erase;
 pub(crate) mod host;
 pub(crate) mod jobs;
 pub(crate) mod names;
@@ -56,4 +57,10 @@ pub(crate) fn ignoring<T>(
         Err(error) if allowed && error.kind() == kind => Ok(None),
         other => other.map(Some).external(),
     }
+}
+
+/// A conflict, after which the statement runs again. Another writer has done `what`.
+fn concurrent_change(what: &str) -> datafusion::common::DataFusionError {
+    let error = iceberg_txn::Error::new(ErrorKind::Conflict, format!("another writer has {what}"));
+    datafusion::common::DataFusionError::External(Box::new(error))
 }

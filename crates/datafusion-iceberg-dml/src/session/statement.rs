@@ -119,6 +119,14 @@ impl StatementContext {
         Self::new(&state, self.fingerprint).new_run(&state)
     }
 
+    /// This statement, for work that must not go to a cluster.
+    pub(crate) fn local(&self, state: &SessionState) -> (SessionState, Self) {
+        let (mut state, mut session) = (state.clone(), self.session.as_ref().clone());
+        session.distributor = None;
+        state.config_mut().set_extension(Arc::new(session));
+        Self::new(&state, self.fingerprint).new_run(&state)
+    }
+
     pub(crate) fn run_id(&self) -> RunId {
         RunId(Arc::downgrade(&self.scans))
     }

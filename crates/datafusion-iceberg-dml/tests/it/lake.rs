@@ -255,3 +255,8 @@ pub(crate) async fn with_rows(mode: &str) -> Lake {
     lake.sql("INSERT INTO t VALUES (1, 'a'), (2, 'b')").await;
     lake
 }
+
+/// The seeds of a randomized test. `PROPERTY_SEEDS` asks for another number than the `default`.
+pub(crate) fn seeds(default: u64) -> std::ops::Range<u64> {
+    0..std::env::var("PROPERTY_SEEDS").map_or(default, |count| count.parse().unwrap())
+}

@@ -12,6 +12,7 @@ mod concurrency;
 mod copies;
 mod damage;
 mod embedding;
+mod erasure;
 mod explain;
 mod faults;
 mod files;

@@ -63,6 +63,7 @@ impl Expiry {
             snapshot_ids: self.snapshot_ids.clone(),
             write_times: Arc::new(WriteTimes::of(claims.files.values())),
             unnamed_batches: rolled_back_unnamed_batches(table).await.within(table.ident())?,
+            ..Retention::default()
         };
         let expire = vec![Alteration::Expire(retention.clone())];
         let transaction =
@@ -135,7 +136,7 @@ impl Expiry {
 /// Fails if the expiry removed a branch or tag that was created concurrently, so that its files are
 /// not deleted. No REST requirement can reject the commit for a new ref, and the server drops the
 /// ref with its snapshot.
-async fn check_no_ref_is_lost(read: &Table, after: &Table) -> Result<()> {
+pub(super) async fn check_no_ref_is_lost(read: &Table, after: &Table) -> Result<()> {
     let previous = after.metadata().metadata_log().last().map(|entry| &entry.metadata_file);
     let is_later = |location: &&String| {
         read.metadata_location() != Some(location)

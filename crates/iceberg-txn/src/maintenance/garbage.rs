@@ -38,10 +38,7 @@ pub struct Garbage {
 impl Garbage {
     /// The location and kind of each file, sorted by location.
     pub fn files(&self) -> impl Iterator<Item = (String, FileKind)> {
-        self.files.iter().map(|(place, kind)| match place {
-            Place::File(_) => (format!("file:{place}"), *kind),
-            Place::Object(_) => (place.to_string(), *kind),
-        })
+        self.files.iter().map(|(place, kind)| (location_of(place), *kind))
     }
 
     /// Whether the table was changed by a commit before the files were deleted.
@@ -59,6 +56,13 @@ impl Garbage {
             Ok(self)
         };
         tokio::task::spawn_blocking(delete).await?
+    }
+}
+
+pub(super) fn location_of(place: &Place) -> String {
+    match place {
+        Place::File(_) => format!("file:{place}"),
+        Place::Object(_) => place.to_string(),
     }
 }
 

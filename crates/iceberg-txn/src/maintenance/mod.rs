@@ -7,6 +7,7 @@
 //! |Combine manifests|[`rewrite_manifests`]|`rewrite_manifests`|
 //! |Remove old snapshots and their files|[`Expiry`]|`expire_snapshots`|
 //! |Remove files that no metadata names|[`Sweep`]|`remove_orphan_files`|
+//! |Erase rows from all snapshots and files|[`StoredFiles`]|None|
 //! |Add an existing table to a catalog|[`register_table`]|`register_table`|
 //!
 //! The first three change no rows and delete no files. Each gives a [`Rewrite`], which the caller
@@ -28,6 +29,7 @@ mod authorship;
 mod claims;
 mod compaction;
 mod deletes;
+mod erasure;
 mod expiry;
 mod garbage;
 mod options;
@@ -38,6 +40,7 @@ mod versions;
 
 pub use compaction::Compaction;
 pub use deletes::DeleteCompaction;
+pub use erasure::{Purged, Ref, Spared, StoredFiles, Traces};
 pub use expiry::Expiry;
 pub use garbage::{FileKind, Garbage};
 use iceberg::spec::ManifestContentType;

@@ -16,7 +16,7 @@ use crate::spec::file_names::is_table_metadata;
 use crate::table::Table;
 use crate::table::directories::Directories;
 
-const DAY_MS: i64 = 24 * 3_600_000;
+pub(super) const DAY_MS: i64 = 24 * 3_600_000;
 
 /// Deletes orphan files, like Spark's `remove_orphan_files`: files that a writer left in the
 /// table's directories and that no metadata names.
@@ -96,7 +96,7 @@ impl Sweep {
 }
 
 /// Lists the files under `root`, skipping hidden names and the directories of nested tables.
-async fn list(table: &Table, root: &Place) -> Result<Vec<Listed>> {
+pub(super) async fn list(table: &Table, root: &Place) -> Result<Vec<Listed>> {
     let fields = table.metadata().partition_specs_iter().flat_map(|spec| spec.fields());
     let partitions = Vec::from_iter(fields.map(|field| format!("{}=", field.name)));
     let is_shown = move |step: Step| {

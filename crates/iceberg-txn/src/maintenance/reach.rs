@@ -159,15 +159,20 @@ impl ReachableFiles {
 
     /// Adds every file that one version of a table's metadata reaches.
     pub(super) async fn add_version(&mut self, table: &Table) -> Result<()> {
-        let metadata = table.metadata();
         self.add_logs(table)?;
+        self.add_statistics(table)?;
+        self.add_snapshots(table, table.metadata().snapshots().cloned().collect()).await?;
+        self.follow_links();
+        Ok(())
+    }
+
+    pub(super) fn add_statistics(&mut self, table: &Table) -> Result<()> {
+        let metadata = table.metadata();
         let statistics = metadata.statistics_iter().map(|it| &it.statistics_path);
         let partitions = metadata.partition_statistics_iter().map(|it| &it.statistics_path);
         for location in statistics.chain(partitions) {
             self.add(location, FileKind::Statistics)?;
         }
-        self.add_snapshots(table, metadata.snapshots().cloned().collect()).await?;
-        self.follow_links();
         Ok(())
     }
 }

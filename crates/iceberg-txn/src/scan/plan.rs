@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use iceberg::spec::{DataFile, ManifestContentType, PrimitiveType};
+use roaring::RoaringBitmap;
 
 use crate::error::{Error, Result};
 use crate::format::manifest::{Entry, is_foreign, is_suspect, path_bounds, referenced_file};
@@ -25,6 +26,8 @@ pub struct FileTask {
     pub(crate) first_row_id: Option<i64>,
     /// The keys of equality deletes, shared by the tasks of one plan.
     pub(crate) deleted_keys: Arc<DeletedKeys>,
+    /// Rows that an erasure leaves out, as if a delete file named them.
+    pub(crate) erased: Option<Arc<RoaringBitmap>>,
     matches_fully: bool,
 }
 
@@ -42,6 +45,7 @@ impl FileTask {
             read: table.committed,
             first_row_id: first_row_id.filter(|id| (*id as u64) < table.committed_row_ids),
             deleted_keys: Arc::clone(deleted_keys),
+            erased: None,
             matches_fully: false,
         }
     }

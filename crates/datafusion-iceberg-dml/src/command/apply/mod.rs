@@ -232,7 +232,5 @@ impl Batch<'_> {
 }
 
 fn concurrent_change() -> DataFusionError {
-    let message = "another writer has changed the table or its tombstones";
-    let error = iceberg_txn::Error::new(ErrorKind::Conflict, message);
-    DataFusionError::External(Box::new(error))
+    super::concurrent_change("changed the table or its tombstones")
 }

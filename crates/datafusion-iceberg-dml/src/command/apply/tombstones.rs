@@ -79,6 +79,12 @@ fn describe(rules: &Rules) -> String {
     format!("keys: fields {}; sequence: {sequence}", ids(&rules.keys).join(" "))
 }
 
+/// The field ids of the keys, from what [`describe`] wrote.
+pub(crate) fn keys(kept: &Table) -> Vec<i32> {
+    let keys = property(kept, RULES).unwrap_or_default().split(';').next().unwrap_or_default();
+    keys.split(' ').filter_map(|word| word.parse().ok()).collect()
+}
+
 pub(super) fn check_rules(kept: &Table, rules: &Rules) -> Result<()> {
     let (then, now) = (property(kept, RULES).unwrap_or_default(), describe(rules));
     if then == now {

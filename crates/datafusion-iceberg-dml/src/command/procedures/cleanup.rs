@@ -12,23 +12,10 @@ use super::{Call, Columns, LoadedTable, Procedure};
 use crate::catalog::IcebergTable;
 use crate::command::TableName;
 use crate::command::apply::tombstones;
-use crate::command::output::{one_row, schema, texts};
+use crate::command::output::{FILE_KINDS, file_kind, one_row, schema, texts};
 use crate::error::{External, refuse};
 use crate::plan::{Command, CommandRun};
 use crate::session::commit_time;
-
-/// The kinds of file, with their names in the result of VACUUM. `expire_snapshots` reports the
-/// first six, in this order.
-const KINDS: [(FileKind, &str); 8] = [
-    (FileKind::Data, "data_file"),
-    (FileKind::PositionDeletes, "position_delete_file"),
-    (FileKind::EqualityDeletes, "equality_delete_file"),
-    (FileKind::Manifest, "manifest_file"),
-    (FileKind::ManifestList, "manifest_list"),
-    (FileKind::Statistics, "statistics_file"),
-    (FileKind::Metadata, "metadata_file"),
-    (FileKind::Orphan, "orphan_file"),
-];
 
 pub(super) const EXPIRE_SNAPSHOTS: Procedure = Procedure {
     name: "expire_snapshots",
@@ -64,7 +51,7 @@ async fn expire_snapshots(call: &Call, run: &CommandRun) -> Result<Columns> {
     expiry.deletes_imported_files = arguments.get("delete_imported_files")?.unwrap_or(false);
     let deleted = expire(&LoadedTable::load(&call.table, run).await?, &expiry).await?;
     let count = |kind| deleted.files().filter(|(_, found)| *found == kind).count() as i64;
-    one_row(KINDS[..6].iter().map(|(kind, _)| count(*kind).into()))
+    one_row(FILE_KINDS[..6].iter().map(|(kind, _)| count(*kind).into()))
 }
 
 pub(super) const REMOVE_ORPHAN_FILES: Procedure = Procedure {
@@ -143,9 +130,7 @@ impl Command for Vacuum {
         }
         files.sort();
         files.dedup_by(|next, last| next.0 == last.0);
-        let name =
-            |kind: &FileKind| KINDS.iter().find(|(it, _)| it == kind).map_or("", |(_, it)| it);
-        let kinds = texts(files.iter().map(|(_, kind)| name(kind).to_owned()));
+        let kinds = texts(files.iter().map(|(_, kind)| file_kind(*kind).to_owned()));
         Ok(vec![texts(files.into_iter().map(|(path, _)| path)), kinds])
     }
 }

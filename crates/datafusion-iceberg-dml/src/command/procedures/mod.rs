@@ -15,7 +15,7 @@ pub(crate) use changelog::CREATE_CHANGELOG_VIEW;
 pub(crate) use cleanup::Vacuum;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::{Result, TableReference, not_impl_err};
+use datafusion::common::{Result, TableReference, internal_err, not_impl_err};
 use futures::future::BoxFuture;
 use iceberg_txn::alter::{Alteration, SortTerm};
 use iceberg_txn::{Filter, Table, Transaction};
@@ -27,7 +27,7 @@ use super::output::schema;
 use crate::error::near;
 use crate::plan::{Command, CommandRun};
 
-const PROCEDURES: [&Procedure; 11] = [
+const PROCEDURES: [&Procedure; 12] = [
     &snapshots::ROLLBACK_TO_SNAPSHOT,
     &snapshots::ROLLBACK_TO_TIMESTAMP,
     &snapshots::SET_CURRENT_SNAPSHOT,
@@ -39,7 +39,17 @@ const PROCEDURES: [&Procedure; 11] = [
     &cleanup::EXPIRE_SNAPSHOTS,
     &cleanup::REMOVE_ORPHAN_FILES,
     &CREATE_CHANGELOG_VIEW,
+    &ERASE,
 ];
+
+/// Its condition is planned as a query, so the binder makes a command of its own for it.
+pub(crate) const ERASE: Procedure = Procedure {
+    name: "erase",
+    parameters: &["where", "dry_run"],
+    unsupported: &[],
+    result: super::erase::RESULT,
+    run: |_, _| Box::pin(async { internal_err!("erase was bound as a plain procedure") }),
+};
 
 /// The names of the procedures that `CALL system.` takes, as for a list of completions.
 pub fn procedure_names() -> impl Iterator<Item = &'static str> {

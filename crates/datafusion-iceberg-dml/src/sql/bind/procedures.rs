@@ -1,5 +1,6 @@
 //! Binds CALL, OPTIMIZE and VACUUM to their commands.
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, TableReference, internal_err, plan_err};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, SetExpr};
@@ -9,13 +10,17 @@ use super::StatementBinder;
 use super::binder::Binder;
 use super::overwrite::row_filter;
 use super::scope::Scope;
+use crate::command::TableName;
+use crate::command::erase::{Erase, Search};
 use crate::command::procedures::{
-    Arguments, CREATE_CHANGELOG_VIEW, Call, Optimize, Procedure, Vacuum,
+    Arguments, CREATE_CHANGELOG_VIEW, Call, ERASE, Optimize, Procedure, Vacuum,
 };
+use crate::error::refuse;
+use crate::expr::has_subquery;
 use crate::expr::types::field_named;
 use crate::plan::CommandNode;
 use crate::sql::parse::{self, Argument, Tree};
-use crate::sql::resolve::names;
+use crate::sql::resolve::{Parameters, names};
 
 impl StatementBinder<'_> {
     pub(super) async fn call(
@@ -44,13 +49,14 @@ impl StatementBinder<'_> {
         let name = parse::table_name(&arguments.need::<String>("table")?, options)?;
         let name = self.exact().table(&self.in_catalog(name, catalog)?).await?;
         let table = self.iceberg_table(procedure.name, &name)?;
+        if procedure.name == ERASE.name {
+            return self.erase(&name, table, &arguments).await;
+        }
         let mut filter = Filter::ALL;
         if let Some(text) = arguments.get::<String>("where")? {
-            let loaded = table.load().await?;
-            let is_column = |name: &str| field_named(loaded.schema(), name).is_some();
-            filter = self
-                .file_filter(&name, parse::condition(&name, &text, is_column, options)?)
-                .await?;
+            let (tree, parameters) = &self.condition(&name, &table, &text).await?;
+            filter =
+                StatementBinder { parameters, ..*self }.file_filter(&name, tree.clone()).await?;
         }
         let sort_order = arguments.get::<String>("sort_order")?;
         let sort_order = sort_order.map(|text| parse::sort_order(&text, options)).transpose()?;
@@ -59,6 +65,47 @@ impl StatementBinder<'_> {
             view = Some(self.changelog_view(&arguments, &table.ident.name)?);
         }
         CommandNode::plan(Call { arguments, table, filter, sort_order, view })
+    }
+
+    /// Parses the `where` argument of a procedure, as a query on the table `name`. Returns the
+    /// values of its parameters too.
+    async fn condition(
+        &self,
+        name: &ObjectName,
+        table: &TableName,
+        text: &str,
+    ) -> Result<(Tree, Parameters)> {
+        let loaded = table.load().await?;
+        let is_column = |name: &str| field_named(loaded.schema(), name).is_some();
+        let (tree, names) = parse::condition(name, text, is_column, self.state.config_options())?;
+        Ok((tree, self.parameters.for_nested(&names)?))
+    }
+
+    async fn erase(
+        &self,
+        name: &ObjectName,
+        table: TableName,
+        arguments: &Arguments,
+    ) -> Result<LogicalPlan> {
+        let text = arguments.need::<String>("where")?;
+        let (condition, parameters) = &self.condition(name, &table, &text).await?;
+        let (binder, mut tree) = (StatementBinder { parameters, ..*self }, condition.clone());
+        let place = ["_file", "_pos"];
+        let named = std::mem::replace(&mut tree.names.metadata_columns, place.into());
+        refuse("erase", &[(!named.is_empty(), "a condition on a metadata column")])?;
+        if let Some(ast::Statement::Query(query)) = tree.inner_mut()
+            && let SetExpr::Select(select) = query.body.as_mut()
+        {
+            let place = place.map(|it| ast::Expr::Identifier(Ident::new(it)));
+            select.projection.extend(place.map(ast::SelectItem::UnnamedExpr));
+        }
+        let query = binder.with_binder(tree, super::plan_tree).await?;
+        let mut filter = Filter::ALL;
+        if !query.exists(|node| Ok(node.expressions().iter().any(has_subquery)))? {
+            filter = binder.file_filter(name, condition.clone()).await?;
+        }
+        let dry_run = arguments.get("dry_run")?.unwrap_or(false);
+        CommandNode::plan(Erase { table, search: Search::new(query)?, filter, dry_run })
     }
 
     fn changelog_view(

@@ -222,7 +222,7 @@ pub(super) fn condition(
     text: &str,
     is_column: impl Fn(&str) -> bool,
     options: &ConfigOptions,
-) -> Result<Tree> {
+) -> Result<(Tree, BTreeSet<String>)> {
     let grammar = Grammar::new(options)?;
     let (mut tokens, mut follows_period) = (grammar.tokenize(text)?, false);
     for TokenWithSpan { token, .. } in &mut tokens {
@@ -236,10 +236,5 @@ pub(super) fn condition(
         follows_period = *token == Token::Period;
     }
     let read = |parser: &mut Parser| Tree::condition(table.clone(), parser.parse_expr()?);
-    let (tree, parameters) =
-        checked(&grammar, tokens, |tokens| grammar.read(tokens, read), |tree| vec![tree])?;
-    if !parameters.is_empty() {
-        return unsupported("a parameter within the text of a procedure's argument");
-    }
-    Ok(tree)
+    checked(&grammar, tokens, |tokens| grammar.read(tokens, read), |tree| vec![tree])
 }

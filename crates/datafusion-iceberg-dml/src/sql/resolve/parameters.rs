@@ -8,7 +8,7 @@
 //! placeholder is put in brackets, and the hook replaces an array of one bare placeholder. An array
 //! that the user wrote around a parameter holds a literal by the time that the hook sees it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use datafusion::common::metadata::ScalarAndMetadata;
 use datafusion::common::{
@@ -24,7 +24,11 @@ use crate::sql::parse::{Flow, flow, has_expr};
 
 /// The values of a statement's placeholders, by name. Empty if none were given.
 #[derive(Clone, Debug, Default)]
-pub(in crate::sql) struct Parameters(BTreeMap<String, ScalarAndMetadata>);
+pub(in crate::sql) struct Parameters {
+    used: BTreeMap<String, ScalarAndMetadata>,
+    /// All that were given by name. SQL in the text of a procedure's argument may use more of them.
+    named: HashMap<String, ScalarAndMetadata>,
+}
 
 impl Parameters {
     /// Fails unless each of `names` has a value, and each value of a list is used.
@@ -39,7 +43,13 @@ impl Parameters {
         {
             return plan_err!("{} values were given for {} parameters", list.len(), bound.len());
         }
-        Ok(Self(bound))
+        let named = if let ParamValues::Map(all) = values { all.clone() } else { HashMap::new() };
+        Ok(Self { used: bound, named })
+    }
+
+    /// The values for `names`, which are within the text of an argument.
+    pub(in crate::sql) fn for_nested(&self, names: &BTreeSet<String>) -> Result<Self> {
+        Self::new(names, &ParamValues::Map(self.named.clone()))
     }
 
     /// Collects the literals that `DataFrame::with_param_values` has put in place of `names`.
@@ -50,20 +60,21 @@ impl Parameters {
             }
             _ => Err(no_value(name)),
         };
-        names.iter().zip(values).map(value).collect::<Result<_>>().map(Self)
+        let used = names.iter().zip(values).map(value).collect::<Result<_>>()?;
+        Ok(Self { used, ..Self::default() })
     }
 
     pub(in crate::sql) fn value(&self, name: &str) -> Result<&ScalarValue> {
-        self.0.get(name).map(ScalarAndMetadata::value).ok_or_else(|| no_value(name))
+        self.used.get(name).map(ScalarAndMetadata::value).ok_or_else(|| no_value(name))
     }
 
     /// Mixes the values into the fingerprint of the statement's text: for a batch id, the same text
     /// with other values is a different statement.
     pub(in crate::sql) fn added_to(&self, text: Fingerprint) -> Fingerprint {
-        if self.0.is_empty() {
+        if self.used.is_empty() {
             return text;
         }
-        Fingerprint::of(self.0.values().map(|value| (text, value.value())))
+        Fingerprint::of(self.used.values().map(|value| (text, value.value())))
     }
 }
 
@@ -78,7 +89,7 @@ impl ExprPlanner for Parameters {
         _: &DFSchema,
     ) -> Result<PlannerResult<Vec<Expr>>> {
         if let [Expr::Placeholder(only)] = &items[..]
-            && let Some(value) = self.0.get(&only.id)
+            && let Some(value) = self.used.get(&only.id)
         {
             let (value, metadata) = value.clone().into_inner();
             return Ok(PlannerResult::Planned(Expr::Literal(value, metadata)));
@@ -95,7 +106,7 @@ pub(super) struct MarkParameters {
 
 impl MarkParameters {
     pub(super) fn new(parameters: &Parameters) -> Self {
-        Self { has_values: !parameters.0.is_empty() }
+        Self { has_values: !parameters.used.is_empty() }
     }
 }
 

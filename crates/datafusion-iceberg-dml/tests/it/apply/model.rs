@@ -1,6 +1,7 @@
 //! However events are ordered, batched, replayed or interrupted, the table is that of a plain model.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -197,10 +198,6 @@ impl Case {
     }
 }
 
-fn seeds(usual: u64) -> std::ops::Range<u64> {
-    0..std::env::var("PROPERTY_SEEDS").map_or(usual, |it| it.parse().unwrap())
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn events_may_be_shuffled_split_and_replayed() {
     for seed in seeds(12) {
@@ -223,7 +220,7 @@ async fn a_batch_may_fail_at_any_point() {
         let mut case = Case::new(seed).await;
         let injector = Injector::open(case.lake.directory.path()).await;
         let (faulty, mut failed) =
-            (case.lake.through(std::sync::Arc::<Injector>::clone(&injector)).await, Vec::new());
+            (case.lake.through(Arc::clone(&injector) as _).await, Vec::new());
         for batch in &case.batches {
             *injector.fault.lock() = match case.random.random_range(0..3) {
                 0 => Fault {

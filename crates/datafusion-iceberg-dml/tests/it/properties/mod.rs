@@ -26,10 +26,6 @@ const PARTITIONINGS: [&str; 7] = [
     "PARTITIONED BY (truncate(4, p.n))",
 ];
 
-fn seeds(default: u64) -> std::ops::Range<u64> {
-    0..std::env::var("PROPERTY_SEEDS").map_or(default, |count| count.parse().unwrap())
-}
-
 struct World {
     lake: Lake,
     random: StdRng,

@@ -19,6 +19,7 @@ use crate::spec::value::Value;
 use crate::table::Table;
 
 pub(crate) fn deleted_by_position(table: &Table, task: &FileTask) -> Result<RoaringBitmap> {
+    let mut deleted = task.erased.as_deref().cloned().unwrap_or_default();
     let mut vectors = task.deletes().filter(|file| is_deletion_vector(file));
     // A deletion vector includes all earlier position deletes of its data file.
     if let Some(vector) = vectors.next() {
@@ -28,9 +29,8 @@ pub(crate) fn deleted_by_position(table: &Table, task: &FileTask) -> Result<Roar
             )
             .within(task.entry.path()));
         }
-        return load_vector(table, vector, task.data());
+        return Ok(load_vector(table, vector, task.data())? | deleted);
     }
-    let mut deleted = RoaringBitmap::new();
     for entry in task.deletes.iter().filter(|entry| !entry.is_equality()) {
         let file = ParquetFile::open(table, entry)?;
         add(table, &file, entry, task.data(), &mut deleted).within(entry.path())?;

@@ -3,7 +3,7 @@
 //! Unlike in Java, a snapshot's age counts from when it was really written. A dated backfill gives
 //! its snapshots past timestamps, by which they would expire at once.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use iceberg::TableUpdate;
@@ -59,14 +59,18 @@ impl Cutoff {
     }
 }
 
-/// Which snapshots an expiry keeps. Only [`Expiry::run`](crate::maintenance::Expiry::run) builds
+/// Which snapshots an expiry keeps. Only [`maintenance`](crate::maintenance) builds
 /// one, since it depends on the modification times of files in storage.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Retention {
     pub(crate) older_than: Option<i64>,
     pub(crate) max_age_ms: Option<i64>,
     pub(crate) retain_last: Option<u32>,
     pub(crate) snapshot_ids: Vec<i64>,
+    /// Whether nothing expires by its age.
+    pub(crate) keeps_all_others: bool,
+    /// Snapshots that lose their statistics even if they stay.
+    pub(crate) drops_statistics_of: Vec<i64>,
     pub(crate) write_times: Arc<WriteTimes>,
     /// The batch of each rolled-back snapshot whose summary names none.
     pub(crate) unnamed_batches: HashMap<i64, String>,
@@ -92,8 +96,9 @@ impl Retention {
         table.check_may_delete()?;
         let (metadata, properties, cutoff) =
             (table.metadata(), table.properties(), self.cutoff(table)?);
-        let is_old =
-            |it: &Snapshot, cutoff| self.is_old(it.manifest_list(), it.timestamp_ms(), cutoff);
+        let is_old = |it: &Snapshot, cutoff| {
+            !self.keeps_all_others && self.is_old(it.manifest_list(), it.timestamp_ms(), cutoff)
+        };
         let min_count = match self.retain_last {
             Some(0) => return Err(Error::invalid("retain_last must be at least 1")),
             Some(count) => count as usize,
@@ -135,7 +140,8 @@ impl Retention {
         }));
         updates.extend(forget_abandoned_batches(table, &gone, &self.unnamed_batches)?);
         let snapshot_ids = Vec::from_iter(gone.iter().map(|it| it.snapshot_id()));
-        for snapshot_id in snapshot_ids.iter().copied() {
+        let without_statistics = snapshot_ids.iter().chain(&self.drops_statistics_of).copied();
+        for snapshot_id in BTreeSet::from_iter(without_statistics) {
             if metadata.statistics_for_snapshot(snapshot_id).is_some() {
                 updates.push(TableUpdate::RemoveStatistics { snapshot_id });
             }
