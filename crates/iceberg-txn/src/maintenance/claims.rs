@@ -189,15 +189,22 @@ impl<'a> Claims<'a> {
                 .is_ok_and(|it| it.all().any(|it| self.directories.overlap(it)))
     }
 
-    /// Whether `other` may name files in our directories, as it does if it imported them or once
-    /// wrote there.
+    /// Whether `other` may name files in our directories, as it does if it imported them, is a
+    /// clone, or once wrote there.
     fn may_name_ours(&self, other: &Table, unproven: &HashSet<Columns>) -> bool {
         let is_ours =
             |name: &str| self.latest.schema().field_by_name_case_insensitive(name).is_some();
         let may_have_imported =
             other.has_name_mapping() && other.fields().iter().any(|field| is_ours(&field.name));
+        // A clone, which has our field ids, names our files without a name mapping.
+        let own = self.latest.metadata().schemas_iter().map(|schema| {
+            Columns::from_iter(
+                schema.as_struct().fields().iter().map(|it| (it.id, it.name.clone())),
+            )
+        });
+        let layouts = Vec::from_iter(own.chain(unproven.iter().cloned()));
         let mut schemas = other.metadata().schemas_iter();
-        may_have_imported || schemas.any(|schema| unproven.iter().any(|it| has_columns(schema, it)))
+        may_have_imported || schemas.any(|schema| layouts.iter().any(|it| has_columns(schema, it)))
     }
 }
 
