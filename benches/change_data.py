@@ -44,18 +44,19 @@ def main() -> None:
 
 
 def _large_batch(shape: Shape, directory: Path, runs: int) -> None:
-    """Three events for each of a tenth as many keys as the table has. A tenth of those are new."""
+    """Three events for each of a tenth as many keys as the table has. A tenth of those are new.
+
+    None is a delete, since DuckDB's MERGE cannot both update and delete.
+    """
     rows, events = shape.rows, directory / "events.parquet"
     keys = f"""(FROM range({rows}) ORDER BY hash(range) LIMIT {rows * 9 // 100})
         UNION ALL FROM range({rows}, {rows + rows // 100})"""
-    _write_events(shape, f"FROM ({keys}) k(n), range(1, 4) v(version)", events)
+    _write_events(shape, f"FROM ({keys}) k(n), range(1, 4) v(version)", "false", events)
     assigned = ", ".join(f"{name} = s.{name}" for name in shape.values)
     merge = f"""
         MERGE INTO orders t USING ({_latest(f"'{events}'")}) s ON t.id = s.id
-        WHEN MATCHED AND s.op = 'd' THEN DELETE
         WHEN MATCHED AND s.ts > t.ts THEN UPDATE SET {assigned}
-        WHEN NOT MATCHED AND s.op <> 'd' THEN
-            INSERT VALUES ({", ".join(f"s.{name}" for name in shape.names)})"""
+        WHEN NOT MATCHED THEN INSERT VALUES ({", ".join(f"s.{name}" for name in shape.names)})"""
     ours: list[float] = []
     theirs: list[float] = []
     for _ in range(runs):
@@ -70,13 +71,17 @@ def _large_batch(shape: Shape, directory: Path, runs: int) -> None:
 
 
 def _feed(shape: Shape, directory: Path, batches: int) -> None:
-    """Half of each batch has new keys, and half has keys from all over the starting table."""
+    """Half of each batch has new keys, and half has keys from all over the starting table.
+
+    One event in twenty is a delete.
+    """
     rows, half = shape.rows, max(1, shape.rows // 2000)
     files = [directory / f"batch{nth}.parquet" for nth in range(batches)]
     for nth, file in enumerate(files):
         new = f"range({rows + nth * half}, {rows + (nth + 1) * half})"
         keys = f"SELECT (hash(range) % {rows})::BIGINT FROM {new} UNION FROM {new}"
-        _write_events(shape, f"SELECT n, {nth + 1} AS version FROM ({keys}) k(n)", file)
+        versions = f"SELECT n, {nth + 1} AS version FROM ({keys}) k(n)"
+        _write_events(shape, versions, "hash(n * 1009 + version) % 20 = 0", file)
     reads = [workloads(shape)["read-clean"].statement] * 3
     with _orders(shape, directory, directory / "batch*.parquet") as job:
         _timed(job, ["ALTER TABLE orders SET TBLPROPERTIES ('apply-changes.auto-upkeep' = 'true')"])
@@ -94,11 +99,11 @@ def _feed(shape: Shape, directory: Path, batches: int) -> None:
     )
 
 
-def _write_events(shape: Shape, versions: str, file: Path) -> None:
-    """A later version has a later `ts`. One event in twenty is a delete."""
+def _write_events(shape: Shape, versions: str, is_delete: str, file: Path) -> None:
+    """A later version has a later `ts`."""
     values = {column.name: column.value for column in shape.columns}
     values["ts"] = f"{values['ts']} + to_seconds(version * 10)"
-    values["op"] = "if(hash(n * 1009 + version) % 20 = 0, 'd', 'u')"
+    values["op"] = f"if({is_delete}, 'd', 'u')"
     listed = ", ".join(f"{value} AS {name}" for name, value in values.items())
     query = f"SELECT {listed} FROM (FROM ({versions}) ORDER BY hash(n * 7 - version))"
     with open_duckdb() as duckdb:
@@ -124,7 +129,7 @@ def _check(job: Job, events: Path) -> None:
     expected = f"""(
         FROM '{input_file(shape, BASE)}' ANTI JOIN '{events}' USING (id) UNION ALL
         SELECT * EXCLUDE (op) FROM ({_latest(f"'{events}'")}) WHERE op <> 'd')"""
-    check_rows(shape, iceberg_scan(job.warehouse, "default.orders"), expected)
+    check_rows(shape, iceberg_scan(job.warehouse, "orders"), expected)
 
 
 def _timed(job: Job, statements: list[str]) -> list[float]:

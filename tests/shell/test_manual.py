@@ -11,7 +11,7 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from tests.harness.engines.icesql import Icesql, parse_rows
 
 ROOT = Path(__file__).parents[2]
-FILE = re.compile(r"^`([\w.]+)`\n\n```\w+\n(.*?)^```$", re.M | re.S)
+FILE = re.compile(r"^`([\w.-]+)`\n\n```\w+\n(.*?)^```$", re.M | re.S)
 SQL = re.compile(r"^```sql\n(.*?)^```\n\n?((?:\|[^\n]*\n)*)", re.M | re.S)
 
 
@@ -77,8 +77,15 @@ def test_the_page_on_change_data(tmp_path):
     run_page("docs/change-data.md", tmp_path)
 
 
-def test_erasure(tmp_path):
+def test_the_page_on_erasure(tmp_path):
     run_page("docs/erasure.md", tmp_path)
+    files = [it for it in (tmp_path / "warehouse/default/users").rglob("*") if it.is_file()]
+
+    def holding(text):
+        return {it.suffix for it in files if text in contents(it)}
+
+    assert holding(b"bob@") == {".avro", ".parquet"}
+    assert not holding(b"ada@")
 
 
 def test_the_page_on_changelogs(tmp_path):
@@ -87,13 +94,6 @@ def test_the_page_on_changelogs(tmp_path):
 
 def test_the_recipes(tmp_path):
     run_page("docs/recipes.md", tmp_path)
-    files = [it for it in (tmp_path / "warehouse/default/users").rglob("*") if it.is_file()]
-
-    def holding(text):
-        return {it.suffix for it in files if text in contents(it)}
-
-    assert holding(b"bob@") == {".avro", ".parquet"}
-    assert not holding(b"ada@")
 
 
 def test_every_link_between_pages_has_a_target():

@@ -16,6 +16,7 @@ mod output;
 pub(crate) mod procedures;
 pub(crate) mod show;
 mod show_create;
+mod tombstones;
 pub(crate) mod transactions;
 
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use iceberg::NamespaceIdent;
 use iceberg_txn::ErrorKind;
 
-use super::apply::tombstones;
+use super::tombstones;
 use super::{TableName, ignoring};
 use crate::plan::{Command, CommandRun};
 use crate::session::RegisteredCatalog;

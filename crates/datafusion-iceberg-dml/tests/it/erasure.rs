@@ -179,7 +179,9 @@ async fn tombstones_lose_the_key_and_keep_the_others() {
     lake.sql("CREATE TABLE t (id STRING NOT NULL, name STRING)").await;
     apply("('zzkey', 'zzsecret', 'c', 1), ('b', 'Bob', 'c', 1), ('c', 'Cy', 'c', 1)").await;
     apply("('zzkey', NULL, 'd', 5), ('b', NULL, 'd', 5), ('e', 'Eve', 'c', 1)").await;
-    lake.sql("CALL system.erase('t', 'name = ''zzsecret'' OR name IS NULL')").await;
+    apply("('zzkey 2', NULL, 'd', 5)").await;
+    let condition = "name IN (SELECT ''zzsecret'') OR name IS NULL OR id = ''zzkey 2''";
+    lake.sql(&format!("CALL system.erase('t', '{condition}')")).await;
     assert_eq!([holding(&lake, SECRET), holding(&lake, "zzkey")].concat(), [] as [PathBuf; 0]);
     apply("('b', 'late', 'u', 2)").await;
     assert_eq!(lake.sql("SELECT * FROM t ORDER BY id").await, ["c Cy", "e Eve"]);
@@ -241,4 +243,44 @@ async fn what_cannot_be_done_whole_is_refused_before_any_change() {
     lake.sql("ALTER TABLE t SET TBLPROPERTIES ('gc.enabled' = 'false')").await;
     assert!(lake.error(ERASE).await.contains("gc.enabled is false"));
     assert_eq!(lake.sql("SELECT id FROM t").await, ["1"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dropped_column_of_the_same_name_is_reported() {
+    let lake = Lake::new(MODES[0]).await;
+    lake.script(
+        "CREATE TABLE t (id INT, name STRING); INSERT INTO t VALUES (1, 'zzsecret'); \
+         ALTER TABLE t DROP COLUMN name; ALTER TABLE t ADD COLUMN name STRING; \
+         INSERT INTO t VALUES (2, 'b')",
+    )
+    .await;
+    let done = lake.sql(ERASE).await;
+    assert!(
+        matches!(&done[..], [only] if only.contains("keep it has a dropped column")),
+        "{done:?}"
+    );
+    lake.script(
+        "CALL system.rewrite_data_files(table => 't', options => map('rewrite-all', 'true')); \
+         VACUUM t RETAIN 0 HOURS",
+    )
+    .await;
+    assert!(lake.sql(ERASE).await.iter().all(|it| !it.contains(" keep ")));
+    assert!(holding(&lake, SECRET).iter().all(|it| it.extension().unwrap() != "parquet"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_clone_keeps_its_files() {
+    for statement in [ERASE, "DELETE FROM t; VACUUM t RETAIN 0 HOURS"] {
+        let lake = Lake::new(MODES[0]).await;
+        lake.script(
+            "CREATE TABLE t (name STRING); INSERT INTO t VALUES ('zzsecret'); \
+             CREATE TABLE clone (name STRING)",
+        )
+        .await;
+        let file = local(lake.files("t").await[0].data().file_path());
+        lake.import("clone", &file, DataFileBuilder::default().record_count(1)).await;
+        let done = lake.script(statement).await;
+        assert_eq!(done.iter().any(|it| it.contains("keep another table")), statement == ERASE);
+        assert_eq!(lake.sql("SELECT name FROM clone").await, [SECRET]);
+    }
 }

@@ -119,3 +119,20 @@ fn a_bad_event_is_named_by_its_line() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_changed_key_is_followed_or_refused() {
+    let create = "CREATE TABLE t (id INT, part INT, v STRING)";
+    let script = format!("{create}; APPLY CHANGES INTO t {APPLY}; SELECT * FROM t");
+    let script = script.replace("KEYS (id)", "KEYS (id, part)");
+    let old = r#"{"id": 1, "part": null, "v": "long"}"#;
+    let new = r#"{"id": 2, "part": null, "v": "__debezium_unavailable_value"}"#;
+    let events = [event("c", "null", old, 1), event("u", old, new, 2)];
+    assert_eq!(run_on(&events, &script).unwrap(), "2,,long");
+
+    let error = run_on(&events, "SELECT * FROM read_debezium('events.json', 'k')").unwrap_err();
+    assert!(error.contains("has no column k"), "{error}");
+    let as_postgres = [event("d", old, "null", 2), event("c", "null", new, 2)];
+    let error = run_on(&as_postgres, &script).unwrap_err();
+    assert!(error.contains("a new key without its value of v"), "{error}");
+}

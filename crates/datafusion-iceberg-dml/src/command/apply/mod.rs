@@ -10,7 +10,6 @@
 
 mod merges;
 mod reading;
-pub(crate) mod tombstones;
 
 use std::sync::Arc;
 
@@ -24,6 +23,7 @@ use iceberg::spec::MAIN_BRANCH;
 use iceberg_txn::{Catalog, ErrorKind, Filter, Table};
 
 use super::procedures::keep_up;
+use super::tombstones;
 use crate::error::{External, IcebergError};
 use crate::exec::apply::{Events, Kept, Outputs};
 use crate::exec::counters::{Counters, result_schema};
@@ -126,13 +126,14 @@ impl Batch<'_> {
         });
         let target = self.changes.target.pin(&statement).await?;
         let kept = tombstones::pin(&statement, self.catalog(), &target).await?;
-        if let Some(kept) = &kept {
-            if tombstones::follow_rollback(&self.run.statement, self.catalog(), kept, &target)
+        if let Some(kept) = &kept
+            && tombstones::follow_rollback(&self.run.statement, self.catalog(), kept, &target)
                 .await?
-            {
-                return Ok(Next::Again);
-            }
-            tombstones::check_rules(kept, &self.changes.rules)?;
+        {
+            return Ok(Next::Again);
+        }
+        for table in kept.iter().chain([&target]) {
+            tombstones::check_rules(table, &self.changes.rules)?;
         }
         let read = Heads([target.snapshot_id(), kept.as_ref().and_then(|it| it.snapshot_id())]);
         let (outputs, has_rows) = match self.resolve(&state, &target, kept.as_ref()).await {
@@ -169,6 +170,11 @@ impl Batch<'_> {
         self.report.add(&report);
         if written == Heads::default() {
             return Ok(Next::Done(None));
+        }
+        if let Err(error) =
+            tombstones::record_rules(&self.run.statement, self.changes, &target).await
+        {
+            log::warn!("the changes are committed, but {error}");
         }
         match self.has_rival(read, written).await {
             Ok(true) => return Ok(Next::Again),

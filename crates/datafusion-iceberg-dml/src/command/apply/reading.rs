@@ -47,6 +47,7 @@ impl Batch<'_> {
         let attempt = Attempt {
             has_rows,
             trusts_rows: !matches!(rules.kept, Kept::Beside) || self.catalog().is_atomic(),
+            is_in_step: self.catalog().is_atomic(),
             truncation: if truncates { new.clone() } else { old },
             truncates,
             now,

@@ -15,14 +15,14 @@ use datafusion::arrow::datatypes::DataType::Utf8;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{Result, exec_err};
 use iceberg::TableIdent;
-use iceberg_txn::maintenance::{Ref, Spared, StoredFiles, Traces};
+use iceberg_txn::maintenance::{FileKind, Ref, Spared, StoredFiles, Traces};
 use iceberg_txn::{Catalog, Filter, Table};
 pub(crate) use search::Search;
 use search::{Files, Rows};
 
 use super::TableName;
-use super::apply::tombstones;
 use super::output::{file_kind, schema};
+use super::tombstones;
 use crate::error::External;
 use crate::plan::{Command, CommandRun};
 
@@ -81,9 +81,8 @@ impl Command for Erase {
             let (traces, files) = target.find(&table).await?;
             traces.refs().external()?;
             traces.check_may_purge(catalog.as_ref()).await.external()?;
-            // Only the snapshots that are about to expire show that the table was rolled back.
             if !self.dry_run {
-                tombstones::follow_rollback(&run.statement, catalog, &kept, &table).await?;
+                tombstones::before_expiry(&run.statement, catalog, &table).await?;
             }
             subject(&kept, Some(files)).erase(&mut report).await?;
         }
@@ -161,9 +160,15 @@ impl Subject<'_> {
         for (path, kind) in purged.deleted.files() {
             note(file_kind(kind), path, "delete", None);
         }
-        if !purged.spared.is_empty() {
-            let (count, table) = (purged.spared.len(), &self.ident);
+        let stored = StoredFiles::of(&self.load().await?).await.external()?;
+        let unsearched = stored.with_dropped_namesakes(&self.erase.search.tested);
+        let (count, table) = (purged.spared.len() + unsearched.len(), &self.ident);
+        if count > 0 {
             log::warn!("erase cannot reach {count} files of {table}: see the action keep");
+        }
+        for path in unsearched {
+            let reason = "it has a dropped column with a name in the condition: not searched";
+            note(file_kind(FileKind::Data), path, "keep", Some(reason));
         }
         for (path, (kind, why)) in purged.spared {
             note(file_kind(kind), path, "keep", Some(reason(why)));

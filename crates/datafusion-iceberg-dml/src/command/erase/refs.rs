@@ -15,14 +15,17 @@ use crate::error::External;
 use crate::exec::compact::{Compactor, Strategy};
 
 /// A tag cannot be written, so its new snapshot is made on this branch.
-const SCRATCH: &str = "__erase";
+fn scratch_branch(table: &Table) -> String {
+    format!("__erase_{}", table.metadata().uuid().simple())
+}
 
 impl Subject<'_> {
     /// Drops the branch that a run which crashed may have left.
     pub(super) async fn drop_scratch_branch(&self) -> Result<()> {
         let table = self.load().await?;
-        if table.at(&Version::Branch(SCRATCH.into())).is_ok() {
-            self.change_refs(&table, [RefChange::Drop(Version::Branch(SCRATCH.into()))]).await?;
+        if table.at(&Version::Branch(scratch_branch(&table))).is_ok() {
+            self.change_refs(&table, [RefChange::Drop(Version::Branch(scratch_branch(&table)))])
+                .await?;
         }
         Ok(())
     }
@@ -48,11 +51,12 @@ impl Subject<'_> {
                 None if *is_branch => drop(self.rewrite(traces, &table, name).await?),
                 None if !is_unmoved => return Err(concurrent_change("moved a tag")),
                 None => {
-                    let start = set(SCRATCH, head, true, IfExists::Fail);
+                    let start = set(&scratch_branch(&table), head, true, IfExists::Fail);
                     let table = self.change_refs(&table, [start]).await?;
-                    let new = self.rewrite(traces, &table, SCRATCH).await?.snapshot_id();
+                    let new =
+                        self.rewrite(traces, &table, &scratch_branch(&table)).await?.snapshot_id();
                     let moved = set(name, new, false, IfExists::Require);
-                    let end = RefChange::Drop(Version::Branch(SCRATCH.into()));
+                    let end = RefChange::Drop(Version::Branch(scratch_branch(&table)));
                     self.change_refs(&self.load().await?, [moved, end]).await?;
                     done.insert(*snapshot_id, new);
                 }

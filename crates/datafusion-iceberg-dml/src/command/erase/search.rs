@@ -7,11 +7,13 @@ use datafusion::arrow::array::AsArray;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, JoinType, NullEquality, Result, internal_err, plan_err};
+use datafusion::common::{
+    Column, JoinType, NullEquality, Result, ScalarValue, internal_err, plan_err,
+};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::disjunction;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, LogicalPlanBuilder, Operator, lit};
 use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
 use iceberg_txn::{FileTask, Table};
@@ -19,6 +21,7 @@ use roaring::RoaringBitmap;
 
 use crate::catalog::IcebergTable;
 use crate::error::refuse;
+use crate::letter_case::is_same_name;
 use crate::optimize::shared::{each_node, scanned_tables};
 
 /// The positions of rows, by the location of their file.
@@ -31,12 +34,21 @@ pub(super) struct Files {
     pub(super) tasks: Vec<FileTask>,
 }
 
+/// How the condition applies to the rows of some files.
+#[derive(Clone, Copy)]
+enum Test<'a> {
+    None,
+    Whole,
+    /// Outside these keys, a NULL may stand for any value.
+    Partial(&'a [i32]),
+}
+
 /// `SELECT *, _file, _pos FROM table WHERE condition`, to be run on any files.
 pub(crate) struct Search {
     query: LogicalPlan,
     table: IcebergTable,
     /// The field ids of the columns that the condition reads.
-    tested: Vec<i32>,
+    pub(super) tested: Vec<i32>,
 }
 
 impl Search {
@@ -92,7 +104,7 @@ impl Search {
 
     /// The rows of `files` for which the condition holds.
     pub(super) async fn matches(&self, state: &SessionState, files: &Files) -> Result<Rows> {
-        positions(state, self.on(files, true)?.build()?).await
+        positions(state, self.on(files, Test::Whole)?.build()?).await
     }
 
     /// The rows of `partial` that tell of erased rows. Like tombstones and equality deletes, they
@@ -114,17 +126,12 @@ impl Search {
             let at = self.table.fields().iter().position(|it| it.id == *id)?;
             Some(Column::from(rows.schema().qualified_field(at)))
         };
-        let mut matching = self.on(partial, true)?;
-        let others = self.tested.iter().filter(|id| !keys.contains(id));
-        let others = others.filter_map(|id| column(&matching, id));
-        if let Some(has_value) = disjunction(others.map(|it| Expr::Column(it).is_not_null())) {
-            matching = matching.filter(has_value)?;
-        }
-        let mut rows = positions(state, matching.build()?).await?;
+        let mut rows = positions(state, self.on(partial, Test::Partial(keys))?.build()?).await?;
         if whole.tasks.is_empty() {
             return Ok(rows);
         }
-        let (all, erased) = (self.on(partial, false)?, self.on(whole, true)?.alias("__erased")?);
+        let (all, erased) =
+            (self.on(partial, Test::None)?, self.on(whole, Test::Whole)?.alias("__erased")?);
         // A key that is nested or was dropped is left out, which can only add rows.
         let [left, right] = [&all, &erased]
             .map(|side| Vec::from_iter(keys.iter().filter_map(|it| column(side, it))));
@@ -140,8 +147,35 @@ impl Search {
         Ok(rows)
     }
 
-    /// The query on `files`, with or without its condition.
-    fn on(&self, files: &Files, is_filtered: bool) -> Result<LogicalPlanBuilder> {
+    /// Makes each term of `condition` unknown for a row that has none of the values that it reads,
+    /// keys apart. So the whole holds only if it would whatever those values are.
+    fn on_known_values(&self, condition: Expr, keys: &[i32]) -> Result<Expr> {
+        let is_key = |column: &Column| {
+            let mut fields = self.table.fields().iter().filter(|it| keys.contains(&it.id));
+            fields.any(|it| is_same_name(&it.name, &column.name))
+        };
+        let guarded = condition.transform_down(|term| {
+            let is_logic = |op| matches!(op, Operator::And | Operator::Or);
+            if matches!(&term, Expr::Not(_))
+                || matches!(&term, Expr::BinaryExpr(it) if is_logic(it.op))
+            {
+                return Ok(Transformed::no(term));
+            }
+            let others = term.column_refs().into_iter().filter(|it| !is_key(it));
+            let term = match disjunction(others.map(|it| Expr::Column(it.clone()).is_not_null())) {
+                // `AND` and `OR` spell this, since the optimizer cannot move a subquery out of CASE.
+                Some(is_known) => {
+                    let unknown = (!is_known.clone()).and(lit(ScalarValue::Boolean(None)));
+                    is_known.and(term).or(unknown)
+                }
+                None => term,
+            };
+            Ok(Transformed::new(term, true, TreeNodeRecursion::Jump))
+        });
+        Ok(guarded?.data)
+    }
+
+    fn on(&self, files: &Files, test: Test) -> Result<LogicalPlanBuilder> {
         let stored = self.table.reading_only(Arc::clone(&files.table), files.tasks.clone())?;
         let source = provider_as_source(Arc::new(stored));
         let query = self.query.clone().transform_up(|node| {
@@ -150,7 +184,17 @@ impl Search {
                     let source = Arc::clone(&source);
                     LogicalPlanBuilder::scan(scan.table_name, source, scan.projection)?.build()?
                 }
-                LogicalPlan::Filter(filter) if !is_filtered => Arc::unwrap_or_clone(filter.input),
+                LogicalPlan::Filter(Filter { predicate, input, .. }) => {
+                    let rows = LogicalPlanBuilder::new_from_arc(input);
+                    match test {
+                        Test::None => rows,
+                        Test::Whole => rows.filter(predicate)?,
+                        Test::Partial(keys) => {
+                            rows.filter(self.on_known_values(predicate, keys)?)?
+                        }
+                    }
+                    .build()?
+                }
                 other => other.recompute_schema()?,
             }))
         })?;

@@ -11,8 +11,8 @@ use iceberg_txn::maintenance::{Expiry, FileKind, Garbage, Sweep};
 use super::{Call, Columns, LoadedTable, Procedure};
 use crate::catalog::IcebergTable;
 use crate::command::TableName;
-use crate::command::apply::tombstones;
 use crate::command::output::{FILE_KINDS, file_kind, one_row, schema, texts};
+use crate::command::tombstones;
 use crate::error::{External, refuse};
 use crate::plan::{Command, CommandRun};
 use crate::session::commit_time;
@@ -49,7 +49,9 @@ async fn expire_snapshots(call: &Call, run: &CommandRun) -> Result<Columns> {
     expiry.retain_last = arguments.get("retain_last")?;
     expiry.snapshot_ids = arguments.list("snapshot_ids")?;
     expiry.deletes_imported_files = arguments.get("delete_imported_files")?.unwrap_or(false);
-    let deleted = expire(&LoadedTable::load(&call.table, run).await?, &expiry).await?;
+    let subject = LoadedTable::load(&call.table, run).await?;
+    tombstones::before_expiry(&run.statement, subject.catalog, &subject.table).await?;
+    let deleted = expire(&subject, &expiry).await?;
     let count = |kind| deleted.files().filter(|(_, found)| *found == kind).count() as i64;
     one_row(FILE_KINDS[..6].iter().map(|(kind, _)| count(*kind).into()))
 }
@@ -114,9 +116,8 @@ impl Command for Vacuum {
         let subject = LoadedTable::load(&self.table, run).await?;
         let (catalog, target) = (subject.catalog, &subject.table);
         let kept = tombstones::load(catalog.as_ref(), target).await?;
-        // Only the snapshots that are about to expire show that the table was rolled back.
-        if let Some(kept) = kept.as_ref().filter(|_| !self.dry_run) {
-            tombstones::follow_rollback(&run.statement, catalog, kept, target).await?;
+        if !self.dry_run {
+            tombstones::before_expiry(&run.statement, catalog, target).await?;
         }
         let mut files = self.vacuum(&subject).await?;
         if let Some(kept) = kept {

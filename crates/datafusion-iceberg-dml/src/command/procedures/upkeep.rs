@@ -10,7 +10,7 @@ use super::LoadedTable;
 use super::cleanup::expire;
 use super::rewrites::compact;
 use crate::catalog::IcebergTable;
-use crate::command::apply::tombstones;
+use crate::command::tombstones;
 use crate::error::External;
 use crate::exec::compact::Strategy;
 use crate::plan::CommandRun;

@@ -3,21 +3,24 @@
 //! It has the target's columns, with the same field ids, so that it follows every change of the
 //! target's schema. `docs/change-data.md` describes the format, which later releases must read.
 
-use std::collections::{HashMap, HashSet};
+mod rollback;
+
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::{Column, Result, ScalarValue, TableReference, exec_err, plan_err};
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::prelude::DataFrame;
-use iceberg::spec::{MAIN_BRANCH, NestedField, NestedFieldRef, PrimitiveType, Schema, SnapshotRef};
+use iceberg::spec::{MAIN_BRANCH, NestedField, NestedFieldRef, PrimitiveType, Schema};
 use iceberg::{TableCreation, TableIdent};
-use iceberg_txn::alter::{Alteration, RefChange};
-use iceberg_txn::{Catalog, ErrorKind, Filter, Operation, Overwrite, Table, Value, Version};
+use iceberg_txn::alter::Alteration;
+use iceberg_txn::{Catalog, ErrorKind, Filter, Table, Value};
+pub(crate) use rollback::{accompanying, before_expiry, follow_rollback};
 
 use crate::catalog::IcebergTable;
 use crate::command::ignoring;
 use crate::error::{External, IcebergError, within};
-use crate::exec::apply::{Kept, Rules, Tag};
+use crate::exec::apply::{RULES, Rules, Tag};
 use crate::exec::write::settings::RowCommand;
 use crate::plan::builder::{BoundChanges, BoundMerge, Target};
 use crate::plan::{Action, Clause, CommandRun, Side};
@@ -27,11 +30,8 @@ use crate::source::text::Uses;
 /// Properties of the target.
 const POINTER: &str = "apply-changes.tombstones";
 const MAX_AGE: &str = "apply-changes.tombstone-max-age-ms";
-/// Properties of the tombstones.
+/// A property of the tombstones.
 const OWNER: &str = "apply-changes.target-uuid";
-const RULES: &str = "apply-changes.rules";
-/// In the summary of a snapshot of the tombstones: the target's snapshot that goes with it.
-const ACCOMPANIED: &str = "apply-changes.target-snapshot-id";
 
 /// The field ids of the tombstones' own columns, which no target reaches.
 const KIND_ID: i32 = 1_000_000_000;
@@ -41,7 +41,7 @@ const KIND: &str = "__kind";
 const KEPT_AT: &str = "__kept_at";
 
 /// The parts of the sequence, the kind of the event, and when it was kept.
-pub(super) fn own_columns(rules: &Rules) -> Vec<NestedFieldRef> {
+pub(crate) fn own_columns(rules: &Rules) -> Vec<NestedFieldRef> {
     let sequence = (0..).zip(&rules.sequence).map(|(nth, of)| {
         NestedField::optional(
             FIRST_SEQUENCE_ID + nth,
@@ -54,7 +54,7 @@ pub(super) fn own_columns(rules: &Rules) -> Vec<NestedFieldRef> {
     sequence.chain([kind, time]).map(Arc::new).collect()
 }
 
-pub(super) fn schema(changes: &BoundChanges) -> Result<Schema> {
+pub(crate) fn schema(changes: &BoundChanges) -> Result<Schema> {
     let is_bound =
         |field: &NestedField| changes.bounds.iter().flatten().any(|it| it.id == field.id);
     let columns = changes.target.fields().iter().filter(|it| !is_bound(it));
@@ -64,37 +64,38 @@ pub(super) fn schema(changes: &BoundChanges) -> Result<Schema> {
     Schema::builder().with_fields(fields).build().external()
 }
 
-pub(super) fn truncations() -> Filter {
+pub(crate) fn truncations() -> Filter {
     Filter::one_of(KIND_ID, Tag::Truncate.word().map(|it| Value::Bytes(it.into())))
 }
 
-/// What the kept events are good for: the keys, the sequence and the SCD type.
-fn describe(rules: &Rules) -> String {
-    let ids = |at: &[usize]| Vec::from_iter(at.iter().map(|it| rules.columns[*it].id.to_string()));
-    let sequence = match &rules.kept {
-        Kept::InColumns(at) => format!("fields {}", ids(at).join(" ")),
-        Kept::Beside => Vec::from_iter(rules.sequence.iter().map(ToString::to_string)).join(" "),
-        Kept::History { .. } => "history".into(),
-    };
-    format!("keys: fields {}; sequence: {sequence}", ids(&rules.keys).join(" "))
-}
-
-/// The field ids of the keys, from what [`describe`] wrote.
 pub(crate) fn keys(kept: &Table) -> Vec<i32> {
-    let keys = property(kept, RULES).unwrap_or_default().split(';').next().unwrap_or_default();
-    keys.split(' ').filter_map(|word| word.parse().ok()).collect()
+    Rules::recorded_keys(property(kept, RULES).unwrap_or_default())
 }
 
-pub(super) fn check_rules(kept: &Table, rules: &Rules) -> Result<()> {
-    let (then, now) = (property(kept, RULES).unwrap_or_default(), describe(rules));
-    if then == now {
-        return Ok(());
-    }
+/// Fails if `table`, a target or its tombstones, has had events by other rules.
+pub(crate) fn check_rules(table: &Table, rules: &Rules) -> Result<()> {
+    let now = rules.describe();
+    let Some(then) = property(table, RULES).filter(|then| *then != now) else { return Ok(()) };
     plan_err!(
         "earlier changes were applied with other keys, another sequence or another SCD type ({then}; \
-         now {now}). To start afresh, drop {} and unset the table's property {POINTER}",
-        kept.ident()
+         now {now}). Write the statement as it was, with a CAST if only a type differs. Or, to forget \
+         the earlier events, drop any tombstones and unset the properties {RULES} and {POINTER}"
     )
+}
+
+/// Notes the rules in the `target`, which may never get tombstones, unless it has them already.
+pub(crate) async fn record_rules(
+    statement: &StatementContext,
+    changes: &BoundChanges,
+    target: &Table,
+) -> Result<()> {
+    if property(target, RULES).is_some() {
+        return Ok(());
+    }
+    let catalog = &changes.target.catalog.inner;
+    let target = catalog.load_table(target.ident()).await.external()?;
+    let rules = Alteration::SetProperties([(RULES.to_owned(), changes.rules.describe())].into());
+    statement.begin(catalog, &target, vec![rules]).await?.commit().await.external().map(drop)
 }
 
 fn property<'a>(table: &'a Table, key: &str) -> Option<&'a str> {
@@ -131,7 +132,7 @@ pub(crate) async fn load(catalog: &dyn Catalog, target: &Table) -> Result<Option
     Ok(owned(target, catalog.load_table(&ident).await.external().map(Box::new))?.map(|it| *it))
 }
 
-pub(super) async fn pin(
+pub(crate) async fn pin(
     statement: &StatementContext,
     catalog: &Arc<dyn Catalog>,
     target: &Table,
@@ -141,7 +142,7 @@ pub(super) async fn pin(
 }
 
 /// Creates the table, unless a statement that failed has left it, and points the target at it.
-pub(super) async fn create(
+pub(crate) async fn create(
     statement: &StatementContext,
     changes: &BoundChanges,
 ) -> Result<TableIdent> {
@@ -184,7 +185,7 @@ fn properties(target: &Table, rules: &Rules) -> HashMap<String, String> {
     properties.retain(|key, _| key.starts_with("history.expire.") || key.starts_with("commit."));
     let own = [
         (OWNER, target.metadata().uuid().to_string()),
-        (RULES, describe(rules)),
+        (RULES, rules.describe()),
         ("comment", format!("What APPLY CHANGES remembers for {}", target.ident())),
         ("format-version", (target.metadata().format_version() as u8).to_string()),
         ("write.merge.mode", "merge-on-read".into()),
@@ -192,65 +193,6 @@ fn properties(target: &Table, rules: &Rules) -> HashMap<String, String> {
     ];
     properties.extend(own.map(|(key, value)| (key.to_owned(), value)));
     properties
-}
-
-/// The summary for a snapshot of the tombstones that goes with the target's `snapshot`.
-pub(super) fn accompanying(snapshot: Option<i64>) -> Option<(String, String)> {
-    snapshot.map(|id| (ACCOMPANIED.to_owned(), id.to_string()))
-}
-
-fn ancestors(table: &Table) -> impl Iterator<Item = &SnapshotRef> {
-    let parent = |it: &&SnapshotRef| table.metadata().snapshot_by_id(it.parent_snapshot_id()?);
-    std::iter::successors(table.snapshot(), parent).take(table.metadata().snapshots().len())
-}
-
-/// If the target was rolled back or replaced, makes the tombstones forget the same events, so that
-/// those can be applied again. Returns whether it did.
-pub(crate) async fn follow_rollback(
-    statement: &StatementContext,
-    catalog: &Arc<dyn Catalog>,
-    kept: &Table,
-    target: &Table,
-) -> Result<bool> {
-    let line: HashSet<i64> = ancestors(target).map(|it| it.snapshot_id()).collect();
-    let (oldest, mut undone, mut is_replaced) = (ancestors(target).last(), None, false);
-    for snapshot in ancestors(kept) {
-        let Some(id) = snapshot.summary().additional_properties.get(ACCOMPANIED) else { continue };
-        let own = id.parse().ok().and_then(|id| target.metadata().snapshot_by_id(id));
-        let Some(own) = own.filter(|it| !line.contains(&it.snapshot_id())) else { break };
-        // One from before the target's line was replaced, unless expiry has cut that line short.
-        if let Some(oldest) = oldest.filter(|it| own.sequence_number() < it.sequence_number()) {
-            if !target.is_first(oldest).await.external()? {
-                break;
-            }
-            is_replaced = true;
-        }
-        undone = Some(snapshot);
-    }
-    let Some(undone) = undone else { return Ok(false) };
-    let keeps_none = is_replaced || oldest.is_none() || kept.is_first(undone).await.external()?;
-    let transaction = match undone.parent_snapshot_id() {
-        _ if keeps_none => {
-            let mut transaction = statement.begin(catalog, kept, Vec::new()).await?;
-            let emptied = Operation::from(Overwrite::matching(Filter::ALL, Vec::new()));
-            let head = target.snapshot_id().unwrap_or_default().to_string();
-            transaction.push(emptied.with_summary(ACCOMPANIED, head)).await.external()?;
-            transaction
-        }
-        Some(id) if kept.metadata().snapshot_by_id(id).is_some() => {
-            let back = Alteration::Ref(RefChange::RollBack(Version::Snapshot(id)));
-            statement.begin(catalog, kept, vec![back]).await?
-        }
-        _ => {
-            return exec_err!(
-                "{} was rolled back further than its tombstones can be. To go on without them, drop \
-                 {} and unset the property {POINTER}",
-                target.ident(),
-                kept.ident()
-            );
-        }
-    };
-    transaction.commit().await.external().map(|_| true)
 }
 
 /// Deletes the tombstones that are older than `target` allows. A truncation's stays.

@@ -36,6 +36,12 @@ pub(super) fn resolve(
             part.end_of(*row).filter(|end| next.is_none_or(|it| part.order(*end, *it).is_lt()));
         events.extend(end.map(|at| Event { at, row: *row, tag: Tag::End }));
     }
+    let mut before = Vec::new();
+    if part.attempt.is_in_step && events.iter().any(|it| it.tag.is_kept()) {
+        before.extend(events.iter().filter(|it| !it.tag.is_new()));
+        part.put_in_order(&mut before)?;
+    }
+    let mut earlier = versions(part, &before, tracked).0.into_iter().peekable();
     part.put_in_order(&mut events)?;
 
     let (versions, is_needed) = versions(part, &events, tracked);
@@ -49,17 +55,27 @@ pub(super) fn resolve(
     }
 
     let mut stored = stored.into_iter().peekable();
-    for Version { first, values, end } in versions {
+    for Version { first, mut values, end } in versions {
         let start = events[first].at;
         while let Some(row) = stored.next_if(|row| part.order(*row, start).is_lt()) {
             changes.remove(row, row);
+        }
+        let own = stored.next_if(|row| part.order(*row, start).is_eq());
+        // Where the batch gives a version no other values, an UPDATE or DELETE of it holds.
+        let order = |it: &Version| part.order(before[it.first].at, start);
+        while earlier.next_if(|it| order(it).is_lt()).is_some() {}
+        if let Some(old) = earlier.next_if(|it| order(it).is_eq())
+            && part.all_columns().all(|it| part.is_same_in(it, &old.values, &values))
+        {
+            let Some(own) = own else { continue };
+            values = Values::Of(own);
         }
         let is_same = |row: u32| {
             let ends = (part.end_of(row), end);
             ends.0.zip(ends.1).map_or(ends == (None, None), |(a, b)| part.order(a, b).is_eq())
                 && part.all_columns().all(|it| part.is_same_in(it, &values, &Values::Of(row)))
         };
-        if !stored.next_if(|row| part.order(*row, start).is_eq()).is_some_and(is_same) {
+        if !own.is_some_and(is_same) {
             changes.put(values, start, end);
         }
     }

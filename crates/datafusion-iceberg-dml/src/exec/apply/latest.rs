@@ -84,7 +84,9 @@ fn completed(
             open.clear();
         }
         for column in open.extract_if(.., |column| !part.is_gap(*column, event.row)) {
-            cells[column] = Some(event.row);
+            let is_shown =
+                event.tag.is_kept() && part.attempt.is_in_step && !part.attempt.truncates;
+            cells[column] = stored.filter(|_| is_shown).or(Some(event.row));
         }
         needed.extend((open.len() < before).then_some(event));
     }

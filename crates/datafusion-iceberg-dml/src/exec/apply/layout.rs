@@ -11,6 +11,9 @@ use iceberg_txn::arrow_type;
 use crate::error::External;
 use crate::exec::spill::PartKey;
 
+/// The property in which a target and its tombstones keep [`Rules::describe`].
+pub(crate) const RULES: &str = "apply-changes.rules";
+
 /// The names of the columns in batches, which the MERGEs refer to.
 pub(crate) mod names {
     pub(crate) const TAG: &str = "tag";
@@ -131,6 +134,31 @@ pub(super) fn time_type() -> DataType {
 }
 
 impl Rules {
+    /// What the events so far are good for: the keys, the sequence and the SCD type.
+    pub(crate) fn describe(&self) -> String {
+        let ids =
+            |at: &[usize]| Vec::from_iter(at.iter().map(|it| self.columns[*it].id.to_string()));
+        let types = Vec::from_iter(self.sequence.iter().map(ToString::to_string));
+        let sequence = match &self.kept {
+            Kept::InColumns(at) => format!("fields {}", ids(at).join(" ")),
+            Kept::Beside => types.join(" then "),
+            Kept::History { .. } => "history".into(),
+        };
+        format!("keys: fields {}; sequence: {sequence}", ids(&self.keys).join(" "))
+    }
+
+    /// The field ids of the keys in a [description](Self::describe).
+    pub(crate) fn recorded_keys(description: &str) -> Vec<i32> {
+        let keys = description.split(';').next().unwrap_or_default();
+        keys.split(' ').filter_map(|word| word.parse().ok()).collect()
+    }
+
+    /// The types of the sequence in a description, if it is [kept beside](Kept::Beside) the table.
+    pub(crate) fn recorded_types(description: &str) -> Option<Vec<Type>> {
+        let names = description.split_once("sequence: ")?.1.split(" then ");
+        names.map(|name| serde_json::from_value(name.into()).ok()).collect()
+    }
+
     /// How many columns the end of a version has.
     pub(super) fn end_parts(&self) -> usize {
         if matches!(self.kept, Kept::History { .. }) { self.sequence.len() } else { 0 }

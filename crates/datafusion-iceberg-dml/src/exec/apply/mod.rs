@@ -28,7 +28,7 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use futures::future::try_join_all;
-pub(crate) use layout::{Kept, Rules, Tag, names};
+pub(crate) use layout::{Kept, RULES, Rules, Tag, names};
 pub(crate) use output::Outputs;
 use part::Part;
 pub(crate) use spool::{Events, Known};
@@ -46,6 +46,9 @@ pub(crate) struct Attempt {
     /// Whether a target row is sure to show the event that has its sequence. It is not if that is
     /// known only from the tombstones, and a crash may have come between the two commits.
     pub(crate) trusts_rows: bool,
+    /// Whether the two tables commit together. Then the target has had all events that the tombstones
+    /// keep, so if it differs from them, it was changed by other means, and that change holds.
+    pub(crate) is_in_step: bool,
     /// The sequence of the latest truncation, if there has been one.
     pub(crate) truncation: Option<Vec<ArrayRef>>,
     /// Whether that is in this batch, so that all rows of both tables were read.

@@ -5,6 +5,8 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{DataType, Int32Type, Int64Type};
 
 const PLACEHOLDER: &[u8] = b"__debezium_unavailable_value";
+/// In a list of UUIDs, it is this UUID.
+const PLACEHOLDER_UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
 
 /// The rows of `values` that hold the placeholder, if there are any.
 pub(super) fn placeholders(values: &dyn Array) -> Option<BooleanBuffer> {
@@ -24,7 +26,11 @@ pub(super) fn placeholders(values: &dyn Array) -> Option<BooleanBuffer> {
         DataType::List(_) => {
             let lists = values.as_list::<i32>();
             each(&|row| match lists.value_length(row) as usize {
-                1 => placeholders(&lists.value(row)).is_some(),
+                1 => {
+                    let only = lists.value(row);
+                    let text = only.as_string_opt::<i32>().and_then(|it| it.iter().next()?);
+                    text == Some(PLACEHOLDER_UUID) || placeholders(&only).is_some()
+                }
                 length => length == PLACEHOLDER.len() && has_its_bytes(&lists.value(row)),
             })
         }

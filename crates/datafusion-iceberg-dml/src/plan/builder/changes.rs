@@ -14,11 +14,11 @@ use super::new_columns::builder_for;
 use super::{analyzed_schema, evolution};
 use crate::catalog::IcebergTable;
 use crate::error::{near, refuse, unsupported};
-use crate::exec::apply::{Kept, Rules, Tag, names};
+use crate::exec::apply::{Kept, RULES, Rules, Tag, names};
 use crate::expr::assign::Members;
 use crate::letter_case::is_same_name;
 use crate::session::SqlDialect;
-use crate::source::text::Uses;
+use crate::source::text::{Uses, reads_text};
 
 const BOUNDS: [&str; 2] = ["__START_AT", "__END_AT"];
 
@@ -141,7 +141,7 @@ impl ChangeClauses<Expr> {
                 let types = at.iter().map(|it| columns[*it].field_type.as_ref().clone()).collect();
                 (Kept::InColumns(at), types)
             }
-            (None, None) => (Kept::Beside, widest_types(&source, &parts)?),
+            (None, None) => (Kept::Beside, types_beside(&target, &source, &parts)?),
         };
         let mut row = Vec::from_iter(
             values.into_iter().enumerate().map(|(at, it)| it.alias(names::value(at))),
@@ -321,9 +321,28 @@ fn parts_of(
     Ok(parts)
 }
 
-/// Types for a sequence that no column holds. They are wide, since one batch's may be narrower than
-/// another's.
-fn widest_types(source: &LogicalPlan, parts: &[(Expr, DataType)]) -> Result<Vec<Type>> {
+/// Types for a sequence that no column holds: those of the earlier batches, if it fits them. The
+/// first batch's are made wide, since it may have narrower ones than another.
+fn types_beside(
+    target: &IcebergTable,
+    source: &LogicalPlan,
+    parts: &[(Expr, DataType)],
+) -> Result<Vec<Type>> {
+    let fits = |((_, of), to): (&(Expr, DataType), &Type)| !of.is_decimal() && keeps_order(of, to);
+    let recorded = target.table.metadata().properties().get(RULES);
+    if let Some(types) = recorded.and_then(|it| Rules::recorded_types(it))
+        && types.len() == parts.len()
+        && parts.iter().zip(&types).all(fits)
+    {
+        return Ok(types);
+    }
+    // One value such as 007 makes a file's column text, in which 9 comes after 10.
+    let is_unsure = |(part, of): &&(Expr, DataType)| of.is_string() && part.try_as_col().is_some();
+    if let Some((part, _)) = parts.iter().find(is_unsure).filter(|_| reads_text(source)) {
+        return plan_err!(
+            "the sequence {part} may be text or a number, whose orders differ: CAST it to say which"
+        );
+    }
     let mut types = builder_for(source)?;
     let widest = |(_, of): &(Expr, DataType)| {
         let of = if of.is_null() { &DataType::Int64 } else { of };

@@ -180,3 +180,75 @@ async fn a_batch_id_skips_a_replay() {
     assert!(lake.sql(&statement).await[0].ends_with("false"));
     assert!(lake.sql(&statement).await[0].ends_with("true"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rollback_is_followed_before_its_snapshots_expire() {
+    let lake = with_table(COLUMNS[1], "").await;
+    lake.sql(&apply("(1, 'a', 1), (2, 'a', 1)")).await;
+    let good = lake.table("t").await.snapshot_id().unwrap();
+    lake.sql(&apply("(1, 'gone', 5), (2, 'b', 5)")).await;
+    lake.sql(&format!("CALL system.rollback_to_snapshot('t', {good})")).await;
+    lake.sql("CALL system.expire_snapshots('t', TIMESTAMP '2100-01-01 00:00:00')").await;
+    lake.sql(&apply("(1, 'x', 3), (2, 'x', 3)")).await;
+    assert_eq!(rows(&lake).await, ["1 x", "2 x"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_that_is_rolled_forward_again_takes_no_events() {
+    for columns in COLUMNS {
+        let lake = with_table(columns, "").await;
+        lake.sql(&apply("(1, 'a', 1), (2, 'a', 1)")).await;
+        let before = lake.table("t").await.snapshot_id().unwrap();
+        lake.sql(&apply("(1, 'gone', 5)")).await;
+        let after = lake.table("t").await.snapshot_id().unwrap();
+        lake.sql(&format!("CALL system.rollback_to_snapshot('t', {before})")).await;
+        lake.sql(&apply("(2, 'b', 2)")).await;
+        lake.sql(&format!("CALL system.set_current_snapshot('t', {after})")).await;
+        assert!(lake.error(&apply("(1, 'late', 3)")).await.contains("was undone and is back"));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn another_sequence_is_refused_though_there_are_no_tombstones() {
+    let lake = with_table(COLUMNS[0], "").await;
+    lake.sql(&apply("(1, 'a', 9)")).await;
+    let respelled = apply("(1, 'late', 2)").replace("BY n", "BY n + 0");
+    assert!(lake.error(&respelled).await.contains("another sequence"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sequence_from_a_file_keeps_its_type() {
+    let lake = with_table(COLUMNS[1], "").await;
+    let file = lake.directory.path().join("events.csv");
+    let from_file = |lines: &str| {
+        std::fs::write(&file, format!("id,v,n\n{lines}")).unwrap();
+        format!("APPLY CHANGES INTO t FROM read_csv('{}') KEYS (id) SEQUENCE BY n", file.display())
+    };
+    let padded = "1,old,9\n1,new,10\n2,x,007\n";
+    assert!(lake.error(&from_file(padded)).await.contains("may be text or a number"));
+    for lines in ["1,first,1\n", "", padded] {
+        lake.sql(&from_file(lines)).await;
+    }
+    assert_eq!(rows(&lake).await, ["1 new", "2 x"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn later_events_do_not_undo_an_update_or_a_delete() {
+    let lake = with_table(COLUMNS[0], "").await;
+    let partial = |events| apply(events).replace("(id) APPLY", "(id) IGNORE NULL UPDATES APPLY");
+    lake.sql(&partial("(1, 'long', 1), (1, NULL, 2)")).await;
+    lake.sql("UPDATE t SET v = 'redacted'").await;
+    lake.sql(&partial("(1, NULL, 3)")).await;
+    assert_eq!(rows(&lake).await, ["1 redacted"]);
+
+    let lake = with_table("id INT, v STRING, __START_AT INT, __END_AT INT", "").await;
+    let history = |events| apply(events) + " STORED AS SCD TYPE 2";
+    let versions = async || lake.sql("SELECT v FROM t ORDER BY 1").await;
+    lake.sql(&history("(1, 'a', 1), (1, 'a', 2), (1, 'b', 3)")).await;
+    lake.sql("UPDATE t SET v = 'A' WHERE v = 'a'").await;
+    lake.sql(&history("(1, 'c', 4)")).await;
+    assert_eq!(versions().await, ["A", "b", "c"]);
+    lake.sql("DELETE FROM t").await;
+    lake.sql(&history("(1, 'd', 9)")).await;
+    assert_eq!(versions().await, ["d"]);
+}

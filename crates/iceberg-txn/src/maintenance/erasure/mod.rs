@@ -107,6 +107,28 @@ impl StoredFiles {
         groups
     }
 
+    /// The data files that may have a dropped field with the name of one in the columns `tested`.
+    ///
+    /// A search by today's field ids does not see its values, and they may mean something else.
+    pub fn with_dropped_namesakes(&self, tested: &[i32]) -> Vec<String> {
+        let (metadata, current) = (self.table.metadata(), self.table.schema());
+        let is_tested = |name: &str| {
+            let column = current.field_by_name_case_insensitive(name.split('.').next()?)?;
+            current.field_by_name_case_insensitive(name).filter(|_| tested.contains(&column.id))
+        };
+        let mut dropped = HashSet::new();
+        for (id, name) in metadata.schemas_iter().flat_map(|it| it.field_id_to_name_map()) {
+            let is_dropped = current.field_by_id(*id).is_none();
+            dropped.extend((is_dropped && is_tested(name).is_some()).then_some(*id));
+        }
+        let may_have = |entry: &&Arc<Entry>| {
+            let sizes = entry.file.column_sizes();
+            dropped.iter().any(|id| sizes.is_empty() || sizes.contains_key(id))
+        };
+        let files = self.entries.values().filter(|it| it.is_live() && it.is_data());
+        files.filter(may_have).map(|it| it.path().to_owned()).collect()
+    }
+
     fn may_match(&self, entry: &Entry, filter: &Filter) -> Result<bool> {
         let spec = self.table.spec(entry.partition.spec_id)?;
         Ok(filter.may_match(&FileEvidence::of(entry, &spec, self.table.primitive_types())))

@@ -142,13 +142,16 @@ impl Traces {
         for place in self.uncommitted_manifests(&claims, &kept).await? {
             deleted.files.entry(place).or_insert(FileKind::Orphan);
         }
-        // The summaries of expired snapshots may name partitions.
-        if has_lost_snapshots || !self.snapshots.is_empty() {
-            let current = Place::of(table.metadata_location().unwrap_or_default())?.real()?;
-            let earlier = claims.versions.earlier.iter().map(|(file, _)| file);
-            let earlier = earlier.filter(|it| claims.directories.is_for_metadata(it));
-            let earlier = earlier.filter(|it| is_ahead || it.name() != current.name());
-            deleted.files.extend(earlier.map(|it| (it.clone(), FileKind::Metadata)));
+        // The summaries of expired snapshots may name partitions. Versions beyond the log are unread.
+        let mut logged = ReachableFiles::default();
+        logged.add_logs(&as_stored(table).await?)?;
+        let keeps_log = !has_lost_snapshots && self.snapshots.is_empty();
+        let current = name_in(table.metadata_location().unwrap_or_default());
+        for (file, _) in &claims.versions.earlier {
+            let stays = (keeps_log && logged.has(file)) || (!is_ahead && file.name() == current);
+            if !stays && claims.directories.is_for_metadata(file) {
+                deleted.files.insert(file.clone(), FileKind::Metadata);
+            }
         }
         let wanted = deleted.files.clone();
         claims.spare(&mut deleted, &HashSet::new()).await?;

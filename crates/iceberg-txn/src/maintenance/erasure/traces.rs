@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use iceberg::spec::{DataContentType, MAIN_BRANCH};
+use iceberg::spec::{DataContentType, FormatVersion, MAIN_BRANCH};
 use roaring::RoaringBitmap;
 
 use super::StoredFiles;
@@ -104,6 +104,11 @@ impl Traces {
             let (snapshot_id, is_branch) = (reference.snapshot_id, reference.is_branch());
             if !self.snapshots.contains(&snapshot_id) {
                 continue;
+            }
+            if name != MAIN_BRANCH && self.table.metadata().format_version() == FormatVersion::V1 {
+                return Err(Error::unsupported(format!(
+                    "erasing rows from {name} before the table is upgraded to format version 2"
+                )));
             }
             let then = self.table.with_head(Head::Snapshot(snapshot_id));
             let fields = then.schema().field_id_to_fields().values();

@@ -99,10 +99,16 @@ impl Envelopes {
         let (op, before, after) = (member(&envelope, "op"), row("before")?, row("after")?);
         let mut write = |op: &[u8], row: &Object| write(&envelope, op, row, start, records);
         match (op, before, after) {
-            (Some(op @ (b"\"c\"" | b"\"r\"" | b"\"u\"")), before, Some(after)) => {
+            (Some(op @ (b"\"c\"" | b"\"r\"" | b"\"u\"")), before, Some(mut after)) => {
                 self.has_seen_row.store(true, Relaxed);
-                if let Some(before) = before.filter(|it| self.has_other_key(it, &after)) {
+                if let Some(before) = before
+                    && self.has_other_key(&before, &after)?
+                {
                     write(b"\"d\"", &before)?;
+                    fill_placeholders(&mut after, &before)?;
+                } else if op == b"\"c\"" {
+                    // PostgreSQL's connector turns a change of the key into a delete and this.
+                    fill_placeholders(&mut after, &Object::new())?;
                 }
                 write(op, &after)
             }
@@ -119,17 +125,46 @@ impl Envelopes {
         }
     }
 
-    /// A database that does not log the old row leaves its key out, or NULL.
-    fn has_other_key(&self, before: &Object, after: &Object) -> bool {
-        let value = |row: &Object, key: &str| {
-            row.iter().find(|(name, _)| is_same_name(name, key)).map(|(_, value)| value.to_vec())
-        };
-        let old = self.keys.iter().map(|key| value(before, key).filter(|it| it != b"null"));
-        let old: Option<Vec<_>> = old.collect();
-        old.is_some_and(|old| {
-            self.keys.iter().zip(old).any(|(key, it)| value(after, key) != Some(it))
-        })
+    /// A database that does not log the old row leaves its key out, or all of it NULL.
+    fn has_other_key(&self, before: &Object, after: &Object) -> Result<bool> {
+        let (mut is_logged, mut differs) = (false, false);
+        for key in self.keys.iter().filter(|_| before.iter().any(|(_, it)| *it != b"null")) {
+            let value = |row: &Object<'_>| row.iter().position(|(name, _)| is_same_name(name, key));
+            let Some(new) = value(after).map(|at| after[at].1) else {
+                return exec_err!(
+                    "has no column {key}, so a change of its key would be missed: name the source's \
+                     key, as in read_debezium(path, 'id')"
+                );
+            };
+            if let Some(old) = value(before).map(|at| before[at].1) {
+                (is_logged, differs) = (is_logged || old != b"null", differs || old != new);
+            }
+        }
+        Ok(is_logged && differs)
     }
+}
+
+/// Under a new key no row is stored, so a large value that did not change must come from `before`.
+fn fill_placeholders<'a>(after: &mut Object<'a>, before: &Object<'a>) -> Result<()> {
+    // As text and in Base64, alone or in a list.
+    let forms =
+        [&b"\"__debezium_unavailable_value\""[..], b"\"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==\""];
+    let is_placeholder = |value: &[u8]| {
+        let inner = value.strip_prefix(b"[").and_then(|it| it.strip_suffix(b"]"));
+        forms.contains(&inner.unwrap_or(value).trim_ascii())
+    };
+    for (name, value) in after.iter_mut().filter(|(_, value)| is_placeholder(value)) {
+        match member(before, name).filter(|old| *old != b"null" && !is_placeholder(old)) {
+            Some(old) => *value = old,
+            None => {
+                return exec_err!(
+                    "gives a row a new key without its value of {name}: put the value into the \
+                     event, and have the database log whole rows (REPLICA IDENTITY FULL)"
+                );
+            }
+        }
+    }
+    Ok(())
 }
 
 fn write(
