@@ -21,8 +21,8 @@ thread_local! {
     static MAY_BLOCK: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Lets a query's scans read storage on the calling thread, which makes a full scan about 15% faster
-/// than handing its batches from thread to thread.
+/// Lets a query's scans read storage on the calling thread, which makes a full scan about 15%
+/// faster than handing its batches from thread to thread.
 ///
 /// Pass it to `on_thread_start` of a Tokio runtime that runs only statements. Do not use it where
 /// other tasks must stay responsive.
@@ -66,8 +66,8 @@ pub(crate) fn spawn_blocking<T: Send + 'static>(
     async { task.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))? }
 }
 
-/// Streams the items of an iterator that blocks. Unless the polling thread may block, they come from
-/// a thread that starts at the first poll and ends when the stream is dropped.
+/// Streams the items of an iterator that blocks. Unless the polling thread may block, they come
+/// from a thread that starts at the first poll and ends when the stream is dropped.
 ///
 /// Short tasks on the blocking pool would hold no thread, but make a full scan 40% slower: they
 /// leave cores idle at each handover, and scatter the scan's buffers over many threads' heaps.

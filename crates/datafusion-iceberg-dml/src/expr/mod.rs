@@ -1,5 +1,5 @@
-//! Expressions of our own, such as assignment to a column, partition transforms and pruning filters,
-//! and helpers that build and search expressions and plans.
+//! Expressions of our own, such as assignment to a column, partition transforms and pruning
+//! filters, and helpers that build and search expressions and plans.
 
 pub(crate) mod assign;
 pub(crate) mod built_in;

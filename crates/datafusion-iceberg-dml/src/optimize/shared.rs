@@ -35,8 +35,8 @@ static MARKS: LazyLock<Names> = LazyLock::new(Names::default);
 
 /// A form of `plan` that is safe to copy: itself if two runs of it agree, and else a marked one.
 ///
-/// `None` if there is no such form, because its rows also differ for each outer row or for each step
-/// of a recursion, and so cannot be kept.
+/// `None` if there is no such form, because its rows also differ for each outer row or for each
+/// step of a recursion, and so cannot be kept.
 pub(crate) fn once(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     if is_repeatable(plan)? {
         return Ok(Some(plan.clone()));

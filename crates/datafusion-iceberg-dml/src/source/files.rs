@@ -91,9 +91,9 @@ impl Opener<'_> {
         }
     }
 
-    /// The format that all `files` have. Unless one is `stated`, a file with an unknown extension is
-    /// taken for Parquet, since Hive, Trino and Athena give theirs none. If it is not, reading it
-    /// fails with its name.
+    /// The format that all `files` have. Unless one is `stated`, a file with an unknown extension
+    /// is taken for Parquet, since Hive, Trino and Athena give theirs none. If it is not, reading
+    /// it fails with its name.
     fn format_of(&self, files: &[DataFile], stated: Option<&str>) -> Result<String> {
         let own = |file: &DataFile| match known_format(self.state, &file.extension) {
             Some(known) if file.extension != "txt" || stated.is_none() => known,

@@ -77,7 +77,8 @@ impl Table {
 
     /// Whether `snapshot` is the first since the table was created or replaced.
     ///
-    /// It is not enough that it has no parent, since PyIceberg erases the id of one that it expires.
+    /// It is not enough that it has no parent, since PyIceberg erases the id of one that it
+    /// expires.
     pub async fn is_first(&self, snapshot: &SnapshotRef) -> Result<bool> {
         if snapshot.parent_snapshot_id().is_some()
             || snapshot.summary().operation == Operation::Replace

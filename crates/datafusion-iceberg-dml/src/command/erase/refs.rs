@@ -30,8 +30,8 @@ impl Subject<'_> {
         Ok(())
     }
 
-    /// Tags that shared a snapshot share the new one too. A branch gets its own, since other writers
-    /// may be committing to it.
+    /// Tags that shared a snapshot share the new one too. A branch gets its own, since other
+    /// writers may be committing to it.
     pub(super) async fn rewrite_refs(&self, traces: &Traces, refs: &[Ref]) -> Result<()> {
         let mut done = HashMap::new();
         for Ref { name, is_branch, snapshot_id, .. } in refs {

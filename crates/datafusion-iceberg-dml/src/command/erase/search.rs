@@ -163,7 +163,8 @@ impl Search {
             }
             let others = term.column_refs().into_iter().filter(|it| !is_key(it));
             let term = match disjunction(others.map(|it| Expr::Column(it.clone()).is_not_null())) {
-                // `AND` and `OR` spell this, since the optimizer cannot move a subquery out of CASE.
+                // `AND` and `OR` spell this, since the optimizer cannot move a subquery out of
+                // CASE.
                 Some(is_known) => {
                     let unknown = (!is_known.clone()).and(lit(ScalarValue::Boolean(None)));
                     is_known.and(term).or(unknown)

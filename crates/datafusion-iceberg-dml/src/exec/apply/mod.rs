@@ -46,8 +46,9 @@ pub(crate) struct Attempt {
     /// Whether a target row is sure to show the event that has its sequence. It is not if that is
     /// known only from the tombstones, and a crash may have come between the two commits.
     pub(crate) trusts_rows: bool,
-    /// Whether the two tables commit together. Then the target has had all events that the tombstones
-    /// keep, so if it differs from them, it was changed by other means, and that change holds.
+    /// Whether the two tables commit together. Then the target has had all events that the
+    /// tombstones keep, so if it differs from them, it was changed by other means, and that change
+    /// holds.
     pub(crate) is_in_step: bool,
     /// The sequence of the latest truncation, if there has been one.
     pub(crate) truncation: Option<Vec<ArrayRef>>,

@@ -58,8 +58,8 @@ impl Changes {
         });
     }
 
-    /// Adds `event` to the tombstones. `time` must not be after that of a later event of its key, so
-    /// that a key's events expire in order.
+    /// Adds `event` to the tombstones. `time` must not be after that of a later event of its key,
+    /// so that a key's events expire in order.
     pub(super) fn keep(&mut self, event: Event, time: i64) {
         let event = Event { tag: event.tag.kept(), ..event };
         self.tombstones.push(TombstoneChange { event, kept_at: Some(time) });

@@ -43,7 +43,8 @@ pub(crate) enum Refinement {
     None,
     /// Drops a change that a later snapshot undoes.
     Net,
-    /// Marks as an update a removed and an added row that are equal in the columns at these indexes.
+    /// Marks as an update a removed and an added row that are equal in the columns at these
+    /// indexes.
     UpdatesByKey(Vec<usize>),
     /// Marks as an update a removed and an added row with one `_row_id`, where rows have one.
     UpdatesByLineage,

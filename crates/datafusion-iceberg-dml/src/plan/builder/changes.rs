@@ -97,7 +97,8 @@ impl ChangeClauses<Expr> {
         evolution::evolve(state, table, &chosen, vec![Vec::new()])
     }
 
-    /// Under schema evolution, which `evolves` says, a column that the source lacks has its default.
+    /// Under schema evolution, which `evolves` says, a column that the source lacks has its
+    /// default.
     pub(crate) fn bind(
         self,
         state: &SessionState,

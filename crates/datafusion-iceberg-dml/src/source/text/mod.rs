@@ -4,8 +4,8 @@
 //! and then [converted](convert). Errors name the file and the line.
 //!
 //! A column that goes to a column of a table has that column's type. A statement cannot be planned
-//! without types, so it is first planned with those that the file's first records suggest. That plan
-//! is [traced](Uses::trace) to see where each column goes, and the statement is planned again.
+//! without types, so it is first planned with those that the file's first records suggest. That
+//! plan is [traced](Uses::trace) to see where each column goes, and the statement is planned again.
 
 mod cells;
 mod chunks;

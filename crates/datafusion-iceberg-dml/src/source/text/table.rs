@@ -45,7 +45,8 @@ impl TextTable {
         let budget = if takes_all { u64::MAX } else { sample_size };
         let (store, mut options) = (location.store.as_ref(), stated.clone());
         if options.is_sparks && !options.is_json && options.header.is_none() {
-            // Spark takes the first line for data, and would refuse a statement that uses its names.
+            // Spark takes the first line for data, and would refuse a statement that uses its
+            // names.
             let trial = TextOptions { header: Some(true), ..options.clone() };
             let is_header = options.columns.is_none()
                 && sample(store, &files[..1], &trial, 1)

@@ -22,7 +22,8 @@ pub(super) fn bind(
     let source = TableWithJoins { relation: tables.source.clone(), joins: Vec::new() };
     let source = scope.queries.tables(&[source])?;
     if binder.reads_text() {
-        // Text first takes the types of the columns that it goes to, which decide what a sequence is.
+        // Text first takes the types of the columns that it goes to, which decide what a sequence
+        // is.
         let columns = target.schema();
         let casts = SqlDialect::of(options).casts();
         binder.uses.lock().trace_by_name(&source, columns.fields(), casts)?;

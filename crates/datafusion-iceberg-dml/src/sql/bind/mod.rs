@@ -116,8 +116,8 @@ impl StatementBinder<'_> {
 
     /// Resolves `tree`, and calls `bind` to plan it.
     ///
-    /// Only a plan shows where the columns of a text file go. If that changes their types, `bind` is
-    /// called again. A type changes at most a few times, so the loop ends.
+    /// Only a plan shows where the columns of a text file go. If that changes their types, `bind`
+    /// is called again. A type changes at most a few times, so the loop ends.
     async fn with_binder<T>(
         &self,
         mut tree: Tree,

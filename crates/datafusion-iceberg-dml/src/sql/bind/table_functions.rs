@@ -56,7 +56,8 @@ impl VisitorMut for Calls {
 }
 
 impl StatementBinder<'_> {
-    /// Replaces the calls in `tree`. Returns the tables that stand for them, and leaves files to it.
+    /// Replaces the calls in `tree`. Returns the tables that stand for them, and leaves files to
+    /// it.
     pub(super) fn table_functions<'a>(
         &'a self,
         tree: &'a mut Tree,

@@ -1,4 +1,5 @@
-//! However events are ordered, batched, replayed or interrupted, the table is that of a plain model.
+//! However events are ordered, batched, replayed or interrupted, the table is that of a plain
+//! model.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -218,11 +218,12 @@ async fn another_sequence_is_refused_though_there_are_no_tombstones() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sequence_from_a_file_keeps_its_type() {
-    let lake = with_table(COLUMNS[1], "").await;
+    let mut lake = with_table(COLUMNS[1], "").await;
+    lake.context = lake.context.enable_url_table();
     let file = lake.directory.path().join("events.csv");
     let from_file = |lines: &str| {
         std::fs::write(&file, format!("id,v,n\n{lines}")).unwrap();
-        format!("APPLY CHANGES INTO t FROM read_csv('{}') KEYS (id) SEQUENCE BY n", file.display())
+        format!("APPLY CHANGES INTO t FROM '{}' KEYS (id) SEQUENCE BY n", file.display())
     };
     let padded = "1,old,9\n1,new,10\n2,x,007\n";
     assert!(lake.error(&from_file(padded)).await.contains("may be text or a number"));

@@ -49,7 +49,8 @@ pub struct Purged {
 }
 
 impl Traces {
-    /// Fails if a purge would be refused, as with a stale catalog. Call it before changing the table.
+    /// Fails if a purge would be refused, as with a stale catalog. Call it before changing the
+    /// table.
     pub async fn check_may_purge(&self, catalog: &dyn Catalog) -> Result<()> {
         self.sort_out(catalog, &self.table, true).await.map(drop).within(self.table.ident())
     }
@@ -110,8 +111,8 @@ impl Traces {
         check_no_ref_is_lost(&before, &as_stored(&transaction.commit().await?).await?).await
     }
 
-    /// Finds the files that must go, and which of them may be deleted. With `is_ahead`, the refs are
-    /// yet to be rewritten and the snapshots to expire.
+    /// Finds the files that must go, and which of them may be deleted. With `is_ahead`, the refs
+    /// are yet to be rewritten and the snapshots to expire.
     async fn sort_out(
         &self,
         catalog: &dyn Catalog,
@@ -142,7 +143,8 @@ impl Traces {
         for place in self.uncommitted_manifests(&claims, &kept).await? {
             deleted.files.entry(place).or_insert(FileKind::Orphan);
         }
-        // The summaries of expired snapshots may name partitions. Versions beyond the log are unread.
+        // The summaries of expired snapshots may name partitions. Versions beyond the log are
+        // unread.
         let mut logged = ReachableFiles::default();
         logged.add_logs(&as_stored(table).await?)?;
         let keeps_log = !has_lost_snapshots && self.snapshots.is_empty();

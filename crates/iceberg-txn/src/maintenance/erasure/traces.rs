@@ -45,7 +45,8 @@ impl std::fmt::Debug for Traces {
 }
 
 impl StoredFiles {
-    /// Follows `rows`, the positions in each data or equality delete file, to all that tells of them.
+    /// Follows `rows`, the positions in each data or equality delete file, to all that tells of
+    /// them.
     ///
     /// A manifest may list a removed file that no snapshot has any longer, and that cannot be
     /// searched. Its bounds and partition count as traces if they may match `filter`.
