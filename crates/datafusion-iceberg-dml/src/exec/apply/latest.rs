@@ -63,7 +63,7 @@ pub(super) fn resolve(part: &Part, rows: &[u32], changes: &mut Changes) -> Resul
             }
         }
     }
-    keep_only(part, &wanted, &kept, changes);
+    keep_only(part, &wanted, &kept, stored, changes);
     changes.scratch = events;
     Ok(true)
 }
@@ -98,7 +98,13 @@ fn completed(
 }
 
 /// Makes the tombstones of a key `wanted`, which come latest first, instead of `kept`.
-fn keep_only(part: &Part, wanted: &[Event], kept: &[u32], changes: &mut Changes) {
+fn keep_only(
+    part: &Part,
+    wanted: &[Event],
+    kept: &[u32],
+    stored: Option<u32>,
+    changes: &mut Changes,
+) {
     let is_at = |row: u32, event: &Event| part.order(row, event.at).is_eq();
     let mut time = part.attempt.now;
     for event in wanted {
@@ -110,7 +116,10 @@ fn keep_only(part: &Part, wanted: &[Event], kept: &[u32], changes: &mut Changes)
     for row in kept.iter().filter(|row| !wanted.iter().any(|it| is_at(**row, it))) {
         // A delete stays if only the target will know better, since its commit may yet fail.
         let event = part.event(*row);
-        if !(event.tag.is_delete() && wanted.is_empty() && !part.is_truncated(&event)) {
+        let guards = event.tag.is_delete() && wanted.is_empty() && !part.is_truncated(&event);
+        // So does the last event of the stored row, which would else pass for a whole event.
+        let explains = !part.attempt.is_in_step && stored.is_some_and(|it| is_at(it, &event));
+        if !(guards || explains) {
             changes.forget(event);
         }
     }

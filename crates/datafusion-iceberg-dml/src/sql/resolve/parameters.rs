@@ -49,6 +49,9 @@ impl Parameters {
 
     /// The values for `names`, which are within the text of an argument.
     pub(in crate::sql) fn for_nested(&self, names: &BTreeSet<String>) -> Result<Self> {
+        if names.iter().any(|name| name.chars().skip(1).all(|it| it.is_ascii_digit())) {
+            return unsupported("an unnamed parameter within the text of a procedure's argument");
+        }
         Self::new(names, &ParamValues::Map(self.named.clone()))
     }
 

@@ -265,3 +265,26 @@ async fn two_writers_may_apply_batches_at_once() {
         case.check(seed).await;
     }
 }
+
+/// The target's row at 50 has the value of the event at 40, and must not pass for a later one's.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_row_that_a_failed_batch_has_left_behind_is_no_event() {
+    let apply = |events: &str| {
+        format!(
+            "APPLY CHANGES INTO t FROM (VALUES {events}) e (id, a, b, n) KEYS (id)
+            IGNORE NULL UPDATES SEQUENCE BY n"
+        )
+    };
+    let lake = Lake::new(MODES[0]).await;
+    lake.sql("CREATE TABLE t (id INT, a STRING, b STRING, n INT)").await;
+    let injector = Injector::open(lake.directory.path()).await;
+    let faulty = lake.through(Arc::clone(&injector) as _).await;
+    faulty.sql(&apply("(1, 'a', 'old', 40), (1, 'b', NULL, 50)")).await;
+    let failing = apply("(1, 'c', CAST(NULL AS STRING), 55)");
+    *injector.fault.lock() = Fault { commits_left: Some(1), ..Fault::default() };
+    faulty.error(&failing).await;
+    *injector.fault.lock() = Fault::default();
+    faulty.sql(&apply("(1, 'a', 'new', 45)")).await;
+    faulty.sql(&failing).await;
+    assert_eq!(lake.sql("SELECT * FROM t").await, ["1 c new 55"]);
+}
