@@ -31,6 +31,10 @@ def no_cloud(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
             "AWS_REGION": "us-east-1",
             "AWS_ENDPOINT_URL": f"http://{HOST}:{port}",
             "AWS_EC2_METADATA_DISABLED": "true",
+            # Without credentials, Azure's and Google's clients would ask the cloud's own address.
+            "IDENTITY_ENDPOINT": f"http://{HOST}:{port}",
+            "GCE_METADATA_HOST": f"{HOST}:{port}",
+            "GCE_METADATA_IP": f"{HOST}:{port}",
         }
         for name, value in environment.items():
             patch.setenv(name, value)

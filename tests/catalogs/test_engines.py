@@ -5,6 +5,7 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 
+from tests.harness.servers.catalogs import new_database
 from tests.harness.servers.lake import Lake, values, written_as
 
 # Partition values that are special in a path, a URL or an object key.
@@ -123,7 +124,11 @@ def test_spark_sees_our_tables_come_and_go(lake: Lake):
 
 
 @pytest.mark.parametrize("lake", WITH_SPARK[:3], indirect=True)
-def test_changes_are_applied_and_rows_erased(lake: Lake):
+def test_changes_are_applied_and_rows_erased(lake: Lake, tmp_path):
+    if lake.properties.get("type") == "sql":
+        # An erasure reads the catalog's other tables, which other tests keep in other stores.
+        lake = Lake(new_database(lake.properties), tmp_path)
+
     def apply(events):
         return (
             f"APPLY CHANGES INTO {lake.table} FROM (VALUES {events}) e (id, p, n) KEYS (id)"
