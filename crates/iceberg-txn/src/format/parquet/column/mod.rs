@@ -23,6 +23,7 @@ mod page;
 mod page_header;
 mod patcher;
 mod pieces;
+mod strided;
 mod tuning;
 mod writer;
 

@@ -2,13 +2,16 @@
 //!
 //! In numbers and identifiers, distant or short matches are coincidences, which cost both time and
 //! bytes. So a few trial pages are also compressed with a cheaper search, and the winner is used
-//! until the next trial.
+//! until the next trial. It may be [no search at all](super::strided).
 
 use std::cell::RefCell;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use zstd::zstd_safe::{CParameter, ParamSwitch};
+
+use super::strided;
 
 /// One in this many of a column's large pages is a trial.
 const TRIAL_EVERY: usize = 64;
@@ -18,6 +21,8 @@ const LARGE_PAGE_BYTES: usize = 32 << 10;
 /// The sample on which the cheap searches are compared. It can be small, since they remember only
 /// the last few matches.
 const SAMPLE_BYTES: usize = 16 << 10;
+/// How large a frame made without a search may be, in percent of the best search's.
+const STRIDED_PERCENT: usize = 104;
 
 /// The candidates, starting with level 1's own search. A faster one has a lower price, so it can
 /// win with slightly more bytes.
@@ -85,6 +90,24 @@ pub(super) struct Tuning {
     /// Set once a page has needed the full search. That ends the trials, since such a page may come
     /// again at any time.
     repeats_far: AtomicBool,
+    /// Set if the last trial needed no search.
+    strided: Mutex<Option<Strided>>,
+}
+
+/// What a page must be like to need no search.
+#[derive(Clone, Copy, Debug)]
+struct Strided {
+    varying_bytes: usize,
+    /// The most that its frame may take for each KiB.
+    bytes_per_kib: usize,
+}
+
+impl Strided {
+    fn compress(self, page: &[u8]) -> Option<Vec<u8>> {
+        let varying = strided::varying_bytes(page).filter(|it| *it == self.varying_bytes)?;
+        let frame = strided::compress(page, varying);
+        (frame.len() * 1024 / page.len() <= self.bytes_per_kib).then_some(frame)
+    }
 }
 
 impl Tuning {
@@ -94,7 +117,9 @@ impl Tuning {
         }
         let nth = self.pages.fetch_add(1, Relaxed);
         if !nth.is_multiple_of(TRIAL_EVERY) && !EARLY_TRIALS.contains(&nth) {
-            return SEARCHES[self.chosen.load(Relaxed)].compress(page);
+            let strided = *self.strided.lock();
+            let frame = strided.and_then(|it| it.compress(page));
+            return frame.map_or_else(|| SEARCHES[self.chosen.load(Relaxed)].compress(page), Ok);
         }
         // Sample the end, since a page starts with its definition levels.
         let rival = cheapest_forgetful(&page[page.len() - SAMPLE_BYTES..])?;
@@ -102,7 +127,13 @@ impl Tuning {
         let forgets = SEARCHES[rival].cost(&forgetful) < SEARCHES[0].cost(&usual);
         self.chosen.store(if forgets { rival } else { 0 }, Relaxed);
         self.repeats_far.fetch_or(forgetful.len() > usual.len() + usual.len() / 8, Relaxed);
-        Ok(if forgets { forgetful } else { usual })
+        let best = if forgets { forgetful } else { usual };
+        let bytes_per_kib = best.len() * STRIDED_PERCENT / 100 * 1024 / page.len();
+        let strided = strided::varying_bytes(page);
+        let strided = strided.map(|varying_bytes| Strided { varying_bytes, bytes_per_kib });
+        let frame = strided.and_then(|it| it.compress(page));
+        *self.strided.lock() = strided.filter(|_| frame.is_some());
+        Ok(frame.unwrap_or(best))
     }
 }
 
@@ -154,5 +185,22 @@ mod tests {
         let near = texts(|| near.next().unwrap().clone());
         let found = percents(&[&digests, &digests, &near]);
         assert!(found[1] <= 104 && found[2] <= 125, "{found:?}");
+    }
+
+    #[test]
+    fn numbers_go_without_a_search_only_while_that_costs_few_bytes() {
+        let random = &mut StdRng::seed_from_u64(1);
+        let page = |value: &mut dyn FnMut(u64) -> u64| -> Vec<u8> {
+            (0..20_000).flat_map(|n| value(n).to_le_bytes()).collect()
+        };
+        let ids = page(&mut |_| random.random_range(0..16_000_000));
+        let tuning = Tuning::default();
+        for _ in 0..2 {
+            assert_eq!(tuning.compress(&ids).unwrap(), strided::compress(&ids, 3));
+        }
+        let (ascending, repeated) = (page(&mut |n| n * 3), page(&mut |n| n / 10 * 99_991));
+        for later in [&ascending, &repeated] {
+            assert!(tuning.compress(later).unwrap().len() < strided::compress(later, 3).len());
+        }
     }
 }
