@@ -58,6 +58,9 @@ pub fn new_runtime() -> std::io::Result<Runtime> {
     Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
+        // Idle threads take turns, so with Tokio's ten seconds a stream of statements would keep
+        // hundreds alive, each with megabytes of heap.
+        .thread_keep_alive(std::time::Duration::from_millis(10))
         .on_thread_start(datafusion_iceberg_dml::allow_scans_to_block)
         .build()
 }
