@@ -51,6 +51,8 @@ use crate::io::network::Job;
 use crate::io::settings::Settings;
 
 const CONCURRENT_REMOVALS: usize = 32;
+const REMOVING_THREADS: usize = 8;
+const FILES_PER_THREAD: usize = 512;
 
 type Watcher = dyn Fn(&str, &Path, bool) -> io::Result<()> + Send + Sync;
 
@@ -279,11 +281,11 @@ impl Storage {
     /// Deletes files, trying them all before reporting the first failure. A missing file is not an
     /// error. This blocks.
     pub(crate) fn remove(&self, places: impl IntoIterator<Item = Place>) -> Result<()> {
-        let (mut results, mut removals) = (Vec::new(), Vec::new());
+        let (mut files, mut removals) = (Vec::new(), Vec::new());
         for place in places {
             let failed = format!("cannot delete {place}");
             match place {
-                Place::File(path) => results.push(self.remove_file(&path).within(failed)),
+                Place::File(path) => files.push((path, failed)),
                 Place::Object(object) => {
                     self.recent.remove(&object);
                     let bucket = self.buckets.of(&object);
@@ -291,12 +293,35 @@ impl Storage {
                 }
             }
         }
+        let mut results = self.remove_files(&files);
         if !removals.is_empty() {
             let removals = stream::iter(removals).buffer_unordered(CONCURRENT_REMOVALS).boxed();
             let all = removals.fold(Ok(()), |first, next| std::future::ready(first.and(next)));
             results.push(Job::start(all).block());
         }
         results.into_iter().collect()
+    }
+
+    /// Deletes each file, which comes with the context for an error. Deleting mostly waits for the
+    /// disk, so several threads share a long list.
+    fn remove_files(&self, files: &[(PathBuf, String)]) -> Vec<Result<()>> {
+        let remove = |files: &[(PathBuf, String)]| {
+            Vec::from_iter(files.iter().map(|(path, failed)| self.remove_file(path).within(failed)))
+        };
+        let mut shares = files.chunks(files.len().div_ceil(REMOVING_THREADS).max(FILES_PER_THREAD));
+        std::thread::scope(|scope| {
+            let own = shares.next().unwrap_or_default();
+            let start =
+                |share| std::thread::Builder::new().spawn_scoped(scope, move || remove(share));
+            let (threads, mut results) = (Vec::from_iter(shares.map(start)), remove(own));
+            for thread in threads {
+                results.extend(match thread {
+                    Ok(it) => it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                    Err(error) => vec![Err(error.into())],
+                });
+            }
+            results
+        })
     }
 
     /// Tries twice, since nothing else will try again.
