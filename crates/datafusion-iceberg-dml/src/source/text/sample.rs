@@ -51,7 +51,7 @@ pub(super) async fn sample(
             );
         }
     }
-    if all.0.is_empty() {
+    if all.0.is_empty() && !options.envelopes.as_ref().is_some_and(|it| it.has_seen_message()) {
         let cause = exec_datafusion_err!("it has no records, and so no columns: declare a schema");
         return Err(files[0].explain(&cause));
     }

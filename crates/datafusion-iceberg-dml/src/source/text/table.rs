@@ -157,6 +157,16 @@ impl TextTable {
 
 /// Gives `columns` the types in the schemas of Debezium's events, unless they go to a table's.
 fn declare(columns: &mut Members, envelopes: &Envelopes, mentions: &Mentions) {
+    // Files of nothing but Kafka's tombstones have no records, and so any member will do.
+    if columns.0.is_empty() {
+        let mut source = Members::default();
+        let mut names = Vec::from_iter(&mentions.names);
+        names.sort();
+        names.into_iter().for_each(|name| source.add(name.clone(), Shape::Empty));
+        columns.add("_op".into(), Shape::Text);
+        columns.add("_source".into(), Shape::Struct(source));
+        columns.add("_ts_ms".into(), Shape::Empty);
+    }
     for (name, of) in envelopes.declared() {
         columns.add(name.clone(), Shape::Empty);
         if let (Some(of), None) = (of, mentions.namesake(&name)) {

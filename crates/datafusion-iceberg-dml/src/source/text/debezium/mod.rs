@@ -29,6 +29,7 @@ pub(crate) struct Envelopes {
     /// The columns that the schemas declare, with their types if those are known.
     declared: Mutex<IndexMap<String, Option<DataType>>>,
     has_seen_row: AtomicBool,
+    has_seen_message: AtomicBool,
 }
 
 /// Flat records, each on the line on which its envelope starts.
@@ -53,6 +54,11 @@ impl Envelopes {
     /// Whether an event has had a whole row, and so shown which columns there are.
     pub(super) fn has_seen_row(&self) -> bool {
         self.has_seen_row.load(Relaxed)
+    }
+
+    /// Whether there was any message, even one that gives no record.
+    pub(super) fn has_seen_message(&self) -> bool {
+        self.has_seen_message.load(Relaxed)
     }
 
     /// Rewrites the envelopes in `bytes`. An error comes with the offset of its envelope.
@@ -83,6 +89,7 @@ impl Envelopes {
     }
 
     fn add(&self, message: &[u8], start: usize, records: &mut Records) -> Result<()> {
+        self.has_seen_message.store(true, Relaxed);
         // A tombstone, which follows a delete so that Kafka can forget the key, is null.
         let Some(mut envelope) = object(message)? else { return Ok(()) };
         let mut schema = &b""[..];
