@@ -41,9 +41,21 @@ pub(crate) const EVENTS: usize = 25;
 pub(crate) const KNOWN_ROWS: usize = 10;
 pub(crate) const EVENT_PARTS: usize = 15;
 pub(crate) const RESOLVED_ROWS: usize = 10;
+/// The keys that a session caches. They outlast the statement, and so are not in the pool, where
+/// they would make another one fail.
+pub(crate) const KEY_CACHE: usize = 15;
 
 /// The bytes that an Arrow array takes beyond its values, which dominate in a tiny batch.
 const ARRAY_OVERHEAD: usize = 200;
+
+/// The memory of one write: the session's buffer size, or the pool's limit if that is lower.
+pub(crate) fn budget(context: &TaskContext) -> usize {
+    let wanted = IcebergOptions::of(context.session_config().options()).buffer_size;
+    match context.memory_pool().memory_limit() {
+        MemoryLimit::Finite(limit) => limit.min(wanted),
+        _ => wanted,
+    }
+}
 
 /// A reservation in the memory pool, with a limit of its own.
 #[derive(Debug)]
@@ -53,19 +65,13 @@ pub(crate) struct Share {
 }
 
 impl Share {
-    /// Registers a share limited to `percent` of the write's budget, divided by `ways`. The budget
-    /// is the session's buffer size, or the pool's limit if that is lower.
+    /// Registers a share limited to `percent` of the write's [`budget`], divided by `ways`.
     pub(crate) fn new(name: &str, context: &TaskContext, percent: usize, ways: usize) -> Self {
-        let wanted = IcebergOptions::of(context.session_config().options()).buffer_size;
-        let total = match context.memory_pool().memory_limit() {
-            MemoryLimit::Finite(limit) => limit.min(wanted),
-            _ => wanted,
-        };
         Self {
             reservation: MemoryConsumer::new(name)
                 .with_can_spill(true)
                 .register(context.memory_pool()),
-            limit: total / 100 * percent / ways.max(1),
+            limit: budget(context) / 100 * percent / ways.max(1),
         }
     }
 

@@ -32,6 +32,7 @@ mod positions;
 pub(crate) mod row_hashes;
 pub(crate) mod rows;
 pub(crate) mod scan;
+mod sieve;
 pub(crate) mod spill;
 pub(crate) mod write;
 

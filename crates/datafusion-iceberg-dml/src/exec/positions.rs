@@ -38,7 +38,7 @@ impl Positions {
     /// Adds `positions` to the set of `file`. Returns the indexes of those that were already in it.
     pub(crate) fn insert(&mut self, file: u32, positions: &[u32]) -> Result<Vec<usize>> {
         let file = self.files.entry(file).or_default();
-        let repeated = match dense(positions).filter(|new| new.is_disjoint(&file.positions)) {
+        let repeated = match ascending(positions).filter(|new| new.is_disjoint(&file.positions)) {
             Some(new) => {
                 file.positions |= new;
                 Vec::new()
@@ -75,13 +75,15 @@ impl Positions {
     }
 }
 
-/// Builds a bitmap directly from bits, which is far faster than inserting one position at a time.
-/// Returns `None` unless the positions are many, strictly ascending and close together.
-fn dense(positions: &[u32]) -> Option<RoaringBitmap> {
+/// Builds a bitmap at once, which is far faster than inserting one position at a time. Returns
+/// `None` unless the positions are many and strictly ascending.
+fn ascending(positions: &[u32]) -> Option<RoaringBitmap> {
     let (start, last) = (positions.first()? & !7, positions.last()?);
     let length = (last.checked_sub(start)? / 8 + 1) as usize;
-    if positions.len() < length.max(64) || !positions.is_sorted_by(|a, b| a < b) {
+    if positions.len() < 64 || !positions.is_sorted_by(|a, b| a < b) {
         return None;
+    } else if positions.len() < length {
+        return RoaringBitmap::from_sorted_iter(positions.iter().copied()).ok();
     }
     let mut bytes = vec![0; length];
     positions.iter().for_each(|at| bytes[((at - start) / 8) as usize] |= 1 << (at % 8));

@@ -8,6 +8,7 @@ mod activity;
 mod bindings;
 mod catalogs;
 mod idempotency;
+pub(crate) mod key_cache;
 mod options;
 mod report;
 mod reruns;
@@ -32,6 +33,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use idempotency::BatchSteps;
 pub(crate) use idempotency::{Batch, Fingerprint};
+use key_cache::KeyCache;
 pub(crate) use options::{IcebergOptions, SqlDialect, commit_time, time_zone};
 pub use report::WriteReport;
 pub(crate) use reruns::Reruns;
@@ -54,6 +56,7 @@ pub(crate) struct Session {
     pub(crate) transaction: Option<Arc<OpenTransaction>>,
     pub(crate) distributor: Option<Arc<dyn Distributor>>,
     pub(crate) activity: Arc<Activity>,
+    pub(crate) key_cache: Arc<KeyCache>,
     /// The object stores for statements whose current catalog is not an Iceberg catalog.
     other_stores: Arc<CatalogStores>,
     batch_steps: Arc<BatchSteps>,

@@ -111,18 +111,31 @@ impl StatementContext {
         adjust: impl FnOnce(&mut IcebergOptions),
     ) -> (SessionState, Self) {
         let (mut state, mut settings) = (state.clone(), self.settings().clone());
-        let mut session = self.session.as_ref().clone();
-        (session.transaction, session.distributor) = (Some(Arc::clone(open)), None);
         adjust(&mut settings);
         state.config_mut().options_mut().extensions.insert(settings);
-        state.config_mut().set_extension(Arc::new(session));
-        Self::new(&state, self.fingerprint).new_run(&state)
+        self.local_within(state, Some(Arc::clone(open)))
+    }
+
+    /// This statement, with more entries for the summaries of its snapshots.
+    pub(crate) fn noting(&self, notes: Vec<(String, String)>) -> Self {
+        let (mut options, mut settings) = (self.options.as_ref().clone(), self.settings().clone());
+        settings.snapshot_properties.extend(notes);
+        options.extensions.insert(settings);
+        Self { options: Arc::new(options), ..self.clone() }
     }
 
     /// This statement, for work that must not go to a cluster.
     pub(crate) fn local(&self, state: &SessionState) -> (SessionState, Self) {
-        let (mut state, mut session) = (state.clone(), self.session.as_ref().clone());
-        session.distributor = None;
+        self.local_within(state.clone(), self.transaction().cloned())
+    }
+
+    fn local_within(
+        &self,
+        mut state: SessionState,
+        transaction: Option<Arc<OpenTransaction>>,
+    ) -> (SessionState, Self) {
+        let mut session = self.session.as_ref().clone();
+        (session.transaction, session.distributor) = (transaction, None);
         state.config_mut().set_extension(Arc::new(session));
         Self::new(&state, self.fingerprint).new_run(&state)
     }

@@ -11,23 +11,24 @@ use serde_json::Value as Json;
 
 use super::identity::CatalogStamp;
 use super::refusal::{concurrent_commit, exists, not_found};
-use super::{Outcome, TableChange};
+use super::{Outcome, TableChange, parsed};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::metadata_json;
 use crate::io::staged::StagedFiles;
 use crate::io::storage::{Place, Storage};
 use crate::spec::file_names::name_in;
-use crate::spec::properties::AUTO_UPKEEP;
 use crate::spec::refs::Refs;
 use crate::table::Table;
 use crate::table::directories::Directories;
+
+const GZIP: &[u8] = &[0x1f, 0x8b];
 
 /// A parsed metadata file. The JSON is kept so that a commit preserves the keys that the `iceberg`
 /// crate drops.
 pub(crate) struct MetadataFile {
     location: String,
     pub(crate) metadata: TableMetadata,
-    json: Json,
+    json: Arc<Json>,
 }
 
 /// A metadata file that has been written, and that the catalog does not point at yet.
@@ -85,7 +86,16 @@ impl Table {
 
 impl MetadataFile {
     pub(crate) async fn read(storage: &Storage, location: String) -> Result<Self> {
-        Self::parse(Self::read_json(storage, &location).await?, location)
+        let bytes = storage.read(&location).await?;
+        if let Some((metadata, json)) = parsed::get(&bytes) {
+            return Ok(Self { location, metadata, json });
+        }
+        let file = Self::parse(decode(&bytes).within(&location)?, location)?;
+        // The size of a compressed file says too little about what it takes once it is parsed.
+        if !bytes.starts_with(GZIP) {
+            parsed::add(bytes, &file.metadata, &file.json);
+        }
+        Ok(file)
     }
 
     /// Reads the file as a version of the table `ident`.
@@ -98,23 +108,26 @@ impl MetadataFile {
     }
 
     pub(crate) async fn read_json(storage: &Storage, location: &str) -> Result<Json> {
-        let bytes = storage.read(location).await?;
-        let json = if bytes.starts_with(&[0x1f, 0x8b]) {
-            serde_json::from_reader(BufReader::new(GzDecoder::new(&*bytes)))
-        } else {
-            serde_json::from_slice(&bytes)
-        };
-        json.within(location)
+        decode(&storage.read(location).await?).within(location)
     }
 
     pub(crate) fn parse(json: Json, location: String) -> Result<Self> {
-        Ok(Self { metadata: metadata_json::parse(&json).within(&location)?, json, location })
+        let metadata = metadata_json::parse(&json).within(&location)?;
+        Ok(Self { metadata, json: Arc::new(json), location })
     }
 
     pub(crate) fn into_table(self, ident: &TableIdent, storage: &Storage) -> Result<Table> {
         let refs = Refs::of(&self.json, &self.metadata).within(&self.location)?;
         let location = Some(self.location);
         Ok(Table::with_refs(ident.clone(), self.metadata, refs, location, storage.clone()))
+    }
+}
+
+fn decode(file: &[u8]) -> serde_json::Result<Json> {
+    if file.starts_with(GZIP) {
+        serde_json::from_reader(BufReader::new(GzDecoder::new(file)))
+    } else {
+        serde_json::from_slice(file)
     }
 }
 
@@ -144,7 +157,7 @@ pub(super) async fn write_next(
             let table = file.into_table(&change.ident, storage)?;
             return Ok(NextVersion { table, previous: location, expired: Vec::new() });
         }
-        (Some(file), _) => (file.metadata, Some(file.location), file.json),
+        (Some(file), _) => (file.metadata, Some(file.location), Arc::unwrap_or_clone(file.json)),
         (None, Some(initial)) => (initial.clone(), None, Json::Null),
         (None, None) => return Err(not_found(&change.ident)),
     };
@@ -169,8 +182,8 @@ pub(super) async fn write_next(
         Table::with_refs(change.ident.clone(), built.metadata, refs, None, storage.clone());
     let properties = unsaved.properties();
     let gzip = properties.or("write.metadata.compression-codec", String::new())? == "gzip";
-    let keeps_up = properties.or(AUTO_UPKEEP, false)?;
-    let clean = properties.or("write.metadata.delete-after-commit.enabled", keeps_up)?;
+    let clean =
+        properties.or("write.metadata.delete-after-commit.enabled", unsaved.has_auto_upkeep()?)?;
     if gzip {
         let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
         encoder.write_all(&bytes)?;

@@ -27,6 +27,7 @@ mod letter_case;
 mod metadata_file;
 mod neighbours;
 mod open;
+mod parsed;
 mod placement;
 mod refusal;
 #[cfg(feature = "rest")]

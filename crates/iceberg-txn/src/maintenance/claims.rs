@@ -159,9 +159,15 @@ impl<'a> Claims<'a> {
         unproven: &HashSet<Columns>,
     ) -> Result<HashSet<Place>> {
         let extent = if unproven.is_empty() { Extent::Nearest } else { Extent::All };
+        // A clone, which has our field ids, names our files without a name mapping.
+        let own = self.latest.metadata().schemas_iter().map(|schema| {
+            let fields = schema.as_struct().fields().iter();
+            Columns::from_iter(fields.map(|it| (it.id, it.name.clone())))
+        });
+        let layouts = &Vec::from_iter(own.chain(unproven.iter().cloned()));
         let claims = |other: Table| async move {
             let shares = self.shares_files(&other);
-            if !shares && !self.may_name_ours(&other, unproven) {
+            if !shares && !self.may_name_ours(&other, layouts) {
                 return Ok(Vec::new());
             }
             match ReachableFiles::of_other(&other).await {
@@ -191,18 +197,11 @@ impl<'a> Claims<'a> {
 
     /// Whether `other` may name files in our directories, as it does if it imported them, is a
     /// clone, or once wrote there.
-    fn may_name_ours(&self, other: &Table, unproven: &HashSet<Columns>) -> bool {
+    fn may_name_ours(&self, other: &Table, layouts: &[Columns]) -> bool {
         let is_ours =
             |name: &str| self.latest.schema().field_by_name_case_insensitive(name).is_some();
         let may_have_imported =
             other.has_name_mapping() && other.fields().iter().any(|field| is_ours(&field.name));
-        // A clone, which has our field ids, names our files without a name mapping.
-        let own = self.latest.metadata().schemas_iter().map(|schema| {
-            Columns::from_iter(
-                schema.as_struct().fields().iter().map(|it| (it.id, it.name.clone())),
-            )
-        });
-        let layouts = Vec::from_iter(own.chain(unproven.iter().cloned()));
         let mut schemas = other.metadata().schemas_iter();
         may_have_imported || schemas.any(|schema| layouts.iter().any(|it| has_columns(schema, it)))
     }

@@ -96,10 +96,11 @@ impl Compaction {
 
     /// Whether a file has enough delete files, or deleted rows, to be rewritten whatever its size.
     fn has_deletes(&self, task: &FileTask) -> bool {
-        let own = task.deletes().filter(|file| referenced_file(file).is_some());
-        let deleted: u64 = own.map(|file| file.record_count()).sum();
-        task.deletes().len() as u64 >= self.delete_files
-            || deleted as f64 / task.data().record_count() as f64 >= self.delete_ratio
+        task.deletes().len() as u64 >= self.delete_files || deleted_share(task) >= self.delete_ratio
+    }
+
+    pub(super) fn is_small(&self, task: &FileTask) -> bool {
+        size(task) < *self.good_bytes.start()
     }
 
     fn is_worthwhile(&self, group: &[FileTask]) -> bool {
@@ -143,7 +144,13 @@ impl Compaction {
     }
 }
 
-fn size(task: &FileTask) -> u64 {
+/// The share of a file's rows that its own delete files remove.
+pub(super) fn deleted_share(task: &FileTask) -> f64 {
+    let own = task.deletes().filter(|file| referenced_file(file).is_some());
+    own.map(|file| file.record_count()).sum::<u64>() as f64 / task.data().record_count() as f64
+}
+
+pub(super) fn size(task: &FileTask) -> u64 {
     task.data().file_size_in_bytes()
 }
 

@@ -30,6 +30,9 @@ pub struct Expiry {
     pub max_age_ms: Option<i64>,
     /// Overrides `history.expire.min-snapshots-to-keep`.
     pub retain_last: Option<u32>,
+    /// Keep at most this many snapshots of the main branch, unless its own retention or the count
+    /// to retain says more.
+    pub max_on_main: Option<usize>,
     /// Further snapshots to expire, whatever their age.
     pub snapshot_ids: Vec<i64>,
     /// Whether to also delete metadata files that are past the same cutoff and are no longer in the
@@ -60,6 +63,7 @@ impl Expiry {
             older_than: self.older_than,
             max_age_ms: self.max_age_ms,
             retain_last: self.retain_last,
+            max_on_main: self.max_on_main,
             snapshot_ids: self.snapshot_ids.clone(),
             write_times: Arc::new(WriteTimes::of(claims.files.values())),
             unnamed_batches: rolled_back_unnamed_batches(table).await.within(table.ident())?,

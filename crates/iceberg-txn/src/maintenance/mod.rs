@@ -36,6 +36,7 @@ mod options;
 mod orphans;
 mod reach;
 mod register;
+mod upkeep;
 mod versions;
 
 pub use compaction::Compaction;
@@ -48,7 +49,6 @@ pub use orphans::Sweep;
 pub use register::register_table;
 
 use crate::error::Result;
-pub use crate::spec::properties::AUTO_UPKEEP;
 use crate::table::Table;
 use crate::transaction::Rewrite;
 

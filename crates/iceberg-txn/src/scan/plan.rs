@@ -7,11 +7,17 @@ use iceberg::spec::{DataFile, ManifestContentType, PrimitiveType};
 use roaring::RoaringBitmap;
 
 use crate::error::{Error, Result};
-use crate::format::manifest::{Entry, is_foreign, is_suspect, path_bounds, referenced_file};
+use crate::format::manifest::{
+    Entry, is_deletion_vector, is_foreign, is_suspect, path_bounds, referenced_file,
+};
 use crate::scan::read::{DeletedKeys, audit};
 use crate::spec::filter::{FileEvidence, Filter, ManifestEvidence, may_share_keys};
 use crate::spec::partition::Partition;
 use crate::table::{Committed, Table};
+
+/// A delete file is settled if it has this many positions, and this many times those of the others.
+const SETTLED_POSITIONS: u64 = 4096;
+const SETTLED_RATIO: u64 = 8;
 
 /// A data file of a snapshot, with the delete files that apply to it. Java's `FileScanTask`.
 ///
@@ -68,6 +74,26 @@ impl FileTask {
     /// The delete files that apply.
     pub fn deletes(&self) -> impl ExactSizeIterator<Item = &DataFile> {
         self.deletes.iter().map(|entry| &entry.file)
+    }
+
+    /// If one position delete file has most of the deleted rows, returns a task with only that
+    /// file, and one with only the others.
+    ///
+    /// Deleting from the second task leaves the large file as it is, so a small change need not
+    /// copy it.
+    pub fn split_settled_deletes(&self) -> Option<(Self, Self)> {
+        let is_own = |it: &DataFile| referenced_file(it).is_some() && !is_deletion_vector(it);
+        let settled = self.deletes.iter().max_by_key(|it| it.file.record_count())?;
+        let count = settled.file.record_count();
+        let others = self.deletes().map(DataFile::record_count).sum::<u64>() - count;
+        // A pending operation's file would pass for another writer's, were it left out.
+        let is_settled = count >= SETTLED_POSITIONS.max(others.saturating_mul(SETTLED_RATIO))
+            && settled.sequence <= self.read.sequence
+            && self.deletes().all(is_own);
+        is_settled.then(|| {
+            let (one, rest) = self.deletes.iter().cloned().partition(|it| Arc::ptr_eq(it, settled));
+            (Self { deletes: one, ..self.clone() }, Self { deletes: rest, ..self.clone() })
+        })
     }
 
     /// Whether metadata proves that every row matches the filter that was planned.

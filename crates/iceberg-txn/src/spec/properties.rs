@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 
 /// The table property that asks for upkeep as commits go by. Here it makes each commit delete the
 /// metadata files that leave the log, unless `write.metadata.delete-after-commit.enabled` is false.
-pub const AUTO_UPKEEP: &str = "apply-changes.auto-upkeep";
+pub(crate) const AUTO_UPKEEP: &str = "apply-changes.auto-upkeep";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Properties<'a>(pub(crate) &'a HashMap<String, String>);

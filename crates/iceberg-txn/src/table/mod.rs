@@ -29,7 +29,7 @@ pub use partitioner::Partitioner;
 use crate::error::{Error, Result};
 use crate::io::storage::Storage;
 use crate::spec::partition::BoundSpec;
-use crate::spec::properties::Properties;
+use crate::spec::properties::{AUTO_UPKEEP, Properties};
 use crate::spec::refs::{Head, Refs};
 use crate::spec::types::arrow_schema;
 
@@ -243,6 +243,11 @@ impl Table {
     /// Engines add the mapping when they import such files.
     pub fn has_name_mapping(&self) -> bool {
         self.properties().text(NAME_MAPPING).is_some()
+    }
+
+    /// Whether `apply-changes.auto-upkeep` asks for compaction and expiry as commits go by.
+    pub fn has_auto_upkeep(&self) -> Result<bool> {
+        self.properties().or(AUTO_UPKEEP, false)
     }
 
     /// The directory for `data` or `metadata` files.

@@ -93,7 +93,7 @@ impl Table {
     }
 
     /// The snapshot `id`, its parent, and so on, as far as they have not expired.
-    pub(crate) fn ancestors(&self, id: Option<i64>) -> impl Iterator<Item = &SnapshotRef> {
+    pub fn ancestors(&self, id: Option<i64>) -> impl Iterator<Item = &SnapshotRef> {
         let find = |id: Option<i64>| self.metadata().snapshot_by_id(id?);
         std::iter::successors(find(id), move |snapshot| find(snapshot.parent_snapshot_id()))
             // Damaged metadata may have a cycle.

@@ -136,3 +136,33 @@ fn a_changed_key_is_followed_or_refused() {
     let error = run_on(&as_postgres, &script).unwrap_err();
     assert!(error.contains("a new key without its value of v"), "{error}");
 }
+
+#[test]
+fn a_file_of_nothing_but_tombstones_changes_nothing() {
+    let script = format!(
+        "CREATE TABLE t (id BIGINT, v STRING); APPLY CHANGES INTO t {APPLY}; SELECT count(*) FROM t"
+    );
+    assert_eq!(run_on(&["null".into(), "null".into()], &script).as_deref(), Ok("0"));
+    assert!(run_on(&[], &script).is_err());
+}
+
+#[test]
+fn a_sequence_that_is_a_number_in_quotes_needs_a_cast() {
+    let event = |scn: &str| {
+        format!(
+            r#"{{"op": "u", "after": {{"id": 1, "v": "{scn}"}}, "source": {{"scn": "{scn}"}}}}"#
+        )
+    };
+    let latest = |events: [&str; 2], sequence: &str| {
+        let script = format!(
+            "CREATE TABLE t (id BIGINT, v STRING);
+            APPLY CHANGES INTO t FROM read_debezium('events.json') KEYS (id) SEQUENCE BY {sequence};
+            SELECT v FROM t"
+        );
+        run_on(&events.map(event), &script)
+    };
+    assert!(latest(["10", "9"], "_source.scn").unwrap_err().contains("CAST it"));
+    assert_eq!(latest(["10", "9"], "CAST(_source.scn AS BIGINT)").as_deref(), Ok("10"));
+    assert_eq!(latest(["10", "9"], "CAST(_source.scn AS STRING)").as_deref(), Ok("9"));
+    assert_eq!(latest(["log.02", "log.01"], "_source.scn").as_deref(), Ok("log.02"));
+}

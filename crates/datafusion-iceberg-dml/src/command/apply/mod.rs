@@ -33,8 +33,9 @@ use crate::plan::{Command, CommandRun};
 use crate::session::{OpenTransaction, Reruns, WriteReport};
 use crate::workarounds::empty_files::refuse_empty_files;
 
-/// Under a memory limit, each spool keeps this fraction of it while the MERGEs run.
+/// While the MERGEs run, each spool keeps at least this fraction of a memory limit.
 const RESIDENT_FRACTION: usize = 64;
+const SPOOLS: usize = 3;
 
 pub(crate) struct ApplyChanges {
     pub(crate) changes: BoundChanges,
@@ -123,6 +124,7 @@ impl Batch<'_> {
         let open = Arc::new(OpenTransaction::of_one_statement());
         let (state, statement) = self.run.statement.part(&self.run.state, &open, |settings| {
             settings.batch_id = settings.batch_id.filter(|_| !self.has_committed);
+            settings.buffer_size = self.buffer_size();
         });
         let target = self.changes.target.pin(&statement).await?;
         let kept = tombstones::pin(&statement, self.catalog(), &target).await?;
@@ -161,8 +163,8 @@ impl Batch<'_> {
         }
         let mut written = Heads([report.snapshot_id, None]);
         if outputs.changes_tombstones() {
-            let accompanied = report.snapshot_id.or(target.snapshot_id());
-            written.0[1] = self.write_tombstones(&open, kept, &outputs, accompanied).await?;
+            let notes = tombstones::accompanying(&target, report.snapshot_id);
+            written.0[1] = self.write_tombstones(&open, kept, &outputs, notes).await?;
         }
         let (activity, is_atomic) = (&statement.session.activity, self.catalog().is_atomic());
         open.commit_writes(activity, target.ident(), is_atomic).await?;
@@ -189,13 +191,23 @@ impl Batch<'_> {
         Next::Again
     }
 
+    /// The memory of the pool that the events leave.
+    fn room(&self) -> usize {
+        match self.run.state.runtime_env().memory_pool.memory_limit() {
+            MemoryLimit::Finite(limit) => limit.saturating_sub(self.events.held_bytes()),
+            _ => usize::MAX,
+        }
+    }
+
+    /// The memory for each MERGE.
+    fn buffer_size(&self) -> usize {
+        self.run.statement.settings().buffer_size.min(self.room())
+    }
+
     fn make_room(&self, outputs: &Outputs) -> Result<()> {
-        let MemoryLimit::Finite(limit) = self.run.state.runtime_env().memory_pool.memory_limit()
-        else {
-            return Ok(());
-        };
-        self.events.shrink_to(limit / RESIDENT_FRACTION)?;
-        outputs.shrink_to(limit / RESIDENT_FRACTION)
+        let spare = (self.room() - self.buffer_size()) / SPOOLS;
+        let bytes = spare.max(self.room() / RESIDENT_FRACTION);
+        self.events.shrink_to(bytes).and(outputs.shrink_to(bytes))
     }
 
     /// Returns the tombstones' new snapshot, which is pending in `open`.
@@ -204,11 +216,11 @@ impl Batch<'_> {
         open: &Arc<OpenTransaction>,
         kept: Option<Arc<Table>>,
         outputs: &Outputs,
-        accompanied: Option<i64>,
+        notes: Vec<(String, String)>,
     ) -> Result<Option<i64>> {
         let (state, statement) = self.run.statement.part(&self.run.state, open, |settings| {
-            settings.batch_id = None;
-            settings.snapshot_properties.extend(tombstones::accompanying(accompanied));
+            (settings.batch_id, settings.buffer_size) = (None, self.buffer_size());
+            settings.snapshot_properties.extend(notes);
         });
         let kept = match kept {
             Some(kept) => kept,

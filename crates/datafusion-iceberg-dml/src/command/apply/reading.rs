@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::execution::SessionState;
 use datafusion::physical_plan::execute_stream_partitioned;
 use iceberg::spec::NestedFieldRef;
 use iceberg_txn::{Filter, Table};
@@ -27,10 +27,15 @@ impl Batch<'_> {
         let new = self.events.truncation();
         let known = Known::new(&self.events, new.is_some(), &context);
         let keys = if new.is_some() { Filter::ALL } else { self.keys.clone() };
+        let streams = |scan| execute_stream_partitioned(Arc::new(scan), Arc::clone(&context));
         if let Some(kept) = kept {
             let columns = [rules.columns.clone(), tombstones::own_columns(rules)].concat();
             let rows = Filter::any([keys.clone(), tombstones::truncations()]);
-            known.read_tombstones(self.scan(state, kept, columns, rows).await?).await?;
+            let scan = self.scan(state, kept, columns, rows).await?;
+            if new.is_none() {
+                self.events.narrow(&scan.scan, &context)?;
+            }
+            known.read_tombstones(streams(scan)?).await?;
         }
         let old = known.truncation();
         let order = new.as_ref().zip(old.as_ref()).map(|(new, old)| RowOrder::between(new, old));
@@ -41,7 +46,7 @@ impl Batch<'_> {
         if has_rows {
             let bounds = self.changes.bounds.iter().flatten().cloned();
             let columns = rules.columns.iter().cloned().chain(bounds).collect();
-            known.read_target(self.scan(state, target, columns, keys).await?).await?;
+            known.read_target(streams(self.scan(state, target, columns, keys).await?)?).await?;
         }
         let now = chrono::Utc::now().timestamp_micros();
         let attempt = Attempt {
@@ -67,10 +72,9 @@ impl Batch<'_> {
         table: &Arc<Table>,
         columns: Vec<NestedFieldRef>,
         rows: Filter,
-    ) -> Result<Vec<SendableRecordBatchStream>> {
+    ) -> Result<IcebergScanExec> {
         let statement = StatementContext::of(state);
         statement.record_read(self.catalog(), table, rows.clone()).await?;
-        let scan = IcebergScanExec::plan(state, statement, Arc::clone(table), columns, Some(rows));
-        execute_stream_partitioned(Arc::new(scan.await?), state.task_ctx())
+        IcebergScanExec::plan(state, statement, Arc::clone(table), columns, Some(rows)).await
     }
 }

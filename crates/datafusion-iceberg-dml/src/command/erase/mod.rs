@@ -82,11 +82,12 @@ impl Command for Erase {
             traces.refs().external()?;
             traces.check_may_purge(catalog.as_ref()).await.external()?;
             if !self.dry_run {
-                tombstones::before_expiry(&run.statement, catalog, &table).await?;
+                tombstones::follow_rollback(&run.statement, catalog, &kept, &table).await?;
             }
             subject(&kept, Some(files)).erase(&mut report).await?;
         }
         target.erase(&mut report).await?;
+        run.statement.session.key_cache.clear();
         let column = |at: usize| StringArray::from_iter(report.iter().map(|it| it[at].as_deref()));
         Ok((0..RESULT.len()).map(|at| Arc::new(column(at)) as ArrayRef).collect())
     }

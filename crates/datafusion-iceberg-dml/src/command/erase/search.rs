@@ -60,7 +60,7 @@ impl Search {
             match node {
                 LogicalPlan::Filter(filter) => {
                     let columns = filter.predicate.column_refs().into_iter();
-                    names.extend(columns.map(|it| it.name.to_lowercase()));
+                    names.extend(columns.map(|it| it.name.clone()));
                 }
                 LogicalPlan::TableScan(scan) => {
                     let provider = source_as_provider(&scan.source)?;
@@ -86,8 +86,9 @@ impl Search {
                 (table.fields().iter().any(|it| is_reserved(&it.name)), "a column _file or _pos"),
             ],
         )?;
-        let tested = table.fields().iter().filter(|it| names.contains(&it.name.to_lowercase()));
-        let tested = tested.map(|it| it.id).collect();
+        let is_tested = |name: &str| names.iter().any(|it| is_same_name(it, name));
+        let tested =
+            table.fields().iter().filter(|it| is_tested(&it.name)).map(|it| it.id).collect();
         Ok(Self { query, table, tested })
     }
 

@@ -116,8 +116,8 @@ impl Command for Vacuum {
         let subject = LoadedTable::load(&self.table, run).await?;
         let (catalog, target) = (subject.catalog, &subject.table);
         let kept = tombstones::load(catalog.as_ref(), target).await?;
-        if !self.dry_run {
-            tombstones::before_expiry(&run.statement, catalog, target).await?;
+        if let Some(kept) = kept.as_ref().filter(|_| !self.dry_run) {
+            tombstones::follow_rollback(&run.statement, catalog, kept, target).await?;
         }
         let mut files = self.vacuum(&subject).await?;
         if let Some(kept) = kept {

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::DataType::{Int32, Int64};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, ScalarValue, plan_err};
 use iceberg_txn::maintenance::{Compaction, DeleteCompaction, rewrite_manifests};
-use iceberg_txn::{ErrorKind, Filter, Rewrite, SortKeys, Transaction, Version};
+use iceberg_txn::{ErrorKind, FileTask, Filter, Rewrite, SortKeys, Transaction, Version};
 
 use super::{Call, Columns, LoadedTable, Procedure};
 use crate::command::TableName;
@@ -116,15 +116,24 @@ async fn data_files(call: &Call, run: &CommandRun) -> Result<Columns> {
     compact(&subject, call.arguments.map("options")?, &call.filter, strategy).await
 }
 
-pub(super) async fn compact(
+async fn compact(
     subject: &LoadedTable<'_>,
     options: HashMap<String, String>,
     filter: &Filter,
     strategy: Strategy,
 ) -> Result<Columns> {
+    let compaction = Compaction::new(&subject.table, options).external()?;
+    let groups = compaction.plan(&subject.table, filter).await.external()?;
+    rewrite(subject, &compaction, groups, strategy).await
+}
+
+pub(super) async fn rewrite(
+    subject: &LoadedTable<'_>,
+    compaction: &Compaction,
+    groups: Vec<Vec<FileTask>>,
+    strategy: Strategy,
+) -> Result<Columns> {
     let LoadedTable { run: CommandRun { state, statement, .. }, table, .. } = subject;
-    let compaction = &Compaction::new(table, options).external()?;
-    let groups = compaction.plan(table, filter).await.external()?;
     let compactor =
         Compactor { state, statement, table: Arc::new(table.clone()), compaction, strategy };
     let per_commit = groups.len().div_ceil(compaction.max_commits().unwrap_or(1)).max(1);

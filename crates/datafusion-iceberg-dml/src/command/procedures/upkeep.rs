@@ -1,14 +1,15 @@
 //! The upkeep that follows `APPLY CHANGES` now and then, so that a feed needs no second job.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use iceberg_txn::maintenance::{AUTO_UPKEEP, Expiry};
-use iceberg_txn::{Filter, Table};
+use iceberg_txn::Table;
+use iceberg_txn::maintenance::{Compaction, Expiry};
 
 use super::LoadedTable;
 use super::cleanup::expire;
-use super::rewrites::compact;
+use super::rewrites::rewrite;
 use crate::catalog::IcebergTable;
 use crate::command::tombstones;
 use crate::error::External;
@@ -16,13 +17,15 @@ use crate::exec::compact::Strategy;
 use crate::plan::CommandRun;
 use crate::session::RegisteredCatalog;
 
-/// A table is compacted after this many commits, and its snapshots expire after this many.
-const COMPACT_EVERY: i64 = 16;
-const EXPIRE_EVERY: i64 = 128;
-/// Files below this size are combined. Each time rewrites up to this much in every partition.
-const SMALL_FILE_BYTES: u64 = 4 << 20;
-/// A file is rewritten once this share of its rows is deleted, which bounds the cost of reads.
-const DELETED_SHARE: f64 = 0.15;
+/// A table is compacted after this many commits. A prime, so that another writer who commits at a
+/// steady pace cannot take every turn.
+const COMPACT_EVERY: i64 = 17;
+/// Snapshots expire in one of this many turns.
+const EXPIRY_TURNS: i64 = 6;
+/// Unless the table gives them an age, this many snapshots stay: five days of a busy feed would
+/// make every commit slow.
+const SNAPSHOTS: usize = 100;
+const MAX_SNAPSHOT_AGE: &str = "history.expire.max-snapshot-age-ms";
 
 /// Looks after the table that was `before` a statement's commit, and after its tombstones.
 ///
@@ -32,44 +35,44 @@ pub(crate) async fn keep_up(
     catalog: &Arc<RegisteredCatalog>,
     before: &Table,
 ) -> Result<()> {
-    let is_on = before.metadata().properties().get(AUTO_UPKEEP);
-    let is_on = is_on.is_some_and(|it| it.trim().eq_ignore_ascii_case("true"));
-    let is_due = |table: &Table, added: i64, every: i64| {
-        (table.metadata().last_sequence_number() + added) % every == 0
-    };
     let subject = |table| LoadedTable { run, catalog: &catalog.inner, table };
     let load = async |table: &Table| catalog.inner.load_table(table.ident()).await.external();
-    let trim = async |table: &Table| {
-        let mut expiry = Expiry::default();
-        expiry.deletes_old_metadata = true;
-        expire(&subject(load(table).await?), &expiry).await.map(drop)
-    };
-
     let kept = tombstones::load(catalog.inner.as_ref(), before).await?;
-    if let Some(kept) = kept.clone().filter(|it| is_due(it, 0, COMPACT_EVERY)) {
-        compact_lightly(&subject(kept)).await?;
+    if let Some(kept) = &kept
+        && kept.metadata().last_sequence_number() % COMPACT_EVERY == 0
+    {
+        let statement = run.statement.noting(tombstones::accompanying(&load(before).await?, None));
+        let run = &CommandRun { state: run.state.clone(), statement, parameters: Vec::new() };
+        compact(&LoadedTable { run, catalog: &catalog.inner, table: kept.clone() }).await?;
     }
-    if is_on && is_due(before, 1, COMPACT_EVERY) {
-        compact_lightly(&subject(load(before).await?)).await?;
+    let commit = before.metadata().last_sequence_number() + 1;
+    if !before.has_auto_upkeep().external()? || commit % COMPACT_EVERY != 0 {
+        return Ok(());
     }
-    if is_on && is_due(before, 1, EXPIRE_EVERY) {
-        trim(before).await?;
-        if let Some(kept) = kept {
-            let table = IcebergTable::new(Arc::clone(catalog), kept.clone())?;
-            tombstones::expire(run, table, before).await?;
-            trim(&kept).await?;
-        }
+    compact(&subject(load(before).await?)).await?;
+
+    // Should another writer take all turns for expiry, the random ids of snapshots choose others.
+    let is_overdue = before.metadata().snapshots().len() > 3 * SNAPSHOTS
+        && before.snapshot_id().is_some_and(|id| id % EXPIRY_TURNS == 0);
+    if commit % (EXPIRY_TURNS * COMPACT_EVERY) != 0 && !is_overdue {
+        return Ok(());
     }
-    Ok(())
+    let mut expiry = Expiry::default();
+    expiry.deletes_old_metadata = true;
+    let has_age = before.metadata().properties().contains_key(MAX_SNAPSHOT_AGE);
+    expiry.max_on_main = (!has_age).then_some(SNAPSHOTS);
+    expire(&subject(load(before).await?), &expiry).await?;
+    let Some(kept) = kept else { return Ok(()) };
+    let target = load(before).await?;
+    tombstones::expire(run, IcebergTable::new(Arc::clone(catalog), kept.clone())?, &target).await?;
+    let kept = load(&kept).await?;
+    let needed = tombstones::snapshots_needed(&kept, &target);
+    (expiry.max_on_main, expiry.retain_last) = (Some(needed), u32::try_from(needed).ok());
+    expire(&subject(kept), &expiry).await.map(drop)
 }
 
-async fn compact_lightly(subject: &LoadedTable<'_>) -> Result<()> {
-    let target = subject.table.metadata().properties().get("write.target-file-size-bytes");
-    let target = target.and_then(|it| it.trim().parse::<u64>().ok()).unwrap_or(u64::MAX);
-    let options = [
-        ("min-file-size-bytes", SMALL_FILE_BYTES.min(target / 2).to_string()),
-        ("delete-ratio-threshold", DELETED_SHARE.to_string()),
-    ];
-    let options = options.map(|(key, value)| (key.to_owned(), value));
-    compact(subject, options.into(), &Filter::ALL, Strategy::BinPack).await.map(drop)
+async fn compact(subject: &LoadedTable<'_>) -> Result<()> {
+    let compaction = Compaction::new(&subject.table, HashMap::new()).external()?;
+    let groups = compaction.plan_upkeep(&subject.table).await.external()?;
+    rewrite(subject, &compaction, groups, Strategy::BinPack).await.map(drop)
 }

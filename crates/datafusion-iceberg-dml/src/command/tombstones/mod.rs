@@ -15,7 +15,7 @@ use iceberg::spec::{MAIN_BRANCH, NestedField, NestedFieldRef, PrimitiveType, Sch
 use iceberg::{TableCreation, TableIdent};
 use iceberg_txn::alter::Alteration;
 use iceberg_txn::{Catalog, ErrorKind, Filter, Table, Value};
-pub(crate) use rollback::{accompanying, before_expiry, follow_rollback};
+pub(crate) use rollback::{accompanying, before_expiry, follow_rollback, snapshots_needed};
 
 use crate::catalog::IcebergTable;
 use crate::command::ignoring;
@@ -209,7 +209,10 @@ pub(crate) async fn expire(run: &CommandRun, kept: IcebergTable, target: &Table)
     let condition = is_old.and(column(KIND).not_eq(lit(Tag::Truncate.word().unwrap_or_default())));
 
     let open = Arc::new(OpenTransaction::of_one_statement());
-    let (state, statement) = run.statement.part(&run.state, &open, |it| it.batch_id = None);
+    let (state, statement) = run.statement.part(&run.state, &open, |settings| {
+        settings.batch_id = None;
+        settings.snapshot_properties.extend(accompanying(target, None));
+    });
     let ident = kept.table.ident().clone();
     let delete = BoundMerge {
         command: RowCommand::Delete,

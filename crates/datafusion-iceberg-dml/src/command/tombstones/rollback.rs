@@ -17,14 +17,26 @@ const ACCOMPANIED: &str = "apply-changes.target-snapshot-id";
 /// In that of a snapshot that empties them: the first of the target's snapshots that were undone.
 const UNDONE: &str = "apply-changes.undone-snapshot-id";
 
-/// The summary for a snapshot of the tombstones that goes with the target's `snapshot`.
-pub(crate) fn accompanying(snapshot: Option<i64>) -> Option<(String, String)> {
-    snapshot.map(|id| (ACCOMPANIED.to_owned(), id.to_string()))
+/// The sequence number of the target's snapshot that the statement read. It places the statement in
+/// the target's history even after its snapshots have expired.
+const READ: &str = "apply-changes.read-sequence-number";
+
+/// The summary for a snapshot of the tombstones, by a statement that read `target` and may have
+/// `written` a snapshot to it.
+pub(crate) fn accompanying(target: &Table, written: Option<i64>) -> Vec<(String, String)> {
+    let read = target.snapshot().map_or(0, |it| it.sequence_number());
+    let notes = [(ACCOMPANIED, written.or(target.snapshot_id())), (READ, Some(read))];
+    notes.into_iter().filter_map(|(key, it)| Some((key.to_owned(), it?.to_string()))).collect()
+}
+
+/// How many of its latest snapshots `kept` needs, to follow a rollback along the line of `target`.
+pub(crate) fn snapshots_needed(kept: &Table, target: &Table) -> usize {
+    let start = ancestors(target).last().map_or(0, |it| it.sequence_number());
+    1 + ancestors(kept).take_while(|it| noted(it, READ).is_none_or(|read| read >= start)).count()
 }
 
 fn ancestors(table: &Table) -> impl Iterator<Item = &SnapshotRef> {
-    let parent = |it: &&SnapshotRef| table.metadata().snapshot_by_id(it.parent_snapshot_id()?);
-    std::iter::successors(table.snapshot(), parent).take(table.metadata().snapshots().len())
+    table.ancestors(table.snapshot_id())
 }
 
 /// If the target was rolled back or replaced, makes the tombstones forget the same events, so that
@@ -38,16 +50,31 @@ pub(crate) async fn follow_rollback(
     let line: HashSet<i64> = ancestors(target).map(|it| it.snapshot_id()).collect();
     check_not_restored(kept, target, &line)?;
     let (oldest, mut undone, mut is_replaced) = (ancestors(target).last(), None, false);
+    let numbers = HashSet::<i64>::from_iter(ancestors(target).map(|it| it.sequence_number()));
+    // If the statement read a snapshot since the start of the line, whether that is on the line.
+    let read_the_line = |snapshot| {
+        let read = noted(snapshot, READ)?;
+        (read >= oldest?.sequence_number()).then(|| numbers.contains(&read))
+    };
+    // Whether the tombstones are known to have had no undone event before `undone`.
+    let mut is_complete = true;
     for snapshot in ancestors(kept) {
         let Some(id) = noted(snapshot, ACCOMPANIED) else { continue };
-        let own = target.metadata().snapshot_by_id(id);
-        let Some(own) = own.filter(|it| !line.contains(&it.snapshot_id())) else { break };
-        // One from before the target's line was replaced, unless expiry has cut that line short.
-        if let Some(oldest) = oldest.filter(|it| own.sequence_number() < it.sequence_number()) {
-            if !target.is_first(oldest).await.external()? {
-                break;
+        let is_undone = match (target.metadata().snapshot_by_id(id), oldest) {
+            _ if line.contains(&id) => false,
+            // One from before the target's line was replaced, unless expiry has cut that line short.
+            (Some(own), Some(oldest)) if own.sequence_number() < oldest.sequence_number() => {
+                is_replaced = target.is_first(oldest).await.external()?;
+                is_replaced
             }
-            is_replaced = true;
+            (Some(_), _) => true,
+            // It has expired, or was never committed, which takes a catalog without transactions.
+            (None, _) => read_the_line(snapshot)
+                .is_some_and(|did| !did || undone.is_some() || catalog.is_atomic()),
+        };
+        is_complete = !is_undone || read_the_line(snapshot) != Some(false);
+        if !is_undone {
+            break;
         }
         undone = Some(snapshot);
     }
@@ -57,13 +84,15 @@ pub(crate) async fn follow_rollback(
         _ if keeps_none => {
             let mut transaction = statement.begin(catalog, kept, Vec::new()).await?;
             let emptied = Operation::from(Overwrite::matching(Filter::ALL, Vec::new()));
-            let head = target.snapshot_id().unwrap_or_default().to_string();
             let first = noted(undone, ACCOMPANIED).unwrap_or_default().to_string();
-            let emptied = emptied.with_summary(UNDONE, first);
-            transaction.push(emptied.with_summary(ACCOMPANIED, head)).await.external()?;
+            let notes = accompanying(target, Some(target.snapshot_id().unwrap_or_default()))
+                .into_iter()
+                .chain([(UNDONE.into(), first)]);
+            let emptied = notes.fold(emptied, |it, (key, value)| it.with_summary(key, value));
+            transaction.push(emptied).await.external()?;
             transaction
         }
-        Some(id) if kept.metadata().snapshot_by_id(id).is_some() => {
+        Some(id) if is_complete && kept.metadata().snapshot_by_id(id).is_some() => {
             let back = Alteration::Ref(RefChange::RollBack(Version::Snapshot(id)));
             statement.begin(catalog, kept, vec![back]).await?
         }

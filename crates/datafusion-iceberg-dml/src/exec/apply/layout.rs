@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit, UInt8Type};
 use datafusion::common::Result;
 use iceberg::spec::{NestedFieldRef, Type};
 use iceberg_txn::arrow_type;
@@ -56,6 +56,8 @@ pub(crate) struct Rules {
     pub(crate) sequence: Vec<Type>,
     pub(crate) kept: Kept,
     pub(crate) ignores_nulls: bool,
+    /// The parts of the sequence that a file has as text, and that nothing says how to compare.
+    pub(crate) unsure_parts: Vec<usize>,
 }
 
 /// What a row is, and where it comes from. Of those with one sequence, an earlier tag prevails.
@@ -180,6 +182,10 @@ impl Rules {
     /// The columns of the spools.
     pub(super) fn spooled(&self) -> Result<SchemaRef> {
         self.schema(true, &[(names::TAG, DataType::UInt8), (names::KEPT_AT, time_type())])
+    }
+
+    pub(super) fn tags_in<'a>(&self, rows: &'a RecordBatch) -> &'a [u8] {
+        rows.column(rows.num_columns() - 2).as_primitive::<UInt8Type>().values()
     }
 
     pub(super) fn sequence_in<'a>(&self, rows: &'a RecordBatch) -> &'a [ArrayRef] {

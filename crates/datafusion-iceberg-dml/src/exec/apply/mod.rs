@@ -6,6 +6,9 @@
 //! the target's rows are put in order of sequence, and both tables are brought in line with that.
 //!
 //! ```text
+//! events    reads and checks the batch
+//! known     reads the two tables
+//! held      a shortcut for the keys of which only the latest event matters
 //! spool     the rows of all three, divided by the hash of their key
 //! part      some keys in memory; orders a key's events, and refuses those that contradict
 //! latest    SCD type 1: a key's current row
@@ -13,7 +16,10 @@
 //! output    the rows to put into each table and to remove from it, as the sources of two MERGEs
 //! ```
 
+mod events;
+mod held;
 mod history;
+mod known;
 mod latest;
 mod layout;
 mod output;
@@ -27,11 +33,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
+pub(crate) use events::Events;
 use futures::future::try_join_all;
+pub(crate) use known::Known;
 pub(crate) use layout::{Kept, RULES, Rules, Tag, names};
 pub(crate) use output::Outputs;
 use part::Part;
-pub(crate) use spool::{Events, Known};
 
 use super::memory::{EVENT_PARTS, Share};
 use super::spill::{HashParts, each_group};
@@ -66,7 +73,9 @@ pub(crate) async fn resolve(
     context: &Arc<TaskContext>,
 ) -> Result<Option<Outputs>> {
     let workers = context.session_config().target_partitions().min(spool::PARTS);
-    let outputs = Outputs::new(&events.rules, context)?;
+    let mut outputs = Outputs::new(&events.rules, context)?;
+    let may_thin = !attempt.has_rows && attempt.truncation.is_none();
+    outputs.events = events.take_shortcut(may_thin, &known.keys, workers).await?;
     let (next, needs_rows) = Default::default();
     let work =
         Arc::new(Work { events: Arc::clone(events), known, attempt, outputs, next, needs_rows });

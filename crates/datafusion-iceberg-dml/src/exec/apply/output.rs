@@ -75,6 +75,8 @@ impl Changes {
 pub(crate) struct Outputs {
     target: Arc<Spool>,
     tombstones: Arc<Spool>,
+    /// Events that go to the target as they are.
+    pub(super) events: Vec<RecordBatch>,
     batch_size: usize,
     partitions: usize,
 }
@@ -87,6 +89,7 @@ impl Outputs {
         Ok(Self {
             target: spool(rules.schema(true, &[removes])?),
             tombstones: spool(rules.schema(false, &more)?),
+            events: Vec::new(),
             batch_size: context.session_config().batch_size(),
             partitions: context.session_config().target_partitions(),
         })
@@ -149,7 +152,7 @@ impl Outputs {
     }
 
     pub(crate) fn changes_target(&self) -> bool {
-        !self.target.parts().is_empty()
+        !(self.target.parts().is_empty() && self.events.is_empty())
     }
 
     pub(crate) fn changes_tombstones(&self) -> bool {
@@ -157,15 +160,18 @@ impl Outputs {
     }
 
     pub(crate) fn for_target(&self) -> Result<Arc<dyn TableProvider>> {
-        self.table(&self.target)
+        self.table(&self.target, &self.events)
     }
 
     pub(crate) fn for_tombstones(&self) -> Result<Arc<dyn TableProvider>> {
-        self.table(&self.tombstones)
+        self.table(&self.tombstones, &[])
     }
 
-    fn table(&self, spool: &Arc<Spool>) -> Result<Arc<dyn TableProvider>> {
-        let partitions = (0..self.partitions).map(|it| Arc::new(Rows(Arc::clone(spool), it)) as _);
+    fn table(&self, spool: &Arc<Spool>, events: &[RecordBatch]) -> Result<Arc<dyn TableProvider>> {
+        let partitions = (0..self.partitions).map(|part| {
+            let events = events.iter().skip(part).step_by(self.partitions).cloned().collect();
+            Arc::new(Rows { spool: Arc::clone(spool), part, events }) as _
+        });
         Ok(Arc::new(StreamingTable::try_new(Arc::clone(&spool.schema), partitions.collect())?))
     }
 
@@ -184,15 +190,26 @@ fn push(spool: &Spool, partition: usize, columns: Vec<ArrayRef>) -> Result<()> {
 }
 
 #[derive(Debug)]
-struct Rows(Arc<Spool>, usize);
+struct Rows {
+    spool: Arc<Spool>,
+    part: usize,
+    events: Vec<RecordBatch>,
+}
 
 impl PartitionStream for Rows {
     fn schema(&self) -> &SchemaRef {
-        &self.0.schema
+        &self.spool.schema
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let rows = stream_blocking(self.0.copy(self.1).0);
+        let schema = Arc::clone(self.schema());
+        let events = self.events.clone().into_iter().map(move |events| {
+            // Events start with the values and the sequence too.
+            let mut columns = events.columns()[..schema.fields().len() - 1].to_vec();
+            columns.push(Arc::new(BooleanArray::from(vec![false; events.num_rows()])));
+            Ok(RecordBatch::try_new(Arc::clone(&schema), columns)?)
+        });
+        let rows = stream_blocking(self.spool.copy(self.part).0.chain(events));
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(self.schema()), rows))
     }
 }

@@ -10,22 +10,19 @@ const PLACEHOLDER_UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
 
 /// The rows of `values` that hold the placeholder, if there are any.
 pub(super) fn placeholders(values: &dyn Array) -> Option<BooleanBuffer> {
-    let each = |is_found: &dyn Fn(usize) -> bool| {
-        BooleanBuffer::collect_bool(values.len(), |row| is_found(row) && values.is_valid(row))
-    };
     let found = match values.data_type() {
         DataType::Utf8 => {
             let texts = values.as_string::<i32>();
-            each(&|row| texts.value(row).as_bytes() == PLACEHOLDER)
+            each(values, |row| texts.value(row).as_bytes() == PLACEHOLDER)
         }
         DataType::Binary => {
             let bytes = values.as_binary::<i32>();
-            each(&|row| bytes.value(row) == PLACEHOLDER)
+            each(values, |row| bytes.value(row) == PLACEHOLDER)
         }
         // A list of texts has it as its only element, and one of integers has its bytes.
         DataType::List(_) => {
             let lists = values.as_list::<i32>();
-            each(&|row| match lists.value_length(row) as usize {
+            each(values, |row| match lists.value_length(row) as usize {
                 1 => {
                     let only = lists.value(row);
                     let text = only.as_string_opt::<i32>().and_then(|it| it.iter().next()?);
@@ -36,13 +33,17 @@ pub(super) fn placeholders(values: &dyn Array) -> Option<BooleanBuffer> {
         }
         DataType::Map(..) => {
             let maps = values.as_map();
-            each(&|row| {
+            each(values, |row| {
                 maps.value_length(row) == 1 && placeholders(maps.value(row).column(0)).is_some()
             })
         }
         _ => return None,
     };
     (found.count_set_bits() > 0).then_some(found)
+}
+
+fn each(values: &dyn Array, is_found: impl Fn(usize) -> bool) -> BooleanBuffer {
+    BooleanBuffer::collect_bool(values.len(), |row| is_found(row) && values.is_valid(row))
 }
 
 fn has_its_bytes(numbers: &dyn Array) -> bool {

@@ -215,7 +215,9 @@ impl Commit {
         let mut delta = removed.into_iter().fold(RowDelta::new(data), RowDelta::delete_file);
         for new in deletes {
             delta = match new.file().referenced_data_file() {
-                Some(path) => delta.delete_rows(task(&path)?, new),
+                Some(path) => {
+                    delta.delete_rows(self.target.with_replaced_deletes(&task(&path)?)?, new)
+                }
                 None => delta.delete_keys(new),
             };
         }

@@ -19,6 +19,7 @@ use super::keys::Keys;
 use super::packed::PackedRows;
 use crate::exec::memory::{SOURCE, Share, array_size_of, batch_size_of};
 use crate::exec::row_hashes::hashes;
+use crate::exec::sieve::Sieve;
 
 const SEED: u64 = 1;
 const END: u32 = u32::MAX;
@@ -112,6 +113,16 @@ impl HashTable {
 
     pub(super) fn is_empty(&self) -> bool {
         self.links.is_empty()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.links.len()
+    }
+
+    pub(super) fn sieve(&self) -> Result<Sieve> {
+        let sieve = Sieve::for_keys(self.len());
+        sieve.add(Sieve::hashes(&self.keys, self.len())?);
+        Ok(sieve)
     }
 
     /// Starts a lookup of a batch of target `keys`, to find the source rows with equal keys.

@@ -10,6 +10,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::TryStreamExt;
@@ -18,11 +19,17 @@ use parking_lot::Mutex;
 
 use super::Join;
 use super::hash_table::{CACHED_BYTES, HashTable};
+use super::keys::Key;
 use super::parts::Parts;
 use super::split::Splitter;
 use super::summary::Summary;
 use crate::exec::memory::Share;
+use crate::exec::rows::HEADER;
+use crate::exec::sieve::Sieve;
 use crate::threads::spawn_thread;
+
+/// How many columns besides the keys a cached scan may have, such as a version to compare.
+const MAX_CACHED_VALUES: usize = 3;
 
 #[derive(Debug)]
 pub(super) enum Spooled {
@@ -150,10 +157,28 @@ impl Spool {
             Some(splitter) => Spooled::Parts(Box::new(splitter.finish(workers).await?)),
             None => {
                 let table = HashTable::new(batches, join, memory)?;
+                if let Some(keys) = cacheable_keys(join).filter(|_| table.len() <= Sieve::FEW_KEYS)
+                {
+                    join.target.scan.look_up(
+                        keys,
+                        || table.sieve().map(Arc::new),
+                        &self.context,
+                    )?;
+                }
                 Spooled::Whole(Mutex::new(Some(Arc::new(table))))
             }
         })
     }
+}
+
+/// The indexes of the keys among the target's scanned columns, if that scan may come from the
+/// session's cache. It must be narrow, need only rows that match, and leave its files in place.
+fn cacheable_keys(join: &Join) -> Option<Vec<usize>> {
+    let (target, keys) = (&join.target, &join.keys.0);
+    let is_fit = !(keys.is_empty() || join.emit_target_only || target.options.is_rewritten)
+        && target.scan.columns.len() <= keys.len() + MAX_CACHED_VALUES;
+    let index = |key: &Key| key.target.downcast_ref::<Column>()?.index().checked_sub(HEADER);
+    keys.iter().map(index).collect::<Option<_>>().filter(|_| is_fit)
 }
 
 /// Casts `batch` to `schema`. A physical plan's types may differ from the logical plan's in the

@@ -4,9 +4,9 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::Result;
@@ -20,6 +20,7 @@ use iceberg_txn::arrow_field;
 use iceberg_txn::{Change, ErrorKind, FileChange, FileReader, FileTask, Filter, Table};
 use roaring::RoaringBitmap;
 
+use super::lookup::{Lookup, Rows};
 use crate::error::External;
 
 pub(crate) const WHOLE_FILE: Range<u32> = 0..u32::MAX;
@@ -49,6 +50,7 @@ pub(crate) struct FileScan {
     pub(crate) columns: Vec<NestedFieldRef>,
     /// Accounts for the keys loaded from equality delete files, which the files of one scan share.
     deleted_keys: MemoryReservation,
+    pub(super) lookup: OnceLock<Lookup>,
     baseline: BaselineMetrics,
     files_read: Count,
     files: PruningMetrics,
@@ -74,6 +76,7 @@ impl FileScan {
             deleted_keys: deleted_keys.register(&session.runtime_env().memory_pool),
             baseline: BaselineMetrics::new(&metrics, 0),
             files_read: MetricBuilder::new(&metrics).global_counter("files_read"),
+            lookup: OnceLock::new(),
             table,
             columns,
             metrics,
@@ -100,7 +103,9 @@ impl FileScan {
     /// Starts fetching a file. `is_rewritten` says that the file may be rewritten, which needs the
     /// columns outside the scan too.
     pub(crate) fn prefetch(&self, task: &FileTask, filter: &Filter, is_rewritten: bool) {
-        FileReader::prefetch(&self.table, task, &self.columns, filter, is_rewritten);
+        if self.lookup.get().is_none_or(|it| it.cached(task).is_none()) {
+            FileReader::prefetch(&self.table, task, &self.columns, filter, is_rewritten);
+        }
     }
 
     /// The positions that the task's delete files remove.
@@ -113,10 +118,35 @@ impl FileScan {
     pub(crate) fn read(
         self: &Arc<Self>,
         task: &FileTask,
+        extent: Extent,
+        filter: &Filter,
+        batch_size: usize,
+    ) -> Result<impl Iterator<Item = Result<Rows>> + Send + use<>> {
+        let (mut rows, this) = (self.rows(task, extent, filter, batch_size)?, Arc::clone(self));
+        Ok(std::iter::from_fn(move || {
+            let _timer = this.baseline.elapsed_compute().timer();
+            let next = rows.find(|rows| !rows.as_ref().is_ok_and(|(_, at)| at.is_empty()))?;
+            Some(next.inspect(|(_, positions)| this.baseline.record_output(positions.len())))
+        }))
+    }
+
+    fn rows(
+        &self,
+        task: &FileTask,
         Extent { positions, columns, is_counted }: Extent,
         filter: &Filter,
         batch_size: usize,
-    ) -> Result<impl Iterator<Item = Result<(Vec<ArrayRef>, UInt32Array)>> + Send + use<>> {
+    ) -> Result<Box<dyn Iterator<Item = Result<Rows>> + Send>> {
+        let from_cache = |lookup: &Lookup, slot| {
+            let index = |column| self.columns.iter().position(|it| it == column);
+            let columns = columns.iter().filter_map(index).collect();
+            let rows = lookup.rows(self, (task, slot), positions.clone(), columns, batch_size);
+            Ok(Box::new(rows?) as _)
+        };
+        let lookup = self.lookup.get();
+        if let Some((lookup, slot)) = lookup.and_then(|it| Some((it, it.cached(task)?))) {
+            return from_cache(lookup, slot);
+        }
         let reader = self.open(task)?;
         let selection = reader.select(filter).external()?;
         if is_counted {
@@ -124,18 +154,13 @@ impl FileScan {
             self.row_groups.add_matched(selection.groups);
             self.row_groups.add_pruned(selection.pruned_groups);
         }
-        let rows = reader.scan_within(positions, columns, selection, batch_size);
-        let mut rows = rows.external()?;
-        let this = Arc::clone(self);
-        Ok(std::iter::from_fn(move || {
-            let _timer = this.baseline.elapsed_compute().timer();
-            let next =
-                rows.find(|rows| !rows.as_ref().is_ok_and(|rows| rows.positions.is_empty()))?;
-            Some(next.external().map(|rows| {
-                this.baseline.record_output(rows.positions.len());
-                (rows.batch.columns().to_vec(), rows.positions)
-            }))
-        }))
+        if let Some(lookup) = lookup
+            && let Some(slot) = lookup.cache(self, task, &reader, &selection)
+        {
+            return from_cache(lookup, slot);
+        }
+        let rows = reader.scan_within(positions, columns, selection, batch_size).external()?;
+        Ok(Box::new(rows.map(|it| it.external().map(|it| (it.batch.into_parts().1, it.positions)))))
     }
 
     /// Reads `fields` of the rows that a snapshot removed from some files, or added to them.

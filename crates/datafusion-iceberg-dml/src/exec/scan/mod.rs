@@ -1,6 +1,7 @@
 //! Reads Iceberg tables: for a query, and as the target of a write.
 
 pub(crate) mod files;
+mod lookup;
 mod query;
 pub(crate) mod target;
 

@@ -20,6 +20,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::spec::FormatVersion;
 use iceberg_txn::{FileTask, Filter, Table};
 use tokio::sync::OnceCell;
 
@@ -173,6 +174,17 @@ impl Target {
         self.tasks()
             .get(file as usize)
             .ok_or_else(|| internal_datafusion_err!("the target has no file {file}"))
+    }
+
+    /// `task` with only the delete files that its new one replaces.
+    ///
+    /// That is all of them, except in a table whose upkeep will rewrite the data file anyway. There
+    /// each batch of a feed would otherwise copy all that the earlier ones have deleted.
+    pub(crate) fn with_replaced_deletes(&self, task: &FileTask) -> Result<FileTask> {
+        let may_split = self.table().has_auto_upkeep().external()?
+            && self.table().metadata().format_version() == FormatVersion::V2;
+        let split = may_split.then(|| task.split_settled_deletes()).flatten();
+        Ok(split.map_or_else(|| task.clone(), |(_, others)| others))
     }
 
     /// Whether the whole file is deleted without reading its rows.

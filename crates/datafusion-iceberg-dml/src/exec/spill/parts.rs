@@ -21,6 +21,7 @@ const MAX_PART_BYTES: usize = 256 << 20;
 const MAX_PARTS: usize = 64;
 /// A part that is still too large after this many splits has too many rows with one key.
 const MAX_SPLITS: u64 = 6;
+const END: u32 = u32::MAX;
 const GROUP_SEED: u64 = 5;
 /// Each level of splitting has a seed of its own, from this one on.
 const SPLIT_SEED: u64 = 16;
@@ -161,11 +162,24 @@ pub(crate) fn each_group(
     mut visit: impl FnMut(&mut [u32]) -> Result<()>,
 ) -> Result<()> {
     let (order, mut alike) = (RowOrder::within(columns)?, Vec::new());
-    let mut hashed = Vec::from_iter(hashes(columns, rows, GROUP_SEED)?.into_iter().zip(0u32..));
-    hashed.sort_unstable();
-    for run in hashed.chunk_by(|a, b| a.0 == b.0) {
+    let hashes = hashes(columns, rows, GROUP_SEED)?;
+    // A hash table, in which the rows with one hash form a list.
+    let (mut firsts, mut next) = (vec![END; rows * 2], vec![END; rows]);
+    for (row, hash) in hashes.iter().enumerate().rev() {
+        let mut at = (((hash >> 32) * firsts.len() as u64) >> 32) as usize;
+        while firsts[at] != END && hashes[firsts[at] as usize] != *hash {
+            at = if at + 1 == firsts.len() { 0 } else { at + 1 };
+        }
+        next[row] = std::mem::replace(&mut firsts[at], row as u32);
+    }
+    for first in firsts.into_iter().filter(|it| *it != END) {
         alike.clear();
-        alike.extend(run.iter().map(|(_, row)| *row));
+        let after = |row: &u32| Some(next[*row as usize]).filter(|it| *it != END);
+        alike.extend(std::iter::successors(Some(first), after));
+        if alike[1..].iter().all(|row| order.compare(first, *row).is_eq()) {
+            visit(&mut alike)?;
+            continue;
+        }
         alike.sort_by(|a, b| order.compare(*a, *b));
         alike.chunk_by_mut(|a, b| order.compare(*a, *b).is_eq()).try_for_each(&mut visit)?;
     }

@@ -19,9 +19,10 @@ impl Worker {
         if may_be_empty && job.target.scan.deleted(task)?.union_len(&deleted) == rows {
             self.written.removed.push(task.data().file_path().to_owned());
         } else {
+            let task = job.target.with_replaced_deletes(task)?;
             self.written
                 .files
-                .push(write_position_deletes(&job.staging, task, &deleted).external()?);
+                .push(write_position_deletes(&job.staging, &task, &deleted).external()?);
         }
         Ok(())
     }

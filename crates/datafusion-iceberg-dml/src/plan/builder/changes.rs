@@ -50,6 +50,8 @@ pub(crate) struct ChangeClauses<E> {
     pub(crate) deletes: Option<E>,
     pub(crate) truncates: Option<E>,
     pub(crate) sequence: Vec<E>,
+    /// The parts of the sequence that are written with a CAST. Binding drops one that changes nothing.
+    pub(crate) casts: Vec<E>,
     pub(crate) columns: Chosen,
     /// For SCD type 2, the tracked columns.
     pub(crate) history: Option<Chosen>,
@@ -142,8 +144,14 @@ impl ChangeClauses<Expr> {
                 let types = at.iter().map(|it| columns[*it].field_type.as_ref().clone()).collect();
                 (Kept::InColumns(at), types)
             }
-            (None, None) => (Kept::Beside, types_beside(&target, &source, &parts)?),
+            (None, None) => (Kept::Beside, types_beside(&target, &source, &parts, &self.casts)?),
         };
+        let is_unsure = |nth: &usize| {
+            let is_text = types[*nth] == PrimitiveType::String.into();
+            let part = &parts[*nth].0;
+            is_text && is_member(part) && !self.casts.contains(part) && reads_text(&source)
+        };
+        let unsure_parts = Vec::from_iter((0..parts.len()).filter(is_unsure));
         let mut row = Vec::from_iter(
             values.into_iter().enumerate().map(|(at, it)| it.alias(names::value(at))),
         );
@@ -159,8 +167,14 @@ impl ChangeClauses<Expr> {
             &Vec::from_iter(&row),
             SqlDialect::of(state.config_options()).casts(),
         )?;
-        let rules =
-            Rules { columns, keys, sequence: types, kept, ignores_nulls: self.ignores_nulls };
+        let rules = Rules {
+            columns,
+            keys,
+            sequence: types,
+            kept,
+            ignores_nulls: self.ignores_nulls,
+            unsure_parts,
+        };
         let events = LogicalPlanBuilder::from(source).project(row)?.build()?;
         Ok(BoundChanges { target, rules: Arc::new(rules), bounds, events })
     }
@@ -240,6 +254,12 @@ fn positions(columns: &[NestedFieldRef], names: &[String], what: &str) -> Result
 /// A delete has no values, so NOT NULL is checked only when a row is written.
 fn optional(field: &NestedFieldRef) -> NestedFieldRef {
     Arc::new(NestedField { required: false, ..field.as_ref().clone() })
+}
+
+/// Whether `part` is a member of a struct, as it is. JSON may quote a number there, as Debezium does
+/// Oracle's `scn`, but also has true text, such as the name of MySQL's log file.
+fn is_member(part: &Expr) -> bool {
+    matches!(part, Expr::ScalarFunction(it) if it.name() == "get_field")
 }
 
 fn is_bound(name: &str) -> bool {
@@ -328,6 +348,7 @@ fn types_beside(
     target: &IcebergTable,
     source: &LogicalPlan,
     parts: &[(Expr, DataType)],
+    casts: &[Expr],
 ) -> Result<Vec<Type>> {
     let fits = |((_, of), to): (&(Expr, DataType), &Type)| !of.is_decimal() && keeps_order(of, to);
     let recorded = target.table.metadata().properties().get(RULES);
@@ -338,7 +359,9 @@ fn types_beside(
         return Ok(types);
     }
     // One value such as 007 makes a file's column text, in which 9 comes after 10.
-    let is_unsure = |(part, of): &&(Expr, DataType)| of.is_string() && part.try_as_col().is_some();
+    let is_unsure = |(part, of): &&(Expr, DataType)| {
+        of.is_string() && part.try_as_col().is_some() && !casts.contains(part)
+    };
     if let Some((part, _)) = parts.iter().find(is_unsure).filter(|_| reads_text(source)) {
         return plan_err!(
             "the sequence {part} may be text or a number, whose orders differ: CAST it to say which"

@@ -37,6 +37,7 @@ pub(super) fn bind(
         deletes: clauses.deletes.as_ref().map(bind).transpose()?,
         truncates: clauses.truncates.as_ref().map(bind).transpose()?,
         sequence: clauses.sequence.iter().map(bind).collect::<Result<_>>()?,
+        casts: clauses.casts.iter().map(bind).collect::<Result<_>>()?,
         keys,
         ignores_nulls,
         columns,

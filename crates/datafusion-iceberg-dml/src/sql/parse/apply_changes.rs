@@ -70,8 +70,9 @@ fn clauses(parser: &mut Parser) -> Result<ChangeClauses<Expr>> {
     if eat(parser, &["TRACK", "HISTORY", "ON"]) && history.replace(chosen(parser)?).is_none() {
         return plan_err!("TRACK HISTORY needs STORED AS SCD TYPE 2");
     }
-    let (sequence, columns) = (sequence.collect(), columns.unwrap_or(Chosen::ALL));
-    Ok(ChangeClauses { keys, ignores_nulls, deletes, truncates, sequence, columns, history })
+    let (sequence, columns) = (Vec::from_iter(sequence), columns.unwrap_or(Chosen::ALL));
+    let casts = sequence.iter().filter(|it| matches!(it, Expr::Cast { .. })).cloned().collect();
+    Ok(ChangeClauses { keys, ignores_nulls, deletes, truncates, sequence, casts, columns, history })
 }
 
 fn name(parser: &mut Parser) -> Result<String> {

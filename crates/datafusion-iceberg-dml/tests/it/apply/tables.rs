@@ -116,17 +116,33 @@ async fn upkeep_bounds_the_files_of_a_feed() {
         ", 'apply-changes.auto-upkeep' = 'true', 'history.expire.max-snapshot-age-ms' = '1',
         'write.metadata.previous-versions-max' = '5'";
     let lake = with_table(COLUMNS[0], properties).await;
-    for n in 0..125 {
+    for n in 0..100 {
         lake.sql(&apply(&format!("({}, 'v{n}', {n}), ({}, 'new', {n})", n % 3, n + 3))).await;
     }
     assert_eq!(
         lake.sql("SELECT count(*), max(v) FROM t WHERE id < 3 OR v = 'new'").await,
-        ["128 v124"]
+        ["103 v99"]
     );
     let counts =
         "SELECT (SELECT count(*) FROM t.files) < 40, (SELECT count(*) FROM t.snapshots) < 20";
     assert_eq!(lake.sql(counts).await, ["true true"]);
     assert!(lake.listing().len() < 150, "{}", lake.listing().len());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn upkeep_keeps_a_hundred_snapshots_unless_the_table_gives_them_an_age() {
+    for (age, count) in [("", "100"), (", 'history.expire.max-snapshot-age-ms' = '9999999'", "103")]
+    {
+        let properties = format!(", 'apply-changes.auto-upkeep' = 'true'{age}");
+        let lake = with_table(COLUMNS[0], &properties).await;
+        // The 102nd commit starts a compaction, and an expiry after it.
+        while lake.table("t").await.metadata().last_sequence_number() < 102 {
+            let n = lake.table("t").await.metadata().last_sequence_number();
+            lake.sql(&apply(&format!("({n}, 'v', {n})"))).await;
+        }
+        assert_eq!(lake.sql("SELECT count(*) FROM t.snapshots").await, [count]);
+        assert_eq!(lake.sql("SELECT count(*) FROM t").await, ["97"]);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -191,6 +207,50 @@ async fn a_rollback_is_followed_before_its_snapshots_expire() {
     lake.sql("CALL system.expire_snapshots('t', TIMESTAMP '2100-01-01 00:00:00')").await;
     lake.sql(&apply("(1, 'x', 3), (2, 'x', 3)")).await;
     assert_eq!(rows(&lake).await, ["1 x", "2 x"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_return_to_a_tag_is_followed_or_refused_though_the_snapshots_since_have_expired() {
+    for (expired, expected) in [("t", Ok("1 b")), ("t__tombstones", Err("rolled back further"))] {
+        let lake = with_table(COLUMNS[0], "").await;
+        lake.sql(&apply("(1, 'a', 1), (9, 'gone', 1)")).await;
+        lake.sql("ALTER TABLE t CREATE TAG good").await;
+        for events in
+            ["(1, 'gone', 9)", "(2, 'a', 1), (8, 'gone', 1)", "(3, 'a', 1), (7, 'gone', 1)"]
+        {
+            lake.sql(&apply(events)).await;
+        }
+        for table in ["t", expired] {
+            let all = "TIMESTAMP '2100-01-01 00:00:00', 2";
+            lake.sql(&format!("CALL system.expire_snapshots('{table}', {all})")).await;
+        }
+        lake.sql("CALL system.set_current_snapshot(table => 't', ref => 'good')").await;
+        match (lake.try_sql(&apply("(1, 'b', 2), (9, 'late', 0)")).await, expected) {
+            (Ok(_), Ok(row)) => assert_eq!(rows(&lake).await, [row]),
+            (found, expected) => {
+                assert!(found.unwrap_err().to_string().contains(expected.unwrap_err()));
+            }
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn upkeep_keeps_the_tombstones_for_any_rollback() {
+    let properties =
+        ", 'apply-changes.auto-upkeep' = 'true', 'history.expire.max-snapshot-age-ms' = '1',
+        'history.expire.min-snapshots-to-keep' = '6'";
+    let lake = with_table(COLUMNS[0], properties).await;
+    for n in 0..97 {
+        lake.sql(&apply(&format!("({n}, 'v', 1)"))).await;
+        for absent in (0..3).filter(|_| n > 90) {
+            lake.sql(&apply(&format!("(-{n}{absent}, 'gone', 5)"))).await;
+        }
+    }
+    let snapshots = lake.sql("SELECT snapshot_id FROM t.snapshots ORDER BY committed_at").await;
+    assert!(snapshots.len() < 10);
+    lake.sql(&format!("CALL system.rollback_to_snapshot('t', {})", snapshots[0])).await;
+    lake.sql(&apply("(-910, 'late', 1), (-950, 'back', 1)")).await;
+    assert_eq!(lake.sql("SELECT id FROM t WHERE id < 0").await, ["-950"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

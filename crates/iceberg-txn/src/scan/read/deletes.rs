@@ -84,7 +84,11 @@ fn add(
                     u32::try_from(position?).ok().filter(|at| u64::from(*at) < data.record_count());
                 position.filter(|_| paths.is_none_or(|paths| paths.value(row) == data.file_path()))
             });
-        deleted.extend(ours);
+        let mut ours = Vec::from_iter(ours);
+        ours.sort_unstable();
+        ours.dedup();
+        // This is several times as fast as inserting each.
+        *deleted |= RoaringBitmap::from_sorted_iter(ours).map_err(|_| malformed())?;
     }
     Ok(())
 }

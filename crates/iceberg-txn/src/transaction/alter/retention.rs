@@ -66,6 +66,7 @@ pub struct Retention {
     pub(crate) older_than: Option<i64>,
     pub(crate) max_age_ms: Option<i64>,
     pub(crate) retain_last: Option<u32>,
+    pub(crate) max_on_main: Option<usize>,
     pub(crate) snapshot_ids: Vec<i64>,
     /// Whether nothing expires by its age.
     pub(crate) keeps_all_others: bool,
@@ -128,7 +129,10 @@ impl Retention {
                 let count = min_snapshots_to_keep.map_or(min_count, |count| count as usize);
                 let cutoff = max_snapshot_age_ms.map_or(cutoff, Cutoff::of_age);
                 let recent = table.ancestors(Some(id)).enumerate();
-                let recent = recent.take_while(|(nth, it)| *nth < count || !is_old(it, cutoff));
+                let is_capped = name == MAIN_BRANCH && max_snapshot_age_ms.is_none();
+                let max = self.max_on_main.filter(|_| is_capped).unwrap_or(usize::MAX);
+                let recent = recent
+                    .take_while(|(nth, it)| *nth < count || (*nth < max && !is_old(it, cutoff)));
                 kept.extend(recent.map(|(_, it)| it.snapshot_id()));
                 in_refs.extend(table.ancestors(Some(id)).map(|it| it.snapshot_id()));
             }
