@@ -51,7 +51,7 @@ def _large_batch(shape: Shape, directory: Path, runs: int) -> None:
     rows, events = shape.rows, directory / "events.parquet"
     keys = f"""(FROM range({rows}) ORDER BY hash(range) LIMIT {rows * 9 // 100})
         UNION ALL FROM range({rows}, {rows + rows // 100})"""
-    _write_events(shape, f"FROM ({keys}) k(n), range(1, 4) v(version)", "false", events)
+    _write_events(shape, {events: f"FROM ({keys}) k(n), range(1, 4) v(version)"}, "false")
     assigned = ", ".join(f"{name} = s.{name}" for name in shape.values)
     merge = f"""
         MERGE INTO orders t USING ({_latest(f"'{events}'")}) s ON t.id = s.id
@@ -77,11 +77,12 @@ def _feed(shape: Shape, directory: Path, batches: int) -> None:
     """
     rows, half = shape.rows, max(1, shape.rows // 2000)
     files = [directory / f"batch{nth}.parquet" for nth in range(batches)]
+    versions = {}
     for nth, file in enumerate(files):
         new = f"range({rows + nth * half}, {rows + (nth + 1) * half})"
         keys = f"SELECT (hash(range) % {rows})::BIGINT FROM {new} UNION FROM {new}"
-        versions = f"SELECT n, {nth + 1} AS version FROM ({keys}) k(n)"
-        _write_events(shape, versions, "hash(n * 1009 + version) % 20 = 0", file)
+        versions[file] = f"SELECT n, {nth + 1} AS version FROM ({keys}) k(n)"
+    _write_events(shape, versions, "hash(n * 1009 + version) % 20 = 0")
     reads = [workloads(shape)["read-clean"].statement] * 3
     with _orders(shape, directory, directory / "batch*.parquet") as job:
         _timed(job, ["ALTER TABLE orders SET TBLPROPERTIES ('apply-changes.auto-upkeep' = 'true')"])
@@ -99,15 +100,16 @@ def _feed(shape: Shape, directory: Path, batches: int) -> None:
     )
 
 
-def _write_events(shape: Shape, versions: str, is_delete: str, file: Path) -> None:
-    """A later version has a later `ts`."""
+def _write_events(shape: Shape, versions: dict[Path, str], is_delete: str) -> None:
+    """Each file has the rows `n` and `version` of its query. A later version has a later `ts`."""
     values = {column.name: column.value for column in shape.columns}
     values["ts"] = f"{values['ts']} + to_seconds(version * 10)"
     values["op"] = f"if({is_delete}, 'd', 'u')"
     listed = ", ".join(f"{value} AS {name}" for name, value in values.items())
-    query = f"SELECT {listed} FROM (FROM ({versions}) ORDER BY hash(n * 7 - version))"
     with open_duckdb() as duckdb:
-        duckdb.execute(f"COPY ({query}) TO '{file}' (COMPRESSION zstd)")
+        for file, rows in versions.items():
+            query = f"SELECT {listed} FROM (FROM ({rows}) ORDER BY hash(n * 7 - version))"
+            duckdb.execute(f"COPY ({query}) TO '{file}' (COMPRESSION zstd)")
 
 
 def _latest(events: str) -> str:

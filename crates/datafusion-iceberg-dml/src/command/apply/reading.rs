@@ -28,6 +28,9 @@ impl Batch<'_> {
         let known = Known::new(&self.events, new.is_some(), &context);
         let keys = if new.is_some() { Filter::ALL } else { self.keys.clone() };
         let streams = |scan| execute_stream_partitioned(Arc::new(scan), Arc::clone(&context));
+        if kept.is_some() || self.needs_rows {
+            self.events.index_keys()?;
+        }
         if let Some(kept) = kept {
             let columns = [rules.columns.clone(), tombstones::own_columns(rules)].concat();
             let rows = Filter::any([keys.clone(), tombstones::truncations()]);

@@ -1,7 +1,7 @@
 //! Reads a batch's events once, checks them, and keeps them for each attempt to apply them.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use datafusion::arrow::datatypes::UInt8Type;
@@ -10,7 +10,8 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use iceberg_txn::{Filter, KeySummary, Table};
 use parking_lot::Mutex;
 
-use super::held::{Held, Outline};
+use super::choice::Indexed;
+use super::held::Held;
 use super::layout::{Kept, Rules, Tag, time_type};
 use super::part::shown;
 use super::spool::{Spool, Truncation, drain};
@@ -31,6 +32,9 @@ pub(crate) struct Events {
     held: Mutex<Option<Held>>,
     /// Set while some events are neither held nor in the spool.
     is_moving: AtomicBool,
+    /// The NULLs that all batches share for the time at which a tombstone was kept.
+    no_times: OnceLock<ArrayRef>,
+    /// The keys of the spool, and after [`index_keys`](Self::index_keys) those that are held too.
     pub(super) keys: Arc<Sieve>,
     pub(super) count: AtomicUsize,
 }
@@ -57,6 +61,7 @@ impl Events {
             keys: Arc::new(Sieve::for_keys(Sieve::FEW_KEYS)),
             count: AtomicUsize::new(0),
             is_moving: AtomicBool::new(false),
+            no_times: OnceLock::new(),
         });
         drain(source, &this, Self::add).await?;
         let summaries = std::mem::take(&mut *this.summaries.lock());
@@ -70,7 +75,10 @@ impl Events {
         let tags = columns.split_off(rules.columns.len() + sequence.len());
         let ends = sequence.iter().take(rules.end_parts());
         columns.extend(ends.map(|it| new_null_array(it.data_type(), count)));
-        columns.extend([Arc::clone(&tags[0]), new_null_array(&time_type(), count)]);
+        let no_times = self.no_times.get_or_init(|| new_null_array(&time_type(), count));
+        let no_times = (count <= no_times.len()).then(|| no_times.slice(0, count));
+        columns.push(Arc::clone(&tags[0]));
+        columns.push(no_times.unwrap_or_else(|| new_null_array(&time_type(), count)));
         let rows = RecordBatch::try_new(Arc::clone(&self.spool.schema), columns)?;
 
         let (tags, keys) = (tags[0].as_primitive::<UInt8Type>().values(), rules.of(&rows));
@@ -79,17 +87,41 @@ impl Events {
         for (summary, values) in self.summaries.lock().iter_mut().zip(&keys) {
             summary.add(values).external()?;
         }
-        let hashes = Sieve::hashes(&keys, count)?;
-        self.keys.add(hashes.iter().copied());
         self.count.fetch_add(count, Relaxed);
         if self.held.lock().is_some() {
-            let outline = Outline::of(rules, &rows, tags, &hashes)?;
-            let fits = self.held.lock().as_mut().map(|it| it.add(rows.clone(), outline));
-            if let Some(fits) = fits.transpose()? {
+            let batch = Indexed::new(rules, rows.clone())?;
+            let fits = self.held.lock().as_mut().map(|it| it.add(batch));
+            if let Some(fits) = fits {
                 return if fits { Ok(()) } else { self.divide_held() };
             }
         }
-        self.spool.add_events(rules, &rows)
+        self.add_to_spool(&rows)
+    }
+
+    /// Adds all `events` but the truncations, which have no key.
+    pub(super) fn add_to_spool(&self, events: &RecordBatch) -> Result<()> {
+        let hashes = Sieve::hashes(&self.rules.of(events), events.num_rows())?;
+        self.keys.add(hashes.iter().copied());
+        let hashes = hashes.into_iter().zip(self.rules.tags_in(events));
+        self.spool.add(events, hashes.map(|(it, tag)| (*tag != Tag::Truncate as u8).then_some(it)))
+    }
+
+    /// Completes the sieve of the keys, before stored rows are passed through it.
+    pub(crate) fn index_keys(&self) -> Result<()> {
+        if self.held.lock().as_ref().is_some_and(|it| it.direct().is_some()) {
+            self.start_moving()?;
+            self.divide_held()?;
+            self.is_moving.store(false, Relaxed);
+        }
+        self.held.lock().iter().for_each(|it| it.add_keys_to(&self.keys));
+        Ok(())
+    }
+
+    fn start_moving(&self) -> Result<()> {
+        if self.is_moving.swap(true, Relaxed) {
+            return exec_err!("an earlier attempt has failed, and has lost some of the events");
+        }
+        Ok(())
     }
 
     /// Returns the events that go to the target as they are, and leaves in the spool all others
@@ -100,11 +132,9 @@ impl Events {
         known: &Arc<Sieve>,
         workers: usize,
     ) -> Result<Vec<RecordBatch>> {
-        if self.is_moving.swap(true, Relaxed) {
-            return exec_err!("an earlier attempt has failed, and has lost some of the events");
-        }
+        self.start_moving()?;
         // The tombstones that a later attempt finds may have any of the keys that were kept.
-        let held = self.held.lock().take_if(|it| may_thin && !it.is_thinned());
+        let held = self.held.lock().take_if(|it| may_thin && it.direct().is_none());
         match held {
             Some(held) => {
                 let held = held.thin(self, known, workers).await?;
@@ -113,14 +143,14 @@ impl Events {
             None => self.divide_held()?,
         }
         self.is_moving.store(false, Relaxed);
-        Ok(self.held.lock().iter().flat_map(Held::batches).cloned().collect())
+        Ok(self.held.lock().as_ref().and_then(Held::direct).unwrap_or_default().to_vec())
     }
 
     fn divide_held(&self) -> Result<()> {
         // The lock keeps other threads from adding rows while these are not in the pool.
         let mut held = self.held.lock();
         let mut batches = held.take().into_iter().flat_map(Held::into_batches);
-        batches.try_for_each(|events| self.spool.add_events(&self.rules, &events))
+        batches.try_for_each(|events| self.add_to_spool(&events))
     }
 
     /// The memory that the events keep while the MERGEs run, beyond what `shrink_to` leaves.

@@ -9,6 +9,7 @@
 //! events    reads and checks the batch
 //! known     reads the two tables
 //! held      a shortcut for the keys of which only the latest event matters
+//! choice    finds those events
 //! spool     the rows of all three, divided by the hash of their key
 //! part      some keys in memory; orders a key's events, and refuses those that contradict
 //! latest    SCD type 1: a key's current row
@@ -16,6 +17,7 @@
 //! output    the rows to put into each table and to remove from it, as the sources of two MERGEs
 //! ```
 
+mod choice;
 mod events;
 mod held;
 mod history;

@@ -14,21 +14,11 @@ use parking_lot::Mutex;
 
 use super::layout::{Rules, Tag};
 use crate::exec::memory::Share;
-use crate::exec::sieve::Sieve;
-use crate::exec::spill::{Batches, PartKey, RowOrder, Store, divided};
+use crate::exec::spill::{Batches, RowOrder, Store, divided};
 use crate::threads::spawn_thread;
 
 /// Enough for every core to have some, and for a part to stay near the processor's caches.
 pub(super) const PARTS: usize = 32;
-
-/// Divides `rows` among the parts by the [hashes](Sieve::hashes) of their keys, and drops those that
-/// have none.
-pub(super) fn divide(
-    rows: &RecordBatch,
-    hashes: impl Iterator<Item = Option<u32>>,
-) -> Result<Vec<(usize, RecordBatch)>> {
-    divided(rows, hashes.map(|it| Some(u64::from(it?) << 32)), PARTS)
-}
 
 /// The command has no operator that could show them.
 pub(super) fn no_metrics() -> SpillMetrics {
@@ -51,19 +41,14 @@ impl Spool {
         self.store.lock().push(part, rows).map(drop)
     }
 
+    /// Divides `rows` among the parts by the `hashes` of their keys, and drops those that have none.
     pub(super) fn add(
         &self,
         rows: &RecordBatch,
         hashes: impl Iterator<Item = Option<u32>>,
     ) -> Result<()> {
-        divide(rows, hashes)?.into_iter().try_for_each(|(nth, rows)| self.push(nth, rows))
-    }
-
-    /// Adds all `events` but the truncations, which have no key.
-    pub(super) fn add_events(&self, rules: &Rules, events: &RecordBatch) -> Result<()> {
-        let hashes = Sieve::hashes(&rules.of(events), events.num_rows())?;
-        let hashes = hashes.into_iter().zip(rules.tags_in(events));
-        self.add(events, hashes.map(|(it, tag)| (*tag != Tag::Truncate as u8).then_some(it)))
+        let parts = divided(rows, hashes.map(|it| Some(u64::from(it?) << 32)), PARTS)?;
+        parts.into_iter().try_for_each(|(nth, rows)| self.push(nth, rows))
     }
 
     /// The rows of a part, which stay in the spool, and their size.

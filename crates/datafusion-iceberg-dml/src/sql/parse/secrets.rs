@@ -8,6 +8,9 @@ use iceberg_txn::is_secret;
 
 use super::tokens::starts_with;
 
+/// A secret's key is among this many texts before it.
+const KEY_DISTANCE: usize = 3;
+
 /// The keys and values of a statement's options or properties that are secret.
 pub(in crate::sql) struct Secrets(Vec<(String, String)>);
 
@@ -18,15 +21,17 @@ impl Secrets {
             .chunks(1)
             .any(|it| starts_with(it, &["OPTIONS"]) || starts_with(it, &["TBLPROPERTIES"]))
         {
-            let texts = tokens.iter().map(|it| &it.token).filter(|token| **token != Token::Eq);
-            for pair in Vec::from_iter(texts).windows(2) {
-                if let [
-                    Token::SingleQuotedString(key) | Token::DoubleQuotedString(key),
-                    Token::SingleQuotedString(value) | Token::DoubleQuotedString(value),
-                ] = pair
-                    && is_secret(key, value)
-                {
-                    found.push((key.clone(), value.clone()));
+            // In a malformed pair, the value may be anywhere up to the next comma.
+            let ends_pair = |it: &TokenWithSpan| matches!(it.token, Token::Comma | Token::RParen);
+            for pair in tokens.split(ends_pair) {
+                let texts = Vec::from_iter(pair.iter().filter_map(|it| match &it.token {
+                    Token::SingleQuotedString(text) | Token::DoubleQuotedString(text) => Some(text),
+                    _ => None,
+                }));
+                for (nth, value) in texts.iter().enumerate() {
+                    let mut keys = texts[..nth].iter().rev().take(KEY_DISTANCE);
+                    let key = keys.find(|key| is_secret(key, value));
+                    found.extend(key.map(|key| ((*key).clone(), (*value).clone())));
                 }
             }
         }

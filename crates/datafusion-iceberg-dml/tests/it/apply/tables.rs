@@ -146,6 +146,26 @@ async fn upkeep_keeps_a_hundred_snapshots_unless_the_table_gives_them_an_age() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_latest_of_many_events_wins_whatever_the_types_of_key_and_sequence() {
+    for (key, sequence) in [("id", "n"), ("name", "at"), ("name, id", "day, n"), ("id", "word")] {
+        let lake =
+            with_table("id INT, name STRING, n BIGINT, at TIMESTAMP, day INT, word STRING", "")
+                .await;
+        // Each of 20,000 keys has three events, far apart and in no order, around the sequence 0.
+        lake.sql(&format!(
+            "APPLY CHANGES INTO t FROM (
+                SELECT id, CAST(id AS STRING) AS name, n, to_timestamp_micros(n) AS at, CAST(n / 2 AS INT) AS day,
+                    chr(CAST(n + 66 AS INT)) AS word
+                FROM (SELECT CAST(value % 20000 AS INT) AS id, value % 3 - 1 AS n FROM range(60000))
+            ) KEYS ({key}) APPLY AS DELETE WHEN id % 10 = 0 AND n = 1 SEQUENCE BY {sequence}"
+        ))
+        .await;
+        let found = lake.sql("SELECT count(*), count(DISTINCT id), min(n) FROM t").await;
+        assert_eq!(found, ["18000 18000 1"], "{key} by {sequence}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_batch_larger_than_the_memory_is_applied() {
     for clause in ["", "IGNORE NULL UPDATES"] {
         let lake = Lake::with_pool(MODES[1], 8 << 20).await;
