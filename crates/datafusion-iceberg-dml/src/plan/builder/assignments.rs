@@ -1,7 +1,7 @@
 //! Builds the expressions that UPDATE and INSERT assign to columns and struct fields.
 
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::common::{Column, DFSchema, Result, plan_err};
 use datafusion::functions::core::expr_fn::{get_field, named_struct};
 use datafusion::logical_expr::{Expr, lit};
 use datafusion_spark_sql::Zone;
@@ -159,8 +159,8 @@ pub(super) fn source_column(
     source: &DFSchema,
     name: &str,
 ) -> Result<Option<Expr>> {
-    let mut found = source.columns();
-    found.retain(|column| is_same_name(&column.name, name));
+    let found = source.iter().filter(|(_, field)| is_same_name(field.name(), name));
+    let mut found = Vec::from_iter(found.map(Column::from));
     if found.iter().any(|column| column.name == name) {
         found.retain(|column| column.name == name);
     } else if !found.is_empty() {

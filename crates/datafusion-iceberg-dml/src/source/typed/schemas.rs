@@ -1,5 +1,6 @@
 //! Merges the schemas of files that several tools, or several versions of a job, have written.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, SchemaRef};
@@ -11,21 +12,24 @@ use crate::letter_case::is_same_name;
 pub(super) fn merge(files: &[(&str, SchemaRef)]) -> Result<Vec<Field>> {
     // Each column, and the file that first had it.
     let mut all: Vec<(Field, &str)> = Vec::new();
-    let mut last = None;
+    // The indexes in `all` of the columns with each name, in lower case.
+    let (mut namesakes, mut last) = (HashMap::<String, Vec<usize>>::new(), None);
     for (file, schema) in files {
         if last.replace(schema) == Some(schema) {
             continue;
         }
-        for (at, own) in schema.fields().iter().enumerate() {
+        let mut seen = HashSet::new();
+        for own in schema.fields() {
             let name = own.name();
-            if schema.fields()[..at].iter().any(|it| it.name() == name) {
+            if !seen.insert(name) {
                 return plan_err!("{file} has the column {name} twice");
             }
             let own = plain(own).with_nullable(true);
-            let is_it = |known: &Field| spelling_in(schema.fields(), known.name()) == Some(name);
-            let exact = all.iter().position(|(known, _)| known.name() == name);
-            let Some(known) = exact.or_else(|| all.iter().position(|(known, _)| is_it(known)))
-            else {
+            let namesakes = namesakes.entry(name.to_lowercase()).or_default();
+            let is_it = |at: &usize| spelling_in(schema.fields(), all[*at].0.name()) == Some(name);
+            let exact = namesakes.iter().copied().find(|at| all[*at].0.name() == name);
+            let Some(known) = exact.or_else(|| namesakes.iter().copied().find(is_it)) else {
+                namesakes.push(all.len());
                 all.push((own, file));
                 continue;
             };
