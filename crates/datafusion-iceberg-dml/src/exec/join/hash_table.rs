@@ -201,6 +201,11 @@ pub(super) struct Matches<'a> {
 }
 
 impl Matches<'_> {
+    /// Looks for no more matches of the target rows that are `settled`.
+    pub(super) fn stop_at(&mut self, settled: &[bool]) {
+        self.pending.retain(|(target, _)| !settled[*target as usize]);
+    }
+
     /// Returns roughly `limit` more matches, as parallel lists of target rows and source rows,
     /// sorted by target row. Returns `None` when all chains are exhausted.
     pub(super) fn next(&mut self, limit: usize) -> Option<(Vec<u32>, Vec<u32>)> {

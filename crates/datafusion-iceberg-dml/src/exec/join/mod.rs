@@ -70,6 +70,8 @@ pub(crate) struct Join {
     /// Whether the join implements NOT IN, where a NULL on either side matches every row. The
     /// source then has one column, and its key has `null_equals_null` set.
     pub(crate) null_matches_all: bool,
+    /// Whether a target row's further matches are ignored, as in a DELETE.
+    pub(crate) first_match_settles: bool,
     pub(crate) emit_matched: bool,
     pub(crate) emit_source_only: bool,
     pub(crate) emit_target_only: bool,

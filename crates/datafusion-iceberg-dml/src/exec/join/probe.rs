@@ -66,6 +66,9 @@ impl Prober<'_> {
             targets.iter().for_each(|row| matched[*row as usize] = true);
             if self.join.emit_source_only {
                 table.mark_matched(&sources);
+            } else if self.join.first_match_settles {
+                // With many duplicates on both sides, all pairs would be their product.
+                matches.stop_at(&matched);
             }
             if self.join.emit_matched && !targets.is_empty() {
                 let batch = self.pairs(table, target, &targets, &sources, |_| true)?;

@@ -247,6 +247,7 @@ impl<'a> Lowering<'a> {
             matchable: self.filter(merge.residual.as_ref()),
             needed_unmatched,
             null_matches_all: merge.null_matches_all,
+            first_match_settles: !(merge.check_cardinality && merge.has(Side::Matched)),
             emit_matched: merge.has(Side::Matched),
             emit_source_only: merge.has(Side::SourceOnly),
             emit_target_only: merge.has(Side::TargetOnly),
