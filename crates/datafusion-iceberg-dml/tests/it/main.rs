@@ -17,6 +17,7 @@ mod explain;
 mod faults;
 mod files;
 mod front_end;
+mod growth;
 mod key_cache;
 mod lake;
 mod letter_case;

@@ -247,8 +247,9 @@ fn by_priority(fields: &[NestedFieldRef]) -> Vec<i32> {
 }
 
 fn compression(properties: Properties, codec: &str, level: &str) -> Result<Compression> {
+    // PyIceberg names no codec and writes zstd. With Java's gzip, none of its pages could be copied.
     let bad_level = |_| properties.bad(level);
-    Ok(match properties.or(codec, String::from("gzip"))?.as_str() {
+    Ok(match properties.or(codec, String::from("zstd"))?.as_str() {
         "zstd" => {
             Compression::ZSTD(ZstdLevel::try_new(properties.or(level, 1)?).map_err(bad_level)?)
         }

@@ -102,7 +102,7 @@ impl Lookup {
         let mut all = RoaringBitmap::new();
         all.insert_range(0..data.record_count() as u32);
         let (mut chunks, mut bytes) = (Vec::<Chunk>::new(), 0);
-        for rows in reader.take(columns, &all, CHUNK_ROWS).external()? {
+        for rows in reader.take(columns, &all, reader.batch_rows(columns, CHUNK_ROWS)).external()? {
             let rows = rows.external()?;
             let (first_position, mut columns) = (rows.span().start, rows.batch.columns().to_vec());
             let keys = Vec::from_iter(keys.iter().map(|at| Arc::clone(&columns[*at])));

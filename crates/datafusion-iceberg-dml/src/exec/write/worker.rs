@@ -254,7 +254,9 @@ impl Worker {
         let width = kept.len() + carried.len();
         let reader = shared.job.target.scan.open(task)?;
         reader.check_rewritable().external()?;
-        for old in reader.take(&kept, &moved, shared.batch_size).external()? {
+        for old in
+            reader.take(&kept, &moved, reader.batch_rows(&kept, shared.batch_size)).external()?
+        {
             let old = old.external()?;
             let mut new = values.within(old.span(), carried)?.into_iter();
             let mut old = old.batch.columns().iter().cloned();

@@ -212,7 +212,7 @@ impl FileChange {
         let deleted = |task| FileReader::deleted_positions(table, task, reserve);
         let mut parts = Vec::new();
         let mut take = |change, reader: &FileReader, positions: RoaringBitmap| {
-            let rows = reader.take(fields, &positions, batch_size)?;
+            let rows = reader.take(fields, &positions, reader.batch_rows(fields, batch_size))?;
             parts.push(rows.map(move |rows| Ok((change, rows?))));
             Result::<()>::Ok(())
         };

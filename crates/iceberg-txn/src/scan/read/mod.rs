@@ -41,6 +41,7 @@ use crate::table::Table;
 
 /// For reads whose caller gives no batch size.
 pub(super) const BATCH_SIZE: usize = 8192;
+const BATCH_BYTES: usize = 8 << 20;
 
 /// A batch of rows from one data file, with their positions.
 #[derive(Debug)]
@@ -178,7 +179,14 @@ impl FileReader {
         let ranges = ranges.map(|all| all.start.max(positions.start)..all.end.min(positions.end));
         let ranges: Vec<_> = ranges.filter(|range| !range.is_empty()).collect();
         let deleted = self.deleted_within(&ranges)?;
-        Ok(self.read(fields, ranges, batch_size)?.map(move |rows| rows?.without(&deleted)))
+        let rows = self.read(fields, ranges, self.batch_rows(fields, batch_size))?;
+        Ok(rows.map(move |rows| rows?.without(&deleted)))
+    }
+
+    /// How many rows of `fields` a batch should have: `most`, or fewer if they are large.
+    pub fn batch_rows(&self, fields: &[NestedFieldRef], most: usize) -> usize {
+        let ids = Vec::from_iter(fields.iter().map(|field| field.id));
+        most.min(BATCH_BYTES / self.file.row_bytes(&ids).max(1)).max(1)
     }
 
     /// Whether any live row may match `filter`, judged by reading the filter's columns.

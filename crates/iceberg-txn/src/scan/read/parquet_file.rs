@@ -1,5 +1,6 @@
 //! A Parquet file whose columns are found by field id, and whose rows by position.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -34,6 +35,8 @@ type Batch = (Vec<Option<ArrayRef>>, usize);
 pub(crate) struct ParquetFile {
     pub(crate) input: OpenFile,
     footer: ArrowReaderMetadata,
+    /// The index of each top-level column, by field id.
+    roots: HashMap<i32, usize>,
     /// The range of row positions in each row group.
     pub(crate) groups: Vec<Range<u32>>,
 }
@@ -103,7 +106,10 @@ impl ParquetFile {
                 "the file has {start} rows, but its manifest says {record_count}"
             )));
         }
-        Ok(Self { input, footer, groups })
+        // Of two columns with one id, the first counts.
+        let columns = footer.schema().fields().iter().enumerate().rev();
+        let roots = columns.filter_map(|(at, field)| Some((field_id(field)?, at))).collect();
+        Ok(Self { input, footer, roots, groups })
     }
 
     pub(crate) fn metadata(&self) -> &ParquetMetaData {
@@ -155,7 +161,7 @@ impl ParquetFile {
 
     /// The index of the top-level column with field id `id`.
     pub(crate) fn root(&self, id: i32) -> Option<usize> {
-        self.footer.schema().fields().iter().position(|field| field_id(field) == Some(id))
+        self.roots.get(&id).copied()
     }
 
     /// Decodes the top-level columns `ids` of the rows in `ranges`, in the file's own types.
@@ -206,6 +212,27 @@ impl ParquetFile {
         })))
     }
 
+    /// About how large a row of the columns `ids` is once decoded, in the row group where they are
+    /// largest. It is too low for large values that repeat in a dictionary, unless the footer has
+    /// their size.
+    pub(super) fn row_bytes(&self, ids: &[i32]) -> usize {
+        let (roots, schema) = (self.roots(ids), self.footer.parquet_schema());
+        let is_read =
+            |leaf: &usize| roots.binary_search(&schema.get_column_root_idx(*leaf)).is_ok();
+        let leaves = Vec::from_iter((0..schema.num_columns()).filter(is_read));
+        let bytes = |chunk: &ColumnChunkMetaData| {
+            let texts = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
+            chunk.uncompressed_size().max(texts).max(chunk.num_values().saturating_mul(4))
+        };
+        let groups = self.metadata().row_groups().iter().map(|group| {
+            let all =
+                leaves.iter().map(|leaf| bytes(group.column(*leaf))).fold(0, i64::saturating_add);
+            all / group.num_rows().max(1)
+        });
+        groups.max().unwrap_or(0).max(0) as usize
+    }
+
+    /// The indexes of those of the top-level columns `ids` that the file has, ascending.
     fn roots(&self, ids: &[i32]) -> Vec<usize> {
         let mut roots = Vec::from_iter(ids.iter().filter_map(|id| self.root(*id)));
         roots.sort_unstable();

@@ -78,7 +78,9 @@ impl Edits<'_> {
         span: Range<u32>,
         mut consume: impl FnMut(&RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        for rows in self.reader.read(&self.pick(columns), vec![span], self.batch_size)? {
+        let fields = self.pick(columns);
+        let batch_size = self.reader.batch_rows(&fields, self.batch_size);
+        for rows in self.reader.read(&fields, vec![span], batch_size)? {
             consume(&self.apply(rows?, columns)?.without(self.deleted)?.batch)?;
         }
         Ok(())
