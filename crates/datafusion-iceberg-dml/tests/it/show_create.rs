@@ -56,6 +56,7 @@ async fn neither_an_error_nor_explain_shows_a_secret() {
     for statement in [
         format!("EXPLAIN CREATE TABLE t TBLPROPERTIES ({secret}) AS SELECT 1"),
         format!("CREATE DATABASE d OPTIONS ({secret})"),
+        "EXPLAIN COPY (SELECT 1) TO 'x.csv' OPTIONS (password 'hunter2')".into(),
         format!("CREATE TABLE t (a INT) TBLPROPERTIES ({})", secret.replace('=', "= 'a'")),
         format!("CREATE SCHEMA s OPTIONS ({}) x", secret.replace('=', "")),
         "EXPLAIN COPY (SELECT 1) TO 'x.parquet' OPTIONS ('format.crypto.file_encryption.footer_key_as_hex' 'hunter2')".into(),

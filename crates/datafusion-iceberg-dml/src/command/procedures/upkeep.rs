@@ -41,7 +41,11 @@ pub(crate) async fn keep_up(
     if let Some(kept) = &kept
         && kept.metadata().last_sequence_number() % COMPACT_EVERY == 0
     {
-        let statement = run.statement.noting(tombstones::accompanying(&load(before).await?, None));
+        let target = load(before).await?;
+        if tombstones::follow_rollback(&run.statement, &catalog.inner, kept, &target).await? {
+            return Ok(());
+        }
+        let statement = run.statement.noting(tombstones::accompanying(&target, None));
         let run = &CommandRun { state: run.state.clone(), statement, parameters: Vec::new() };
         compact(&LoadedTable { run, catalog: &catalog.inner, table: kept.clone() }).await?;
     }
@@ -61,7 +65,9 @@ pub(crate) async fn keep_up(
     expiry.deletes_old_metadata = true;
     let has_age = before.metadata().properties().contains_key(MAX_SNAPSHOT_AGE);
     expiry.max_on_main = (!has_age).then_some(SNAPSHOTS);
-    expire(&subject(load(before).await?), &expiry).await?;
+    let target = load(before).await?;
+    tombstones::before_expiry(&run.statement, &catalog.inner, &target).await?;
+    expire(&subject(target), &expiry).await?;
     let Some(kept) = kept else { return Ok(()) };
     let target = load(before).await?;
     tombstones::expire(run, IcebergTable::new(Arc::clone(catalog), kept.clone())?, &target).await?;

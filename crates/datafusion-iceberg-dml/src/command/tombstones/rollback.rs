@@ -21,6 +21,9 @@ const UNDONE: &str = "apply-changes.undone-snapshot-id";
 /// the target's history even after its snapshots have expired.
 const READ: &str = "apply-changes.read-sequence-number";
 
+/// What a snapshot that empties the tombstones goes with, if the target has none.
+const NO_SNAPSHOT: i64 = 0;
+
 /// The summary for a snapshot of the tombstones, by a statement that read `target` and may have
 /// `written` a snapshot to it.
 pub(crate) fn accompanying(target: &Table, written: Option<i64>) -> Vec<(String, String)> {
@@ -39,6 +42,17 @@ fn ancestors(table: &Table) -> impl Iterator<Item = &SnapshotRef> {
     table.ancestors(table.snapshot_id())
 }
 
+/// What the tombstones must do about the target's history.
+enum Step<'a> {
+    Nothing,
+    /// Forget the events of this snapshot of theirs, and of the later ones.
+    Undo(&'a SnapshotRef),
+    /// Forget all events, of which this snapshot has the earliest that is still known.
+    Empty(&'a SnapshotRef),
+    /// The snapshots that would show which events were undone have expired.
+    Refuse,
+}
+
 /// If the target was rolled back or replaced, makes the tombstones forget the same events, so that
 /// those can be applied again. Returns whether it did.
 pub(crate) async fn follow_rollback(
@@ -47,56 +61,31 @@ pub(crate) async fn follow_rollback(
     kept: &Table,
     target: &Table,
 ) -> Result<bool> {
-    let line: HashSet<i64> = ancestors(target).map(|it| it.snapshot_id()).collect();
-    check_not_restored(kept, target, &line)?;
-    let (oldest, mut undone, mut is_replaced) = (ancestors(target).last(), None, false);
-    let numbers = HashSet::<i64>::from_iter(ancestors(target).map(|it| it.sequence_number()));
-    // If the statement read a snapshot since the start of the line, whether that is on the line.
-    let read_the_line = |snapshot| {
-        let read = noted(snapshot, READ)?;
-        (read >= oldest?.sequence_number()).then(|| numbers.contains(&read))
-    };
-    // Whether the tombstones are known to have had no undone event before `undone`.
-    let mut is_complete = true;
-    for snapshot in ancestors(kept) {
-        let Some(id) = noted(snapshot, ACCOMPANIED) else { continue };
-        let is_undone = match (target.metadata().snapshot_by_id(id), oldest) {
-            _ if line.contains(&id) => false,
-            // One from before the target's line was replaced, unless expiry has cut that line short.
-            (Some(own), Some(oldest)) if own.sequence_number() < oldest.sequence_number() => {
-                is_replaced = target.is_first(oldest).await.external()?;
-                is_replaced
-            }
-            (Some(_), _) => true,
-            // It has expired, or was never committed, which takes a catalog without transactions.
-            (None, _) => read_the_line(snapshot)
-                .is_some_and(|did| !did || undone.is_some() || catalog.is_atomic()),
-        };
-        is_complete = !is_undone || read_the_line(snapshot) != Some(false);
-        if !is_undone {
-            break;
-        }
-        undone = Some(snapshot);
+    if let Step::Nothing = next_step(kept, target, catalog.is_atomic()).await? {
+        return Ok(false);
     }
-    let Some(undone) = undone else { return Ok(false) };
-    let keeps_none = is_replaced || oldest.is_none() || kept.is_first(undone).await.external()?;
-    let transaction = match undone.parent_snapshot_id() {
-        _ if keeps_none => {
+    // A writer who committed between the loads of the two tables looks the same as a rollback.
+    let target = &catalog.load_table(target.ident()).await.external()?;
+    let transaction = match next_step(kept, target, catalog.is_atomic()).await? {
+        Step::Nothing => return Ok(false),
+        Step::Empty(undone) => {
             let mut transaction = statement.begin(catalog, kept, Vec::new()).await?;
             let emptied = Operation::from(Overwrite::matching(Filter::ALL, Vec::new()));
             let first = noted(undone, ACCOMPANIED).unwrap_or_default().to_string();
-            let notes = accompanying(target, Some(target.snapshot_id().unwrap_or_default()))
-                .into_iter()
-                .chain([(UNDONE.into(), first)]);
+            let notes = accompanying(target, Some(target.snapshot_id().unwrap_or(NO_SNAPSHOT)));
+            let notes = notes.into_iter().chain([(UNDONE.into(), first)]);
             let emptied = notes.fold(emptied, |it, (key, value)| it.with_summary(key, value));
             transaction.push(emptied).await.external()?;
             transaction
         }
-        Some(id) if is_complete && kept.metadata().snapshot_by_id(id).is_some() => {
+        Step::Undo(undone)
+            if let Some(id) = undone.parent_snapshot_id()
+                && kept.metadata().snapshot_by_id(id).is_some() =>
+        {
             let back = Alteration::Ref(RefChange::RollBack(Version::Snapshot(id)));
             statement.begin(catalog, kept, vec![back]).await?
         }
-        _ => {
+        Step::Undo(_) | Step::Refuse => {
             return exec_err!(
                 "{} was rolled back further than its tombstones can be. To go on without them, drop \
                  {} and unset the property {POINTER}",
@@ -106,6 +95,63 @@ pub(crate) async fn follow_rollback(
         }
     };
     transaction.commit().await.external().map(|_| true)
+}
+
+async fn next_step<'a>(kept: &'a Table, target: &Table, is_atomic: bool) -> Result<Step<'a>> {
+    let line: HashSet<i64> = ancestors(target).map(|it| it.snapshot_id()).collect();
+    check_not_restored(kept, target, &line)?;
+    let numbers = HashSet::<i64>::from_iter(ancestors(target).map(|it| it.sequence_number()));
+    let oldest = ancestors(target).last();
+    let is_before_line = |number: i64| oldest.is_none_or(|it| number < it.sequence_number());
+    // Whether what came before the line was replaced, rather than cut off by expiry.
+    let is_replaced = async || match oldest {
+        Some(oldest) => target.is_first(oldest).await.external(),
+        None => Ok(true),
+    };
+    let (mut undone, mut empties, mut is_on_line) = (None, false, false);
+    // Whether the tombstones are known to have had no undone event before `undone`.
+    let mut is_complete = true;
+    for snapshot in ancestors(kept) {
+        let Some(id) = noted(snapshot, ACCOMPANIED) else { continue };
+        let read = noted(snapshot, READ).unwrap_or(0);
+        let read_the_undone = !is_before_line(read) && !numbers.contains(&read);
+        is_on_line = line.contains(&id);
+        // One that is missing has expired. Or, without transactions, it may never have committed.
+        let (number, has_committed) = match target.metadata().snapshot_by_id(id) {
+            Some(own) => (own.sequence_number(), true),
+            None if is_before_line(read) => (read, id != NO_SNAPSHOT && (is_atomic || read > 0)),
+            None if is_atomic || read_the_undone => return Ok(Step::Refuse),
+            None => (read, false),
+        };
+        if is_on_line || !has_committed || (is_before_line(number) && !is_replaced().await?) {
+            is_complete = true;
+            break;
+        }
+        empties |= is_before_line(number);
+        (undone, is_complete) = (Some(snapshot), !read_the_undone);
+    }
+    Ok(match undone {
+        None if !is_on_line && has_left_its_line(kept, target, &line) => Step::Refuse,
+        None => Step::Nothing,
+        Some(undone) if empties || kept.is_first(undone).await.external()? => Step::Empty(undone),
+        Some(undone) if is_complete => Step::Undo(undone),
+        Some(_) => Step::Refuse,
+    })
+}
+
+/// Whether, since the last commit to `kept`, the target's main branch was moved to its `line` from
+/// another with which that has no snapshot in common.
+fn has_left_its_line(kept: &Table, target: &Table, line: &HashSet<i64>) -> bool {
+    let (metadata, since) = (target.metadata(), kept.snapshot().map(|it| it.timestamp_ms()));
+    metadata.history().windows(2).any(|pair| {
+        let (from, to) = (&pair[0], &pair[1]);
+        let is_moved = since.is_some_and(|it| it < to.timestamp_ms)
+            && metadata
+                .snapshot_by_id(to.snapshot_id)
+                .is_some_and(|it| it.timestamp_ms() < to.timestamp_ms);
+        let mut left = target.ancestors(Some(from.snapshot_id)).peekable();
+        is_moved && left.peek().is_some() && left.all(|it| !line.contains(&it.snapshot_id()))
+    })
 }
 
 /// Follows a rollback of `target` now, since only the snapshots that are about to expire show it.

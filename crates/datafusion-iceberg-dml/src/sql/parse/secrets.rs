@@ -8,7 +8,7 @@ use iceberg_txn::is_secret;
 
 use super::tokens::starts_with;
 
-/// A secret's key is among this many texts before it.
+/// A secret's key is among this many words and texts before it.
 const KEY_DISTANCE: usize = 3;
 
 /// The keys and values of a statement's options or properties that are secret.
@@ -17,21 +17,26 @@ pub(in crate::sql) struct Secrets(Vec<(String, String)>);
 impl Secrets {
     pub(super) fn of(tokens: &[TokenWithSpan]) -> Result<Self> {
         let mut found = Vec::new();
-        if tokens
-            .chunks(1)
-            .any(|it| starts_with(it, &["OPTIONS"]) || starts_with(it, &["TBLPROPERTIES"]))
-        {
-            // In a malformed pair, the value may be anywhere up to the next comma.
-            let ends_pair = |it: &TokenWithSpan| matches!(it.token, Token::Comma | Token::RParen);
-            for pair in tokens.split(ends_pair) {
-                let texts = Vec::from_iter(pair.iter().filter_map(|it| match &it.token {
-                    Token::SingleQuotedString(text) | Token::DoubleQuotedString(text) => Some(text),
-                    _ => None,
-                }));
-                for (nth, value) in texts.iter().enumerate() {
-                    let mut keys = texts[..nth].iter().rev().take(KEY_DISTANCE);
-                    let key = keys.find(|key| is_secret(key, value));
-                    found.extend(key.map(|key| ((*key).clone(), (*value).clone())));
+        let is_start = |it: &TokenWithSpan| {
+            ["OPTIONS", "TBLPROPERTIES"]
+                .iter()
+                .any(|word| starts_with(std::slice::from_ref(it), &[*word]))
+        };
+        let lists = tokens.split(is_start).skip(1);
+        let lists = lists.filter_map(|rest| rest.split(|it| it.token == Token::RParen).next());
+        // In a malformed pair, the value may be anywhere up to the next comma.
+        for pair in lists.flat_map(|list| list.split(|it| it.token == Token::Comma)) {
+            let mut keys: Vec<&String> = Vec::new();
+            for token in pair {
+                match &token.token {
+                    Token::Word(word) => keys.push(&word.value),
+                    Token::SingleQuotedString(text) | Token::DoubleQuotedString(text) => {
+                        let key =
+                            keys.iter().rev().take(KEY_DISTANCE).find(|key| is_secret(key, text));
+                        found.extend(key.map(|key| ((*key).clone(), text.clone())));
+                        keys.push(text);
+                    }
+                    _ => {}
                 }
             }
         }

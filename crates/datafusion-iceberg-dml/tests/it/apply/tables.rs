@@ -230,28 +230,56 @@ async fn a_rollback_is_followed_before_its_snapshots_expire() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_return_to_a_tag_is_followed_or_refused_though_the_snapshots_since_have_expired() {
-    for (expired, expected) in [("t", Ok("1 b")), ("t__tombstones", Err("rolled back further"))] {
+async fn a_return_to_a_ref_is_refused_once_the_snapshots_since_have_expired() {
+    for (kind, script) in [
+        ("TAG", "CALL system.expire_snapshots('t', TIMESTAMP '2100-01-01 00:00:00')"),
+        ("TAG", "CALL system.erase('t', 'id = 7')"),
+        ("BRANCH", "INSERT INTO t.branch_good VALUES (8, 'a', 1); VACUUM t RETAIN 0 HOURS"),
+    ] {
         let lake = with_table(COLUMNS[0], "").await;
-        lake.sql(&apply("(1, 'a', 1), (9, 'gone', 1)")).await;
-        lake.sql("ALTER TABLE t CREATE TAG good").await;
-        for events in
-            ["(1, 'gone', 9)", "(2, 'a', 1), (8, 'gone', 1)", "(3, 'a', 1), (7, 'gone', 1)"]
-        {
+        lake.sql(&apply("(1, 'a', 1), (7, 'a', 1)")).await;
+        lake.sql(&format!("ALTER TABLE t CREATE {kind} good")).await;
+        lake.sql(&apply("(1, 'gone', 9)")).await;
+        lake.sql(&apply("(2, 'a', 1)")).await;
+        lake.script(script).await;
+        lake.sql("CALL system.set_current_snapshot(table => 't', ref => 'good')").await;
+        let found = lake.try_sql(&apply("(1, 'b', 2)")).await;
+        assert!(found.is_err_and(|it| it.to_string().contains("rolled back further")), "{script}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replacement_is_followed_though_the_snapshots_before_it_have_expired() {
+    for definition in ["(id INT, v STRING, n INT)", "AS SELECT * FROM t WHERE id = 2"] {
+        let lake = with_table(COLUMNS[0], "").await;
+        for events in ["(1, 'a', 1)", "(1, 'gone', 5)", "(2, 'a', 1)"] {
             lake.sql(&apply(events)).await;
         }
-        for table in ["t", expired] {
-            let all = "TIMESTAMP '2100-01-01 00:00:00', 2";
-            lake.sql(&format!("CALL system.expire_snapshots('{table}', {all})")).await;
-        }
-        lake.sql("CALL system.set_current_snapshot(table => 't', ref => 'good')").await;
-        match (lake.try_sql(&apply("(1, 'b', 2), (9, 'late', 0)")).await, expected) {
-            (Ok(_), Ok(row)) => assert_eq!(rows(&lake).await, [row]),
-            (found, expected) => {
-                assert!(found.unwrap_err().to_string().contains(expected.unwrap_err()));
-            }
-        }
+        lake.script(&format!("VACUUM t RETAIN 0 HOURS; CREATE OR REPLACE TABLE t {definition}"))
+            .await;
+        lake.sql(&apply("(1, 'b', 1)")).await;
+        assert_eq!(lake.sql("SELECT v FROM t WHERE id = 1").await, ["b"]);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_commit_between_the_loads_of_the_two_tables_is_no_rollback() {
+    let lake = with_table(COLUMNS[0], "").await;
+    lake.sql(&apply("(0, 'a', 1), (1, 'gone', 5)")).await;
+    let (rival, is_done) = (lake.rival().await, std::sync::atomic::AtomicBool::new(false));
+    let feed = async {
+        for id in 2..40 {
+            lake.sql(&apply(&format!("({id}, 'gone', 5), (-{id}, 'a', 1)"))).await;
+        }
+        is_done.store(true, std::sync::atomic::Ordering::Relaxed);
+    };
+    let upkeep = async {
+        while !is_done.load(std::sync::atomic::Ordering::Relaxed) {
+            rival.sql("CALL system.expire_snapshots('t')").await;
+        }
+    };
+    tokio::join!(feed, upkeep);
+    assert_eq!(lake.sql("SELECT count(*) FROM t__tombstones").await, ["39"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
