@@ -12,6 +12,7 @@ mod merges;
 mod reading;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
@@ -36,6 +37,9 @@ use crate::workarounds::empty_files::refuse_empty_files;
 /// While the MERGEs run, each spool keeps at least this fraction of a memory limit.
 const RESIDENT_FRACTION: usize = 64;
 const SPOOLS: usize = 3;
+/// How long to wait for another writer's second commit, and in how many steps.
+const PATIENCE: Duration = Duration::from_secs(5);
+const POLLS: u32 = 100;
 
 pub(crate) struct ApplyChanges {
     pub(crate) changes: BoundChanges,
@@ -54,6 +58,9 @@ struct Batch<'a> {
     /// What the attempts so far have committed.
     report: WriteReport,
     has_committed: bool,
+    /// The target's snapshot that the last attempt made, and may have failed to commit.
+    attempted: Option<i64>,
+    polls_left: u32,
 }
 
 /// The snapshots of the target and of its tombstones.
@@ -92,6 +99,8 @@ impl Command for ApplyChanges {
             needs_rows: rules.ignores_nulls || matches!(rules.kept, Kept::History { .. }),
             report: WriteReport::default(),
             has_committed: false,
+            attempted: None,
+            polls_left: POLLS,
         };
         let mut reruns = Reruns::start(&run.statement);
         let before = loop {
@@ -137,6 +146,21 @@ impl Batch<'_> {
         for table in kept.iter().chain([&target]) {
             tombstones::check_rules(table, &self.changes.rules)?;
         }
+        // Only the tombstones say which event a row shows, so between another writer's two commits
+        // its old row would pass for its new event. If that writer has failed, its replay mends this.
+        let trusts_tombstones = !self.catalog().is_atomic()
+            && matches!(self.changes.rules.kept, Kept::Beside)
+            && (self.needs_rows || self.events.truncation().is_some());
+        let awaited = kept.as_ref().and_then(|it| tombstones::awaited(it, &target, PATIENCE));
+        if trusts_tombstones
+            && awaited.is_some()
+            && awaited != self.attempted
+            && self.polls_left > 0
+        {
+            self.polls_left -= 1;
+            tokio::time::sleep(PATIENCE / POLLS).await;
+            return Ok(Next::Again);
+        }
         let read = Heads([target.snapshot_id(), kept.as_ref().and_then(|it| it.snapshot_id())]);
         let (outputs, has_rows) = match self.resolve(&state, &target, kept.as_ref()).await {
             Ok(Some(resolved)) => resolved,
@@ -165,6 +189,11 @@ impl Batch<'_> {
         if outputs.changes_tombstones() {
             let notes = tombstones::accompanying(&target, report.snapshot_id);
             written.0[1] = self.write_tombstones(&open, kept, &outputs, notes).await?;
+        }
+        self.attempted = report.snapshot_id;
+        // A commit of the tombstones cannot require the target to be as it was read.
+        if trusts_tombstones && self.has_rival(read, Heads::default()).await? {
+            return Err(concurrent_change());
         }
         let (activity, is_atomic) = (&statement.session.activity, self.catalog().is_atomic());
         open.commit_writes(activity, target.ident(), is_atomic).await?;

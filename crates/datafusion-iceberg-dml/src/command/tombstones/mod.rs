@@ -15,7 +15,9 @@ use iceberg::spec::{MAIN_BRANCH, NestedField, NestedFieldRef, PrimitiveType, Sch
 use iceberg::{TableCreation, TableIdent};
 use iceberg_txn::alter::Alteration;
 use iceberg_txn::{Catalog, ErrorKind, Filter, Table, Value};
-pub(crate) use rollback::{accompanying, before_expiry, follow_rollback, snapshots_needed};
+pub(crate) use rollback::{
+    accompanying, awaited, before_expiry, follow_rollback, snapshots_needed,
+};
 
 use crate::catalog::IcebergTable;
 use crate::command::ignoring;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::common::{Result, exec_err};
 use iceberg::spec::SnapshotRef;
@@ -30,6 +31,14 @@ pub(crate) fn accompanying(target: &Table, written: Option<i64>) -> Vec<(String,
     let read = target.snapshot().map_or(0, |it| it.sequence_number());
     let notes = [(ACCOMPANIED, written.or(target.snapshot_id())), (READ, Some(read))];
     notes.into_iter().filter_map(|(key, it)| Some((key.to_owned(), it?.to_string()))).collect()
+}
+
+/// The snapshot that goes with the latest of `kept`, if `target` lacks it and that is under `age` old.
+/// Where tables commit one at a time, its writer may be about to commit it.
+pub(crate) fn awaited(kept: &Table, target: &Table, age: Duration) -> Option<i64> {
+    let since = chrono::Utc::now().timestamp_millis() - age.as_millis() as i64;
+    let id = noted(kept.snapshot().filter(|it| it.timestamp_ms() > since)?, ACCOMPANIED)?;
+    target.metadata().snapshot_by_id(id).is_none().then_some(id)
 }
 
 /// How many of its latest snapshots `kept` needs, to follow a rollback along the line of `target`.
