@@ -161,3 +161,22 @@ impl<'a> Cell<'a> for &'a [u8] {
         }
     }
 }
+
+/// Like [`Cell::write`] for [`Kind::Bytes`], but the `cells` that are still neighbours in the PLAIN
+/// values of their `old_page` are copied at once.
+pub(super) fn write_in_runs<C: AsRef<[u8]>>(cells: &[C], old_page: &[u8], plain: &mut Vec<u8>) {
+    const LENGTH: usize = size_of::<u32>();
+    let mut run = 0..0;
+    for cell in cells.iter().map(AsRef::as_ref) {
+        let start = cell.as_ptr().addr().wrapping_sub(old_page.as_ptr().addr());
+        if start == run.end + LENGTH && start + cell.len() <= old_page.len() && !cell.is_empty() {
+            run.end = start + cell.len();
+            continue;
+        }
+        plain.extend_from_slice(&old_page[run]);
+        Cell::write(Kind::Bytes, &[cell], plain);
+        let end = start.saturating_add(cell.len());
+        run = if end <= old_page.len() { end..end } else { 0..0 };
+    }
+    plain.extend_from_slice(&old_page[run]);
+}

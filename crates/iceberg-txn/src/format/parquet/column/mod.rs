@@ -27,6 +27,10 @@ mod strided;
 mod tuning;
 mod writer;
 
+/// Where the bytes that are copied in bulk start in a buffer. Allocations are mostly aligned to a
+/// page, and AMD's Zen 3 copies at a tenth of its speed to a place just 1 to 31 bytes further into one.
+const COPY_OFFSET: usize = 64;
+
 pub(crate) use chunk::BuiltChunk;
 pub(crate) use old_chunk::OldChunk;
 pub(crate) use page_header::is_plain_page;

@@ -32,7 +32,7 @@ impl Page {
         let compressed = codec.compress(content, is_plain_data)?;
         let bytes = with_header(of, encoding, rows, content.len(), &compressed)?;
         Ok(Self {
-            bytes: Piece::New(bytes.into()),
+            bytes: Piece::New(bytes),
             growth: content.len() as i64 - compressed.len() as i64,
             encoding,
             rows,

@@ -6,9 +6,11 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use parquet::basic::{Encoding, PageType};
 use parquet::file::reader::ChunkReader;
 
+use super::COPY_OFFSET;
 use crate::error::{Error, Result};
 use crate::format::varint;
 use crate::io::storage::OpenFile;
@@ -55,7 +57,7 @@ pub(super) fn with_header(
     rows: usize,
     size: usize,
     compressed: &[u8],
-) -> Result<Vec<u8>> {
+) -> Result<Bytes> {
     let int = |count| i32::try_from(count).map_err(|_| Error::unsupported("a page of over 2 GiB"));
     let checksum = crc32fast::hash(compressed).cast_signed();
     let common = [of as i32, int(size)?, int(compressed.len())?, checksum];
@@ -64,7 +66,7 @@ pub(super) fn with_header(
         PageType::DICTIONARY_PAGE => (THIRD_NEXT_STRUCT, &own[..2]),
         _ => (NEXT_STRUCT, &own[..]),
     };
-    let mut page = Vec::with_capacity(PREFIX_BYTES + compressed.len());
+    let mut page = Vec::with_capacity(COPY_OFFSET + compressed.len());
     for (fields, end) in [(&common[..], start), (own, END_OF_STRUCT)] {
         for field in fields {
             page.push(NEXT_INT);
@@ -73,8 +75,11 @@ pub(super) fn with_header(
         page.push(end);
     }
     page.push(END_OF_STRUCT);
+    let padding = COPY_OFFSET - page.len();
+    page.resize(COPY_OFFSET, 0);
+    page.rotate_right(padding);
     page.extend_from_slice(compressed);
-    Ok(page)
+    Ok(Bytes::from(page).slice(padding..))
 }
 
 fn int(bytes: &mut &[u8]) -> Option<i64> {

@@ -152,7 +152,7 @@ impl<'a> ColumnPatcher<'a> {
         }
         let nulls = rows.apply(edits, new.iter().copied());
         self.writer.fall_back_to_plain()?;
-        self.writer.write_cells(&rows.values, nulls.as_ref())
+        self.writer.write_cells(&rows.values, nulls.as_ref(), &page.values)
     }
 
     fn patch_indexed<'p, C: Cell<'p>>(

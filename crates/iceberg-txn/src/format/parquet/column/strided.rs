@@ -2,8 +2,8 @@
 //!
 //! Such are most ids, counts and timestamps. Each value becomes its low bytes as literals, and a
 //! match of its high bytes in the value before it. All these *sequences* are alike, so the format
-//! (RFC 8878) stores a block's as one. zstd finds the same matches, but takes ten times as long to
-//! search for them and to code each. Its interface for given sequences is `unsafe`.
+//! (RFC 8878) stores a block's as one. zstd finds the same matches, but must search for them
+//! and code each. Its interface for given sequences is `unsafe`.
 
 const WIDTH: usize = 8;
 /// A match has at least three bytes.

@@ -11,12 +11,12 @@ use parquet::file::properties::WriterProperties;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::bounds::{Bounds, array, bounds, widen};
-use super::cell::{Cell, Kind, by_cell};
+use super::cell::{Cell, Kind, by_cell, write_in_runs};
 use super::chunk::{self, BuiltChunk};
 use super::codec::Codec;
 use super::dictionary::Dictionary;
-use super::hybrid;
 use super::page::Page;
+use super::{COPY_OFFSET, hybrid};
 use crate::error::Result;
 use crate::format::parquet::floats::FloatMetrics;
 
@@ -24,7 +24,7 @@ use crate::format::parquet::floats::FloatMetrics;
 const STEP_ROWS: usize = 1024;
 /// Room before a page's values for the definition levels of a page without nulls, so that the
 /// values are compressed where they are.
-const LEVELS_ROOM: usize = 16;
+const LEVELS_ROOM: usize = COPY_OFFSET;
 /// In a map from old dictionary indexes to new ones, marks a value that no row has used yet.
 pub(super) const UNMAPPED: u32 = u32::MAX;
 
@@ -115,17 +115,19 @@ impl ColumnWriter {
     }
 
     fn write_stored<'a, C: Cell<'a>>(&mut self, array: &'a ArrayData) -> Result<()> {
-        self.write_cells(&C::of_array(array), array.nulls())
+        self.write_cells(&C::of_array(array), array.nulls(), &[])
     }
 
+    /// `old_page` has the PLAIN values that most of the `cells` were read from, if any.
     pub(super) fn write_cells<'a, C: Cell<'a>>(
         &mut self,
         cells: &[C],
         nulls: Option<&NullBuffer>,
+        old_page: &[u8],
     ) -> Result<()> {
         self.write_rows(cells, nulls, |this, cells| {
             if this.is_plain {
-                this.add_plain(cells)
+                this.add_plain(cells, old_page)
             } else {
                 this.indexes.extend(cells.iter().map(|cell| this.dictionary.intern(cell.as_ref())))
             }
@@ -145,7 +147,7 @@ impl ColumnWriter {
     ) -> Result<()> {
         self.write_rows(indexes, nulls, |this, indexes| {
             if this.is_plain {
-                this.add_plain(&indexes.iter().map(|old| value(*old)).collect::<Vec<_>>())
+                this.add_plain(&indexes.iter().map(|old| value(*old)).collect::<Vec<_>>(), &[])
             } else {
                 let start = this.indexes.len();
                 // Map the known indexes first. This loop has no call, so it is far faster, and it
@@ -202,9 +204,13 @@ impl ColumnWriter {
         Ok(())
     }
 
-    fn add_plain<'a, C: Cell<'a>>(&mut self, cells: &[C]) {
+    fn add_plain<'a, C: Cell<'a>>(&mut self, cells: &[C], old_page: &[u8]) {
         widen(&mut self.bounds, bounds(self.format.kind, cells, &mut self.floats));
-        C::write(self.format.kind, cells, &mut self.plain);
+        if self.format.kind == Kind::Bytes && !old_page.is_empty() {
+            write_in_runs(cells, old_page, &mut self.plain);
+        } else {
+            C::write(self.format.kind, cells, &mut self.plain);
+        }
     }
 
     /// Ends the dictionary-encoded page in progress, and falls back to plain encoding.
