@@ -9,7 +9,6 @@ use std::sync::{Arc, OnceLock};
 use datafusion::arrow::array::ArrayRef;
 use iceberg::spec::NestedFieldRef;
 use parking_lot::Mutex;
-use roaring::RoaringBitmap;
 
 /// A file is dropped after this many scans of its table have not read it, as after a compaction.
 const FILE_LIFE: u64 = 4;
@@ -18,9 +17,8 @@ const TABLE_LIFE: u64 = 256;
 
 #[derive(Debug, Default)]
 pub(crate) struct KeyCache {
-    /// With the time of its last scan, on the `clock`.
+    /// Each with the number of other tables' scans since its own last.
     tables: Mutex<Vec<(Arc<CachedTable>, u64)>>,
-    clock: Mutex<u64>,
     bytes: Arc<AtomicUsize>,
 }
 
@@ -48,8 +46,6 @@ pub(crate) type Slot = OnceLock<Option<CachedFile>>;
 pub(crate) struct CachedFile {
     /// All of its rows, deleted or not.
     pub(crate) chunks: Vec<Chunk>,
-    /// The path and the positions of its largest delete file.
-    pub(crate) settled_deletes: Mutex<Option<(String, Arc<RoaringBitmap>)>>,
     pub(crate) _charge: Charge,
 }
 
@@ -90,15 +86,17 @@ impl KeyCache {
 
     /// Notes a scan. The first of its shape gets `None`, so that a lone statement keeps nothing.
     pub(crate) fn start_scan(&self, shape: ScanShape) -> Option<Arc<CachedTable>> {
-        let (mut tables, mut now) = (self.tables.lock(), self.clock.lock());
-        *now += 1;
-        tables.retain(|(_, last)| *now - last <= TABLE_LIFE);
-        let Some((table, last)) = tables.iter_mut().find(|(it, _)| it.shape == shape) else {
+        let mut tables = self.tables.lock();
+        tables.retain_mut(|(_, idle)| {
+            *idle += 1;
+            *idle <= TABLE_LIFE
+        });
+        let Some((table, idle)) = tables.iter_mut().find(|(it, _)| it.shape == shape) else {
             let (files, bytes) = (Mutex::default(), Arc::clone(&self.bytes));
-            tables.push((Arc::new(CachedTable { shape, files, bytes }), *now));
+            tables.push((Arc::new(CachedTable { shape, files, bytes }), 0));
             return None;
         };
-        *last = *now;
+        *idle = 0;
         table.files.lock().retain(|_, (_, idle)| {
             *idle += 1;
             *idle <= FILE_LIFE

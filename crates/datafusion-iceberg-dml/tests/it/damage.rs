@@ -4,6 +4,7 @@ use std::fs;
 
 use rand::prelude::*;
 
+use crate::faults::injector::Injector;
 use crate::lake::*;
 
 const STATEMENTS: [&str; 2] =
@@ -28,8 +29,9 @@ async fn table(version: u8) -> (Lake, Vec<std::path::PathBuf>) {
 }
 
 async fn failure(lake: &Lake, script: &str) -> Option<String> {
+    // A catalog remembers the positions that it has read or written.
+    let lake = lake.through(Injector::open(lake.directory.path()).await).await;
     let error = lake.try_script(script).await.err()?.to_string();
-    let _ = lake.try_sql("ROLLBACK").await;
     assert!(!error.contains("panic"), "{error}");
     Some(error)
 }

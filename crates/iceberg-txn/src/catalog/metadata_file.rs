@@ -157,7 +157,7 @@ pub(super) async fn write_next(
             let table = file.into_table(&change.ident, storage)?;
             return Ok(NextVersion { table, previous: location, expired: Vec::new() });
         }
-        (Some(file), _) => (file.metadata, Some(file.location), Arc::unwrap_or_clone(file.json)),
+        (Some(file), _) => (file.metadata, Some(file.location), parsed::take(file.json)),
         (None, Some(initial)) => (initial.clone(), None, Json::Null),
         (None, None) => return Err(not_found(&change.ident)),
     };
@@ -188,6 +188,10 @@ pub(super) async fn write_next(
         let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
         encoder.write_all(&bytes)?;
         bytes = encoder.finish()?;
+    } else if !was_v1 && previous.is_some() && change.updates.iter().all(is_of_snapshots) {
+        // Otherwise parsing may change it: it renames list elements, and drops version 1's refs.
+        debug_assert_eq!(&metadata_json::parse(&json)?, unsaved.metadata());
+        parsed::add(bytes.clone().into(), unsaved.metadata(), &Arc::new(json));
     }
     let version = previous.as_deref().and_then(version_of).map_or(0, |version| version + 1);
     let suffix = if gzip { ".gz" } else { "" };
@@ -207,6 +211,10 @@ pub(super) async fn write_next(
             .map(|entry| entry.metadata_file)
             .collect(),
     })
+}
+
+fn is_of_snapshots(update: &TableUpdate) -> bool {
+    matches!(update, TableUpdate::AddSnapshot { .. } | TableUpdate::SetSnapshotRef { .. })
 }
 
 fn version_of(location: &str) -> Option<u64> {

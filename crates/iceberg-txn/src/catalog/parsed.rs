@@ -1,4 +1,4 @@
-//! The metadata files that this process has parsed last.
+//! The metadata files that this process has parsed or written last.
 //!
 //! A statement loads its table several times, and parsing costs far more than reading. The file is
 //! still read each time, and is recognised by its bytes, so nothing here can be stale.
@@ -31,4 +31,12 @@ pub(super) fn add(file: Bytes, metadata: &TableMetadata, json: &Arc<Json>) {
         recent.truncate(MAX_FILES - 1);
         recent.push_front((file, (metadata.clone(), Arc::clone(json))));
     }
+}
+
+/// Returns `json` for a commit to change, without a copy unless another load still has it.
+pub(super) fn take(json: Arc<Json>) -> Json {
+    if let Some(mut recent) = RECENT.try_lock() {
+        recent.retain(|(_, (_, known))| !Arc::ptr_eq(known, &json));
+    }
+    Arc::unwrap_or_clone(json)
 }

@@ -14,7 +14,7 @@ use std::sync::{Arc, Weak, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::cleanup::Cleanup;
 use crate::error::{Context, Error, Result};
@@ -30,6 +30,8 @@ pub(crate) struct StagedFiles {
     closed: AtomicBool,
     pub(crate) metrics: Arc<Metrics>,
     state: Mutex<State>,
+    /// Shared by the writers that are creating a file, so that a cleanup waits until it is recorded.
+    creating: RwLock<()>,
 }
 
 /// Owns a [`StagedFiles`]. Dropping it stops the writers, even if they still hold the set, and
@@ -42,9 +44,15 @@ pub(crate) struct StagedFilesGuard {
 
 impl StagedFilesGuard {
     pub(crate) fn new(storage: Storage, cleanup: Cleanup) -> Self {
-        let (closed, metrics, state) = Default::default();
-        let files =
-            Arc::new(StagedFiles { storage, started: SystemTime::now(), closed, metrics, state });
+        let (closed, metrics, state, creating) = Default::default();
+        let files = Arc::new(StagedFiles {
+            storage,
+            started: SystemTime::now(),
+            closed,
+            metrics,
+            state,
+            creating,
+        });
         let mut open = OPEN.lock();
         open.retain(|files| files.strong_count() > 0);
         open.push(Arc::downgrade(&files));
@@ -107,12 +115,13 @@ impl StagedFiles {
     /// Creates a file, and records it for syncing and cleanup. This blocks.
     pub(crate) fn create(self: &Arc<Self>, location: &str) -> Result<StagedFile> {
         let place = Place::of(location)?;
-        let mut state = self.state.lock();
+        let _creating = self.creating.read();
         self.check_open()?;
         self.metrics.files.add(1);
         let path = match place {
             Place::File(path) => path,
             Place::Object(object) => {
+                let mut state = self.state.lock();
                 // Fail early if a finished upload has failed, instead of writing more files in
                 // vain.
                 let finished = state.objects.values().filter(|it| it.is_finished());
@@ -126,13 +135,32 @@ impl StagedFiles {
         let mut attempts = 0;
         let file = loop {
             attempts += 1;
-            match state.create(&self.storage, &path) {
+            match self.create_local(&path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound && attempts < 5 => {}
                 result => break result.within(location)?,
             }
         };
         let output = Output { file, path, owner: Arc::clone(self) };
         Ok(StagedFile::Local(BufWriter::with_capacity(128 << 10, output)))
+    }
+
+    fn create_local(&self, path: &Path) -> io::Result<File> {
+        let missing: Vec<&Path> =
+            path.ancestors().skip(1).take_while(|dir| !dir.exists()).collect();
+        for directory in missing.into_iter().rev() {
+            match fs::create_dir(directory) {
+                Ok(()) => drop(self.state.lock().directories.insert(directory.to_owned())),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let file = self.storage.call("create", path, || File::create_new(path));
+        // A call that failed may still have created the file, so record it unless it was there
+        // before.
+        if !file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists) {
+            self.state.lock().files.insert(path.to_owned());
+        }
+        file
     }
 
     /// Writes a whole file.
@@ -217,7 +245,7 @@ impl StagedFiles {
 
     /// Makes every later write fail. Returns what must be removed, if anything.
     fn stop_writers(&self) -> Option<State> {
-        let mut state = self.state.lock();
+        let (_creating, mut state) = (self.creating.write(), self.state.lock());
         self.closed.store(true, Ordering::Relaxed);
         let state = std::mem::take(&mut *state);
         state.objects.values().for_each(Uploading::cancel);
@@ -256,25 +284,6 @@ impl State {
             // Fails, as it should, if another writer has put files there.
             let _ = fs::remove_dir(path);
         }
-    }
-
-    fn create(&mut self, storage: &Storage, path: &Path) -> io::Result<File> {
-        let missing: Vec<&Path> =
-            path.ancestors().skip(1).take_while(|dir| !dir.exists()).collect();
-        for directory in missing.into_iter().rev() {
-            match fs::create_dir(directory) {
-                Ok(()) => drop(self.directories.insert(directory.to_owned())),
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                Err(error) => return Err(error),
-            }
-        }
-        let file = storage.call("create", path, || File::create_new(path));
-        // A call that failed may still have created the file, so record it unless it was there
-        // before.
-        if !file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists) {
-            self.files.insert(path.to_owned());
-        }
-        file
     }
 }
 

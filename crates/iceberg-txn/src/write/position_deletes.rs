@@ -16,7 +16,7 @@ use super::{NewFile, Options};
 use crate::error::{Error, Result};
 use crate::format::puffin;
 use crate::scan::plan::FileTask;
-use crate::scan::read::{check_positions, deleted_by_position};
+use crate::scan::read::{check_positions, deleted_by_position, remember_positions};
 use crate::table::locations::data_location;
 use crate::write::Staging;
 
@@ -44,7 +44,11 @@ pub fn write_position_deletes(
         write_parquet(staging, task, &positions)?
     };
     file.referenced_data_file(Some(task.data().file_path().to_owned()));
-    Ok(NewFile::new(task.partition().spec_id, file.build()?))
+    let file = file.build()?;
+    if !staging.table.is_v3() {
+        remember_positions(&staging.table, file.file_path(), positions);
+    }
+    Ok(NewFile::new(task.partition().spec_id, file))
 }
 
 fn write_vector(

@@ -125,7 +125,7 @@ impl Lookup {
             }
             chunks.push(Chunk { first_position, columns, hashes });
         }
-        Ok(Some(CachedFile { chunks, settled_deletes: Default::default(), _charge: charge }))
+        Ok(Some(CachedFile { chunks, _charge: charge }))
     }
 
     /// The live rows within `positions` that may be wanted, in the `columns` with these indexes.
@@ -141,8 +141,8 @@ impl Lookup {
         if let Some(file) = slot.get().into_iter().flatten().next() {
             found = self.candidates(file, &positions);
             if !found.is_empty() {
-                let (settled, others) = deleted(scan, task, file)?;
-                found.retain(|(at, _)| !settled.contains(*at) && !others.contains(*at));
+                let deleted = scan.deleted(task)?;
+                found.retain(|(at, _)| !deleted.contains(*at));
             }
         }
         Ok((0..found.len()).step_by(batch_size).map(move |start| {
@@ -176,23 +176,4 @@ impl Lookup {
         }
         found
     }
-}
-
-/// The positions that the file's settled delete file removes, and those that its others do.
-fn deleted(
-    scan: &FileScan,
-    task: &FileTask,
-    file: &CachedFile,
-) -> Result<(Arc<RoaringBitmap>, RoaringBitmap)> {
-    let Some((settled, others)) = task.split_settled_deletes() else {
-        return Ok((Arc::default(), scan.deleted(task)?));
-    };
-    let path = String::from_iter(settled.deletes().map(|it| it.file_path()));
-    let mut kept = file.settled_deletes.lock();
-    let positions = match kept.take().filter(|(known, _)| *known == path) {
-        Some((_, positions)) => positions,
-        None => Arc::new(scan.deleted(&settled)?),
-    };
-    *kept = Some((path, Arc::clone(&positions)));
-    Ok((positions, scan.deleted(&others)?))
 }

@@ -1,9 +1,9 @@
 //! Reads, writes, lists and deletes files, on a local disk or in an object store.
 //!
 //! A location is parsed into a [`Place`]. For an object, `grants` chooses the credentials,
-//! `service` builds the client, and `bucket` sends the requests. There are two caches: `recent` for
-//! whole metadata files and manifests, and `blocks` for byte ranges of data files, which
-//! `remote_file` fetches ahead of a reader.
+//! `service` builds the client, and `bucket` sends the requests. There are two kinds of cache:
+//! `recent` for whole small files, and `blocks` for byte ranges of data files, which `remote_file`
+//! fetches ahead of a reader.
 //!
 //! Uploads run in the background. A read of an object waits for its upload, so a transaction can
 //! read its own files.
@@ -42,6 +42,7 @@ pub(crate) use place::UNSTAGED;
 pub(crate) use place::{Object, Place};
 use recent::Recent;
 pub(crate) use remote_file::Wanted;
+use roaring::RoaringBitmap;
 #[cfg(all(feature = "rest", feature = "s3"))]
 pub(crate) use service::aws;
 pub(crate) use upload::{Upload, Uploading};
@@ -65,7 +66,11 @@ pub struct Storage {
     buckets: Arc<Buckets>,
     /// The uploads of uncommitted objects. A read of such an object waits for its upload.
     uploads: Arc<Mutex<HashMap<Object, Job<()>>>>,
-    recent: Arc<Recent>,
+    /// Metadata files and manifests in an object store.
+    recent: Arc<Recent<Bytes>>,
+    /// What the position delete files of single data files list. Each batch of a feed reads, twice,
+    /// those that the last one wrote.
+    pub(crate) positions: Arc<Recent<Arc<RoaringBitmap>>>,
     blocks: Arc<Blocks>,
     /// A directory, and a copy of it whose files are read in place of its own.
     copy: Option<Arc<(PathBuf, PathBuf)>>,
@@ -127,8 +132,16 @@ impl Storage {
     }
 
     fn with_buckets(buckets: Buckets) -> Self {
-        let (uploads, recent, blocks) = Default::default();
-        Self { watcher: None, buckets: Arc::new(buckets), uploads, recent, blocks, copy: None }
+        let (uploads, recent, positions, blocks) = Default::default();
+        Self {
+            watcher: None,
+            buckets: Arc::new(buckets),
+            uploads,
+            recent,
+            positions,
+            blocks,
+            copy: None,
+        }
     }
 
     /// Local storage that reports to `watcher`, to trace operations or to inject faults.
@@ -207,12 +220,12 @@ impl Storage {
                 Ok(tokio::task::spawn_blocking(read).await?.within(location)?.into())
             }
             Place::Object(object) => {
-                if let Some(bytes) = self.recent.get(&object) {
+                if let Some(bytes) = self.recent.get(&object.to_string()) {
                     return Ok(bytes);
                 }
                 let bucket = self.bucket_with(&object).await?;
                 let bytes = bucket.read(object.key.clone()).await.within(location)?;
-                self.recent.add(object, bytes.clone());
+                self.recent.add(object.to_string(), bytes.clone(), bytes.len());
                 Ok(bytes)
             }
         }
@@ -270,7 +283,7 @@ impl Storage {
 
     /// Caches a small object that was just written, so that it need not be read back.
     pub(crate) fn remember(&self, object: Object, bytes: &[u8]) {
-        self.recent.add(object, Bytes::copy_from_slice(bytes));
+        self.recent.add(object.to_string(), Bytes::copy_from_slice(bytes), bytes.len());
     }
 
     /// Stops tracking an upload, once its object is committed or abandoned.
@@ -287,7 +300,7 @@ impl Storage {
             match place {
                 Place::File(path) => files.push((path, failed)),
                 Place::Object(object) => {
-                    self.recent.remove(&object);
+                    self.recent.remove(&object.to_string());
                     let bucket = self.buckets.of(&object);
                     removals.push(async { bucket?.remove(object.key).await.within(failed) });
                 }

@@ -1,41 +1,41 @@
-//! A cache of the metadata files and manifests last read from or written to an object store.
+//! A cache of what was last read from or written to small files, by location.
 
 use std::collections::{HashMap, VecDeque};
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::Object;
-use crate::spec::file_names::has_uuid;
+use crate::spec::file_names::{has_uuid, name_in};
 
 const MAX_BYTES: usize = 16 << 20;
+/// An estimate of what an entry takes besides its content and its location.
+const ENTRY_BYTES: usize = 192;
 
 #[derive(Default)]
-pub(super) struct Recent(Mutex<State>);
+pub(crate) struct Recent<T>(Mutex<State<T>>);
 
 #[derive(Default)]
-struct State {
-    contents: HashMap<Object, Bytes>,
+struct State<T> {
+    contents: HashMap<String, T>,
     /// Oldest first.
-    sizes: VecDeque<(Object, usize)>,
+    sizes: VecDeque<(String, usize)>,
     bytes: usize,
 }
 
-impl Recent {
-    pub(super) fn get(&self, object: &Object) -> Option<Bytes> {
-        self.0.lock().contents.get(object).cloned()
+impl<T: Clone> Recent<T> {
+    pub(crate) fn get(&self, location: &str) -> Option<T> {
+        self.0.lock().contents.get(location).cloned()
     }
 
-    pub(super) fn add(&self, object: Object, content: Bytes) {
+    /// The `content` takes `bytes` of memory.
+    pub(crate) fn add(&self, location: String, content: T, bytes: usize) {
         // Cache only unique names: one such as `v1.metadata.json` may be reused for other content.
-        let is_unique = object.key.filename().is_some_and(has_uuid);
-        if !is_unique || content.len() > MAX_BYTES / 2 {
+        if !has_uuid(name_in(&location)) || bytes > MAX_BYTES / 2 {
             return;
         }
-        let mut state = self.0.lock();
-        state.bytes += content.len();
-        state.sizes.push_back((object.clone(), content.len()));
-        state.contents.insert(object, content);
+        let (mut state, bytes) = (self.0.lock(), bytes + 2 * location.len() + ENTRY_BYTES);
+        state.bytes += bytes;
+        state.sizes.push_back((location.clone(), bytes));
+        state.contents.insert(location, content);
         while state.bytes > MAX_BYTES
             && let Some((oldest, size)) = state.sizes.pop_front()
         {
@@ -44,7 +44,7 @@ impl Recent {
         }
     }
 
-    pub(super) fn remove(&self, object: &Object) {
-        self.0.lock().contents.remove(object);
+    pub(super) fn remove(&self, location: &str) {
+        self.0.lock().contents.remove(location);
     }
 }

@@ -1,5 +1,7 @@
 //! Reads the positions that position delete files and deletion vectors remove.
 
+use std::sync::Arc;
+
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use iceberg::metadata_columns::{
@@ -32,10 +34,26 @@ pub(crate) fn deleted_by_position(table: &Table, task: &FileTask) -> Result<Roar
         return Ok(load_vector(table, vector, task.data())? | deleted);
     }
     for entry in task.deletes.iter().filter(|entry| !entry.is_equality()) {
+        let is_own = referenced_file(&entry.file).is_some();
+        if let Some(known) = table.storage.positions.get(entry.path()).filter(|_| is_own) {
+            deleted |= known.as_ref();
+            continue;
+        }
         let file = ParquetFile::open(table, entry)?;
-        add(table, &file, entry, task.data(), &mut deleted).within(entry.path())?;
+        let listed = listed(table, &file, entry, task.data()).within(entry.path())?;
+        deleted |= &listed;
+        if is_own {
+            remember_positions(table, entry.path(), listed);
+        }
     }
     Ok(deleted)
+}
+
+/// Spares reading the position delete file at `location`, which is for a single data file.
+pub(crate) fn remember_positions(table: &Table, location: &str, positions: RoaringBitmap) {
+    // Its vectors may have twice the capacity that they use.
+    let bytes = 2 * positions.serialized_size();
+    table.storage.positions.add(location.to_owned(), Arc::new(positions), bytes);
 }
 
 fn load_vector(table: &Table, vector: &DataFile, data: &DataFile) -> Result<RoaringBitmap> {
@@ -57,14 +75,14 @@ fn load_vector(table: &Table, vector: &DataFile, data: &DataFile) -> Result<Roar
     Ok(deleted)
 }
 
-/// Adds to `deleted` the positions that a position delete file lists for `data`.
-fn add(
+/// The positions that a position delete file lists for `data`.
+fn listed(
     table: &Table,
     file: &ParquetFile,
     entry: &Entry,
     data: &DataFile,
-    deleted: &mut RoaringBitmap,
-) -> Result<()> {
+) -> Result<RoaringBitmap> {
+    let mut deleted = RoaringBitmap::new();
     let malformed = || Error::invalid("not a position delete file");
     let (ids, filter): (&[i32], Filter) = match referenced_file(&entry.file) {
         Some(_) => (&[POS], Filter::ALL),
@@ -88,7 +106,7 @@ fn add(
         ours.sort_unstable();
         ours.dedup();
         // This is several times as fast as inserting each.
-        *deleted |= RoaringBitmap::from_sorted_iter(ours).map_err(|_| malformed())?;
+        deleted |= RoaringBitmap::from_sorted_iter(ours).map_err(|_| malformed())?;
     }
-    Ok(())
+    Ok(deleted)
 }

@@ -24,7 +24,7 @@ use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array}
 use arrow::compute::FilterBuilder;
 use arrow::datatypes::UInt32Type;
 pub(crate) use audit::audit;
-pub(crate) use deletes::deleted_by_position;
+pub(crate) use deletes::{deleted_by_position, remember_positions};
 pub(crate) use equality::DeletedKeys;
 use equality::Matcher;
 use iceberg::spec::NestedFieldRef;
