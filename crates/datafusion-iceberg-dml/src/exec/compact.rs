@@ -4,6 +4,7 @@
 //! encoding them again. Files that must be sorted, or that have an older partition spec, are
 //! instead scanned and fed to the write operator of an INSERT.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::sync::Arc;
 
@@ -111,7 +112,10 @@ impl Compactor<'_> {
     async fn join(&self, staging: &Staging, runs: Vec<Vec<FileTask>>) -> Result<Vec<NewFile>> {
         let run =
             |files: Vec<FileTask>| Run { file_bytes: self.compaction.file_size(&files), files };
-        let runs = Vec::from_iter(runs.into_iter().map(run));
+        let mut runs = Vec::from_iter(runs.into_iter().map(run));
+        // The largest start first, so that the workers finish together.
+        let size = |task: &FileTask| task.data().file_size_in_bytes();
+        runs.sort_by_cached_key(|run| Reverse(run.files.iter().map(size).sum::<u64>()));
         if runs.is_empty() {
             return Ok(Vec::new());
         }

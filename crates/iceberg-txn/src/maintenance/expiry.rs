@@ -55,6 +55,16 @@ impl Expiry {
         table: &Table,
         time: Option<i64>,
     ) -> Result<Garbage> {
+        self.commit(catalog, table, time).await?.await
+    }
+
+    /// Like [`run`](Self::run), but returns after the commit, with a future that deletes the files.
+    pub async fn commit(
+        &self,
+        catalog: Arc<dyn Catalog>,
+        table: &Table,
+        time: Option<i64>,
+    ) -> Result<impl Future<Output = Result<Garbage>> + Send + use<>> {
         table.check_may_delete().within(table.ident())?;
         let claims = Claims::gather(catalog.as_ref(), table, Vec::new(), &[]).await;
         let claims = claims.within(table.ident())?;
@@ -92,7 +102,8 @@ impl Expiry {
             }
         }
         garbage.files.retain(|place, _| !kept.has(place));
-        garbage.delete_unless(self.dry_run, table).await
+        let (dry_run, table) = (self.dry_run, table.clone());
+        Ok(async move { garbage.delete_unless(dry_run, &table).await })
     }
 
     /// Finds the files that may be deleted once the table is `after`, whose snapshots need the

@@ -5,6 +5,7 @@
 //! with the logarithm of its size.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use super::compaction::{Compaction, deleted_share, size};
 use crate::error::Result;
@@ -14,13 +15,13 @@ use crate::spec::partition::Partition;
 use crate::table::Table;
 
 const TIER_RATIO: u64 = 2;
-/// Files below the first size are always combined. Of the others, a turn takes up to the second.
+/// Of the files that are not below the first size, a turn takes up to the second.
 const TINY_BYTES: u64 = 4 << 20;
 const TURN_BYTES: u64 = 256 << 20;
-/// A file is due once this share of its rows is deleted, which bounds the cost of reads.
-const DUE_SHARE: f64 = 0.15;
-/// Files with evenly spread keys all become due together. So a turn takes only this fraction of the
-/// table, and those that cannot wait.
+/// A file is due once a share of its rows is deleted, which bounds the cost of reads. Each has its
+/// own share in this range, or files with evenly spread keys would all become due together.
+const DUE_SHARES: Range<f64> = 0.12..0.24;
+/// A turn takes only this fraction of the table, and the files that cannot wait.
 const TURN_FRACTION: u64 = 16;
 const URGENT_SHARE: f64 = 0.3;
 
@@ -61,7 +62,7 @@ impl Compaction {
 /// The paths of the files to rewrite in this turn because of their deleted rows.
 fn worn_files(tasks: &[FileTask]) -> HashSet<&str> {
     let mut due = Vec::from_iter(tasks.iter().map(|it| (deleted_share(it), it)));
-    due.retain(|(share, _)| *share >= DUE_SHARE);
+    due.retain(|(share, task)| *share >= due_share(task));
     due.sort_by(|a, b| b.0.total_cmp(&a.0));
     let mut room = TURN_BYTES.min(tasks.iter().map(size).sum::<u64>() / TURN_FRACTION);
     let mut worn = HashSet::new();
@@ -72,4 +73,9 @@ fn worn_files(tasks: &[FileTask]) -> HashSet<&str> {
         }
     }
     worn
+}
+
+fn due_share(task: &FileTask) -> f64 {
+    let fraction = f64::from(crc32fast::hash(task.entry.path().as_bytes())) / f64::from(u32::MAX);
+    DUE_SHARES.start + fraction * (DUE_SHARES.end - DUE_SHARES.start)
 }

@@ -150,11 +150,22 @@ impl Vacuum {
 }
 
 pub(super) async fn expire(subject: &LoadedTable<'_>, expiry: &Expiry) -> Result<Garbage> {
+    expire_beside(subject, expiry, async { Ok(()) }).await
+}
+
+/// Does `work` after the commit, while the files are being deleted.
+pub(super) async fn expire_beside(
+    subject: &LoadedTable<'_>,
+    expiry: &Expiry,
+    work: impl Future<Output = Result<()>>,
+) -> Result<Garbage> {
     let statement = &subject.run.statement;
     let time = commit_time(&statement.options)?;
-    let deleted = expiry.run(Arc::clone(subject.catalog), &subject.table, time).await.external()?;
+    let deleting = expiry.commit(Arc::clone(subject.catalog), &subject.table, time).await;
+    let (deleted, worked) = futures::future::join(deleting.external()?, work).await;
+    let deleted = deleted.external()?;
     if deleted.has_committed() {
         statement.session.activity.count_commit();
     }
-    Ok(deleted)
+    worked.map(|()| deleted)
 }

@@ -8,7 +8,7 @@ use iceberg_txn::Table;
 use iceberg_txn::maintenance::{Compaction, Expiry};
 
 use super::LoadedTable;
-use super::cleanup::expire;
+use super::cleanup::{expire, expire_beside};
 use super::rewrites::rewrite;
 use crate::catalog::IcebergTable;
 use crate::command::tombstones;
@@ -53,28 +53,33 @@ pub(crate) async fn keep_up(
     if !before.has_auto_upkeep().external()? || commit % COMPACT_EVERY != 0 {
         return Ok(());
     }
-    compact(&subject(load(before).await?)).await?;
+    let target = subject(load(before).await?);
 
     // Should another writer take all turns for expiry, the random ids of snapshots choose others.
     let is_overdue = before.metadata().snapshots().len() > 3 * SNAPSHOTS
         && before.snapshot_id().is_some_and(|id| id % EXPIRY_TURNS == 0);
     if commit % (EXPIRY_TURNS * COMPACT_EVERY) != 0 && !is_overdue {
-        return Ok(());
+        return compact(&target).await;
     }
     let mut expiry = Expiry::default();
     expiry.deletes_old_metadata = true;
     let has_age = before.metadata().properties().contains_key(MAX_SNAPSHOT_AGE);
     expiry.max_on_main = (!has_age).then_some(SNAPSHOTS);
-    let target = load(before).await?;
-    tombstones::before_expiry(&run.statement, &catalog.inner, &target).await?;
-    expire(&subject(target), &expiry).await?;
-    let Some(kept) = kept else { return Ok(()) };
-    let target = load(before).await?;
-    tombstones::expire(run, IcebergTable::new(Arc::clone(catalog), kept.clone())?, &target).await?;
-    let kept = load(&kept).await?;
-    let needed = tombstones::snapshots_needed(&kept, &target);
-    (expiry.max_on_main, expiry.retain_last) = (Some(needed), u32::try_from(needed).ok());
-    expire(&subject(kept), &expiry).await.map(drop)
+    tombstones::before_expiry(&run.statement, &catalog.inner, &target.table).await?;
+    // Deleting files only waits for the store, so the rest of the upkeep need not wait for that.
+    let rest = async {
+        let target = subject(load(before).await?);
+        compact(&target).await?;
+        let Some(kept) = &kept else { return Ok(()) };
+        let (table, target) =
+            (IcebergTable::new(Arc::clone(catalog), kept.clone())?, &target.table);
+        tombstones::expire(run, table, target).await?;
+        let (kept, mut expiry) = (load(kept).await?, expiry.clone());
+        let needed = tombstones::snapshots_needed(&kept, target);
+        (expiry.max_on_main, expiry.retain_last) = (Some(needed), u32::try_from(needed).ok());
+        expire(&subject(kept), &expiry).await.map(drop)
+    };
+    expire_beside(&target, &expiry, rest).await.map(drop)
 }
 
 async fn compact(subject: &LoadedTable<'_>) -> Result<()> {

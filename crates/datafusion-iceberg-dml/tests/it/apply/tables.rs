@@ -6,9 +6,9 @@ use iceberg_txn::Catalog;
 
 use crate::lake::*;
 
-const COLUMNS: [&str; 2] = ["id INT, v STRING, n INT", "id INT, v STRING"];
+pub(super) const COLUMNS: [&str; 2] = ["id INT, v STRING, n INT", "id INT, v STRING"];
 
-async fn with_table(columns: &str, properties: &str) -> Lake {
+pub(super) async fn with_table(columns: &str, properties: &str) -> Lake {
     let lake = Lake::new(MODES[1]).await;
     lake.sql(&format!("CREATE TABLE t ({columns}) TBLPROPERTIES ('comment' = ''{properties})"))
         .await;
@@ -16,14 +16,14 @@ async fn with_table(columns: &str, properties: &str) -> Lake {
 }
 
 /// An event whose `v` is `gone` deletes its row.
-fn apply(events: &str) -> String {
+pub(super) fn apply(events: &str) -> String {
     format!(
         "APPLY CHANGES INTO t FROM (VALUES {events}) e (id, v, n)
         KEYS (id) APPLY AS DELETE WHEN v = 'gone' SEQUENCE BY n"
     )
 }
 
-async fn rows(lake: &Lake) -> Vec<String> {
+pub(super) async fn rows(lake: &Lake) -> Vec<String> {
     lake.sql("SELECT id, v FROM t ORDER BY id").await
 }
 
@@ -131,11 +131,11 @@ async fn upkeep_bounds_the_files_of_a_feed() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn upkeep_keeps_a_hundred_snapshots_unless_the_table_gives_them_an_age() {
-    for (age, count) in [("", "100"), (", 'history.expire.max-snapshot-age-ms' = '9999999'", "103")]
+    for (age, count) in [("", "101"), (", 'history.expire.max-snapshot-age-ms' = '9999999'", "103")]
     {
         let properties = format!(", 'apply-changes.auto-upkeep' = 'true'{age}");
         let lake = with_table(COLUMNS[0], &properties).await;
-        // The 102nd commit starts a compaction, and an expiry after it.
+        // The 102nd commit starts an expiry, and a compaction after it.
         while lake.table("t").await.metadata().last_sequence_number() < 102 {
             let n = lake.table("t").await.metadata().last_sequence_number();
             lake.sql(&apply(&format!("({n}, 'v', {n})"))).await;
@@ -286,7 +286,7 @@ async fn a_commit_between_the_loads_of_the_two_tables_is_no_rollback() {
 async fn upkeep_keeps_the_tombstones_for_any_rollback() {
     let properties =
         ", 'apply-changes.auto-upkeep' = 'true', 'history.expire.max-snapshot-age-ms' = '1',
-        'history.expire.min-snapshots-to-keep' = '6'";
+        'history.expire.min-snapshots-to-keep' = '5'";
     let lake = with_table(COLUMNS[0], properties).await;
     for n in 0..97 {
         lake.sql(&apply(&format!("({n}, 'v', 1)"))).await;
