@@ -162,7 +162,7 @@ impl Choice {
     }
 
     /// `latest` has each key's latest event, and whether the key is in doubt: it may have a tie, or
-    /// share its word with another.
+    /// share its word with another. `seen` has the keys and sequences of the other events.
     fn choose_in(
         &self,
         part: &[Event],
@@ -174,14 +174,19 @@ impl Choice {
         seen.clear();
         for event in part {
             let (best, is_in_doubt) = latest.entry(event.key).or_insert((*event, false));
+            if best.row == event.row {
+                continue;
+            }
             let is_other = |keys: &RowOrder| keys.compare(best.row, event.row).is_ne();
-            *is_in_doubt |= !seen.insert((event.key, event.sequence))
-                || self.by_key.as_ref().is_some_and(is_other);
             let is_later = match &self.by_sequence {
                 Some(sequences) => sequences.compare(event.row, best.row).is_gt(),
                 None => event.sequence > best.sequence,
             };
-            *best = if is_later { *event } else { *best };
+            let (later, earlier) = if is_later { (*event, *best) } else { (*best, *event) };
+            *is_in_doubt |= later.sequence == earlier.sequence
+                || !seen.insert((event.key, earlier.sequence))
+                || self.by_key.as_ref().is_some_and(is_other);
+            *best = later;
         }
         let needs_all =
             |(best, is_in_doubt): &(Event, bool)| *is_in_doubt || best.need == Need::EarlierEvents;

@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
-use datafusion::arrow::datatypes::UInt8Type;
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use iceberg_txn::{Filter, KeySummary, Table};
@@ -81,7 +80,7 @@ impl Events {
         columns.push(no_times.unwrap_or_else(|| new_null_array(&time_type(), count)));
         let rows = RecordBatch::try_new(Arc::clone(&self.spool.schema), columns)?;
 
-        let (tags, keys) = (tags[0].as_primitive::<UInt8Type>().values(), rules.of(&rows));
+        let (tags, keys) = (rules.tags_in(&rows), rules.of(&rows));
         self.check(&rows, &keys, tags)?;
         self.truncation.add(rules, &rows, tags)?;
         for (summary, values) in self.summaries.lock().iter_mut().zip(&keys) {

@@ -11,6 +11,10 @@ const PLACEHOLDER_UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
 /// The rows of `values` that hold the placeholder, if there are any.
 pub(super) fn placeholders(values: &dyn Array) -> Option<BooleanBuffer> {
     let found = match values.data_type() {
+        // The lengths alone rule out most columns, in a loop without a branch.
+        DataType::Utf8 if !has_its_length(values.as_string::<i32>().value_offsets()) => {
+            return None;
+        }
         DataType::Utf8 => {
             let texts = values.as_string::<i32>();
             each(values, |row| texts.value(row).as_bytes() == PLACEHOLDER)
@@ -44,6 +48,11 @@ pub(super) fn placeholders(values: &dyn Array) -> Option<BooleanBuffer> {
 
 fn each(values: &dyn Array, is_found: impl Fn(usize) -> bool) -> BooleanBuffer {
     BooleanBuffer::collect_bool(values.len(), |row| is_found(row) && values.is_valid(row))
+}
+
+fn has_its_length(offsets: &[i32]) -> bool {
+    let lengths = offsets.iter().zip(&offsets[1..]).map(|(start, end)| end - start);
+    lengths.fold(false, |found, length| found | (length == PLACEHOLDER.len() as i32))
 }
 
 fn has_its_bytes(numbers: &dyn Array) -> bool {

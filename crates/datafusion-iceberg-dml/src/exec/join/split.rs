@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take_record_batch;
@@ -153,6 +154,7 @@ impl Splitter {
         }
         let target = match self.by_partition {
             Some(ByPartition { partitioner, parts }) => {
+                self.join.target.is_joined_by_partition.store(true, Relaxed);
                 // Files that no source row can match go to extra parts, which have no source rows.
                 let (parts, mut files) = (parts.into_inner(), vec![Vec::new(); PARTS + workers]);
                 for (file, task) in self.join.target.tasks().iter().enumerate() {

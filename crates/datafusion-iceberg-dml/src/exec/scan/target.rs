@@ -7,7 +7,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use datafusion::catalog::Session;
@@ -78,6 +78,8 @@ pub(crate) struct Target {
     pub(crate) scan: Arc<FileScan>,
     pub(crate) layout: Arc<Layout>,
     pub(crate) options: TargetScanOptions,
+    /// Set by a join that gives each partition to a single worker.
+    pub(crate) is_joined_by_partition: AtomicBool,
     workers: u64,
     batch_size: usize,
     planned: OnceCell<Planned>,
@@ -107,6 +109,7 @@ impl Target {
             scan: Arc::new(scan),
             workers: session.config().target_partitions() as u64,
             batch_size: session.config().batch_size(),
+            is_joined_by_partition: AtomicBool::new(false),
             planned: OnceCell::new(),
             next: AtomicUsize::new(0),
         })

@@ -6,6 +6,7 @@
 //! partition. If the rows must be sorted, they all go through the [`Sorter`] instead.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use datafusion::arrow::compute::take_record_batch;
@@ -23,10 +24,13 @@ use super::writers::Writers;
 use super::{DeletedKeys, Mode, WriteJob};
 use crate::error::External;
 use crate::exec::memory::{INSERTS, Share};
+use crate::exec::scan::target::Target;
 use crate::exec::spill::Store;
 
 /// A worker opens a file for a partition once this much of it is buffered.
 const STREAM_AT_BYTES: usize = 16 << 20;
+/// The same, if no other worker gets rows of the partition, so that waiting would spare no file.
+const STREAM_ALONE_AT_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
 enum Content {
@@ -48,6 +52,8 @@ pub(super) struct Inserts {
     in_table_order: bool,
     waiting: Mutex<Store<Partition>>,
     stream_at: usize,
+    /// `None` if new rows may go into the files that the write rewrites.
+    target: Option<Arc<Target>>,
 }
 
 impl Inserts {
@@ -116,6 +122,7 @@ impl Inserts {
             sorter: None,
             in_table_order: false,
             stream_at: stream_at.min(share.limit() / 2),
+            target: (job.settings.mode != Mode::CopyOnWrite).then(|| Arc::clone(&job.target)),
             waiting: Mutex::new(Store::new(share, context, metrics)),
         })
     }
@@ -152,7 +159,7 @@ impl Inserts {
                 continue;
             }
             let mut waiting = self.waiting.lock();
-            if waiting.push(partition.clone(), rows)? >= self.stream_at && writers.has_room() {
+            if waiting.push(partition.clone(), rows)? >= self.stream_at() && writers.has_room() {
                 let rows = waiting.take(&partition);
                 drop(waiting);
                 writers.adopt(partition.clone(), self.new_writer(&partition)?);
@@ -160,6 +167,11 @@ impl Inserts {
             }
         }
         Ok(())
+    }
+
+    fn stream_at(&self) -> usize {
+        let is_alone = self.target.iter().any(|it| it.is_joined_by_partition.load(Relaxed));
+        if is_alone { self.stream_at.min(STREAM_ALONE_AT_BYTES) } else { self.stream_at }
     }
 
     pub(super) fn waiting_partitions(&self) -> Vec<Partition> {
