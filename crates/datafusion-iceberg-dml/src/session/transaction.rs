@@ -218,6 +218,17 @@ impl OpenTransaction {
         Ok(())
     }
 
+    /// Makes the pending writes to `table` fail if it gets any other snapshot first.
+    pub(crate) async fn depend_on_snapshot(
+        &self,
+        catalog: &Arc<dyn Catalog>,
+        table: &Table,
+    ) -> Result<()> {
+        let mut state = self.lock().await?;
+        state.seen(catalog, table)?.pending.iter_mut().for_each(Transaction::depend_on_snapshot);
+        Ok(())
+    }
+
     /// Ends a transaction that has done nothing yet, so that SET TRANSACTION can replace it.
     pub(crate) async fn end_unused(&self) -> Result<()> {
         let mut state = self.lock().await?;

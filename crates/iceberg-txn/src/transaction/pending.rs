@@ -48,6 +48,8 @@ pub(super) enum Step {
     Write(Box<Operation>, i64),
     /// Rows that no other commit may change.
     Read(Filter),
+    /// No other commit may add a snapshot to the branch.
+    Unmoved,
     /// Adds an unpartitioned spec. Files were written with this spec id, so a replay must get the
     /// same one.
     AddSpec(i32),
@@ -169,6 +171,12 @@ impl Transaction {
         filter.check(self.table().schema())?;
         self.steps.push(Step::Read(filter));
         Ok(())
+    }
+
+    /// Makes the commit fail with a conflict if another writer has moved the branch at all, even by
+    /// a snapshot that changes no row.
+    pub fn depend_on_snapshot(&mut self) {
+        self.steps.push(Step::Unmoved);
     }
 
     /// Whether a commit would change the table.

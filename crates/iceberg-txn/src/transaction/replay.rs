@@ -89,7 +89,10 @@ impl Transaction {
                     validate::against_commits(operation, base, head).await?;
                 }
                 Step::Read(filter) => Reads::of(filter).check(base, head).await?,
-                Step::AddSpec(_) | Step::Files(_) => {}
+                Step::Unmoved if head.snapshot_id() != base.snapshot_id() => {
+                    return Err(Error::conflict("another writer has committed"));
+                }
+                Step::Unmoved | Step::AddSpec(_) | Step::Files(_) => {}
             }
         }
         match apply(&mut attempt, &self.steps).await {
@@ -117,7 +120,7 @@ async fn apply(attempt: &mut Attempt, steps: &[Step]) -> Result<()> {
             Step::AddSpec(id) if attempt.unpartitioned_spec()? != *id => {
                 return Err(Error::conflict("another commit changed the partitioning"));
             }
-            Step::AddSpec(_) | Step::Read(_) | Step::Files(_) => {}
+            Step::AddSpec(_) | Step::Read(_) | Step::Unmoved | Step::Files(_) => {}
         }
     }
     Ok(())

@@ -3,16 +3,13 @@
 //! Each of the two is written by a MERGE, and they commit together where the catalog can. Elsewhere
 //! the tombstones commit first. They then know more than the target shows, and the next batch that
 //! has the key, such as the replay of the failed one, brings the target in line.
-//!
-//! Two statements at once could each miss the other's commit. So each looks at both tables again
-//! after its own, and if another writer has come between, applies its events once more. Of any two,
-//! the one that commits last sees the other.
+//! `rivals` has what keeps several writers from missing each other.
 
 mod merges;
 mod reading;
+mod rivals;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
@@ -23,9 +20,11 @@ use datafusion::prelude::DataFrame;
 use iceberg::spec::MAIN_BRANCH;
 use iceberg_txn::{Catalog, ErrorKind, Filter, Table};
 
+use rivals::Heads;
+
 use super::procedures::keep_up;
 use super::tombstones;
-use crate::error::{External, IcebergError};
+use crate::error::{IcebergError, within};
 use crate::exec::apply::{Events, Kept, Outputs};
 use crate::exec::counters::{Counters, result_schema};
 use crate::optimize::shared::scanned_tables;
@@ -37,9 +36,6 @@ use crate::workarounds::empty_files::refuse_empty_files;
 /// While the MERGEs run, each spool keeps at least this fraction of a memory limit.
 const RESIDENT_FRACTION: usize = 64;
 const SPOOLS: usize = 3;
-/// How long to wait for another writer's second commit, and in how many steps.
-const PATIENCE: Duration = Duration::from_secs(5);
-const POLLS: u32 = 100;
 
 pub(crate) struct ApplyChanges {
     pub(crate) changes: BoundChanges,
@@ -58,14 +54,7 @@ struct Batch<'a> {
     /// What the attempts so far have committed.
     report: WriteReport,
     has_committed: bool,
-    /// The target's snapshot that the last attempt made, and may have failed to commit.
-    attempted: Option<i64>,
-    polls_left: u32,
 }
-
-/// The snapshots of the target and of its tombstones.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Heads([Option<i64>; 2]);
 
 enum Next {
     /// The statement is done. Has the target as it was read, if anything was written.
@@ -99,8 +88,6 @@ impl Command for ApplyChanges {
             needs_rows: rules.ignores_nulls || matches!(rules.kept, Kept::History { .. }),
             report: WriteReport::default(),
             has_committed: false,
-            attempted: None,
-            polls_left: POLLS,
         };
         let mut reruns = Reruns::start(&run.statement);
         let before = loop {
@@ -146,28 +133,13 @@ impl Batch<'_> {
         for table in kept.iter().chain([&target]) {
             tombstones::check_rules(table, &self.changes.rules)?;
         }
-        // Only the tombstones say which event a row shows, so between another writer's two commits
-        // its old row would pass for its new event. If that writer has failed, its replay mends this.
-        let trusts_tombstones = !self.catalog().is_atomic()
-            && matches!(self.changes.rules.kept, Kept::Beside)
-            && (self.needs_rows || self.events.truncation().is_some());
-        let awaited = kept.as_ref().and_then(|it| tombstones::awaited(it, &target, PATIENCE));
-        if trusts_tombstones
-            && awaited.is_some()
-            && awaited != self.attempted
-            && self.polls_left > 0
-        {
-            self.polls_left -= 1;
-            tokio::time::sleep(PATIENCE / POLLS).await;
-            return Ok(Next::Again);
-        }
         let read = Heads([target.snapshot_id(), kept.as_ref().and_then(|it| it.snapshot_id())]);
         let (outputs, has_rows) = match self.resolve(&state, &target, kept.as_ref()).await {
             Ok(Some(resolved)) => resolved,
             Ok(None) => return Ok(self.again_with_rows()),
             // The two tables were loaded one after the other, so they may only seem to disagree.
             Err(error) if error.kind() == ErrorKind::Invalid => {
-                let has_rival = self.has_rival(read, Heads::default()).await?;
+                let has_rival = self.has_rival(read, &[]).await?;
                 return Err(if has_rival { concurrent_change() } else { error });
             }
             Err(error) => return Err(error),
@@ -185,21 +157,23 @@ impl Batch<'_> {
             self.report = report;
             return Ok(Next::Done(None));
         }
-        let mut written = Heads([report.snapshot_id, None]);
+        let mut written = Vec::from_iter(report.snapshot_id);
         if outputs.changes_tombstones() {
             let notes = tombstones::accompanying(&target, report.snapshot_id);
-            written.0[1] = self.write_tombstones(&open, kept, &outputs, notes).await?;
+            written.extend(self.write_tombstones(&open, kept.clone(), &outputs, notes).await?);
         }
-        self.attempted = report.snapshot_id;
-        // A commit of the tombstones cannot require the target to be as it was read.
-        if trusts_tombstones && self.has_rival(read, Heads::default()).await? {
-            return Err(concurrent_change());
+        if let Some(kept) = &kept {
+            self.guard_pairing(&open, kept, read).await?;
         }
         let (activity, is_atomic) = (&statement.session.activity, self.catalog().is_atomic());
         open.commit_writes(activity, target.ident(), is_atomic).await?;
-        self.has_committed = true;
+        let is_rerun = std::mem::replace(&mut self.has_committed, true);
         self.report.add(&report);
-        if written == Heads::default() {
+        // An earlier statement with these events may have failed before it could confirm them.
+        let may_lack_confirmation = self.pairs_by_key()
+            && !is_rerun
+            && kept.is_some_and(|it| !tombstones::is_confirmed(&it, &target));
+        if written.is_empty() && !may_lack_confirmation {
             return Ok(Next::Done(None));
         }
         if let Err(error) =
@@ -207,12 +181,13 @@ impl Batch<'_> {
         {
             log::warn!("the changes are committed, but {error}");
         }
-        match self.has_rival(read, written).await {
-            Ok(true) => return Ok(Next::Again),
-            Ok(false) => {}
-            Err(error) => log::warn!("the changes are committed, but {error}"),
-        }
-        Ok(Next::Done(Some(target)))
+        let has_written = !written.is_empty();
+        let has_rival = self.confirm(read, written).await.map_err(|error| {
+            let unchecked = "the changes are committed, but could not be checked against other \
+                             writers, so apply them again, without a batch id";
+            within(error, unchecked.to_owned())
+        })?;
+        Ok(if has_rival { Next::Again } else { Next::Done(has_written.then_some(target)) })
     }
 
     fn again_with_rows(&mut self) -> Next {
@@ -263,18 +238,6 @@ impl Batch<'_> {
             }
         };
         merges::into_tombstones(&state, self.changes, &kept, outputs).await
-    }
-
-    /// Whether either table has a snapshot after those that were `read`, other than the `own`.
-    async fn has_rival(&self, read: Heads, own: Heads) -> Result<bool> {
-        let ident = self.changes.target.table.ident();
-        let target = self.catalog().load_table(ident).await.external()?;
-        let kept = tombstones::load(self.catalog().as_ref(), &target).await?;
-        let heads = [Some(&target), kept.as_ref()].map(|table| table?.snapshot());
-        Ok(heads.into_iter().zip(read.0).zip(own.0).any(|((head, read), own)| match head {
-            Some(head) if Some(head.snapshot_id()) == own => head.parent_snapshot_id() != read,
-            head => head.map(|it| it.snapshot_id()) != read,
-        }))
     }
 }
 

@@ -76,6 +76,8 @@ impl Command for Erase {
             ident: table.ident().clone(),
             target,
         };
+        // Its own scans cache nothing, and it may fail after some files have gone.
+        run.statement.session.key_cache.clear();
         let (target, mut report) = (subject(&table, None), Report::new());
         if let Some(kept) = tombstones::load(catalog.as_ref(), &table).await? {
             let (traces, files) = target.find(&table).await?;
@@ -87,7 +89,6 @@ impl Command for Erase {
             subject(&kept, Some(files)).erase(&mut report).await?;
         }
         target.erase(&mut report).await?;
-        run.statement.session.key_cache.clear();
         let column = |at: usize| StringArray::from_iter(report.iter().map(|it| it[at].as_deref()));
         Ok((0..RESULT.len()).map(|at| Arc::new(column(at)) as ArrayRef).collect())
     }

@@ -14,10 +14,8 @@ use datafusion::prelude::DataFrame;
 use iceberg::spec::{MAIN_BRANCH, NestedField, NestedFieldRef, PrimitiveType, Schema};
 use iceberg::{TableCreation, TableIdent};
 use iceberg_txn::alter::Alteration;
-use iceberg_txn::{Catalog, ErrorKind, Filter, Table, Value};
-pub(crate) use rollback::{
-    accompanying, awaited, before_expiry, follow_rollback, snapshots_needed,
-};
+use iceberg_txn::{Append, Catalog, ErrorKind, Filter, Operation, Table, Value};
+pub(crate) use rollback::{accompanying, before_expiry, follow_rollback, snapshots_needed};
 
 use crate::catalog::IcebergTable;
 use crate::command::ignoring;
@@ -34,6 +32,8 @@ const POINTER: &str = "apply-changes.tombstones";
 const MAX_AGE: &str = "apply-changes.tombstone-max-age-ms";
 /// A property of the tombstones.
 const OWNER: &str = "apply-changes.target-uuid";
+/// In the summary of a snapshot of the tombstones.
+const CONFIRMED: &str = "apply-changes.confirmed-snapshot-id";
 
 /// The field ids of the tombstones' own columns, which no target reaches.
 const KIND_ID: i32 = 1_000_000_000;
@@ -195,6 +195,30 @@ fn properties(target: &Table, rules: &Rules) -> HashMap<String, String> {
     ];
     properties.extend(own.map(|(key, value)| (key.to_owned(), value)));
     properties
+}
+
+/// Adds to `kept` an empty snapshot, which comes after the `target`'s current one. Returns its id.
+pub(crate) async fn confirm(
+    statement: &StatementContext,
+    catalog: &Arc<dyn Catalog>,
+    kept: &Table,
+    target: &Table,
+) -> Result<Option<i64>> {
+    let mut transaction = statement.begin(catalog, kept, Vec::new()).await?;
+    let empty = Operation::from(Append::new(Vec::new()));
+    transaction.push(empty.with_summary(CONFIRMED, confirmed_id(target))).await.external()?;
+    let id = transaction.table().snapshot_id();
+    transaction.commit().await.external().map(|_| id)
+}
+
+/// Whether the last commit to `kept` was to [`confirm`] the `target` as it is.
+pub(crate) fn is_confirmed(kept: &Table, target: &Table) -> bool {
+    let noted = kept.snapshot().and_then(|it| it.summary().additional_properties.get(CONFIRMED));
+    noted == Some(&confirmed_id(target))
+}
+
+fn confirmed_id(target: &Table) -> String {
+    target.snapshot_id().unwrap_or_default().to_string()
 }
 
 /// Deletes the tombstones that are older than `target` allows. A truncation's stays.

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion::common::{Result, exec_err};
 use iceberg::spec::SnapshotRef;
@@ -31,14 +30,6 @@ pub(crate) fn accompanying(target: &Table, written: Option<i64>) -> Vec<(String,
     let read = target.snapshot().map_or(0, |it| it.sequence_number());
     let notes = [(ACCOMPANIED, written.or(target.snapshot_id())), (READ, Some(read))];
     notes.into_iter().filter_map(|(key, it)| Some((key.to_owned(), it?.to_string()))).collect()
-}
-
-/// The snapshot that goes with the latest of `kept`, if `target` lacks it and that is under `age` old.
-/// Where tables commit one at a time, its writer may be about to commit it.
-pub(crate) fn awaited(kept: &Table, target: &Table, age: Duration) -> Option<i64> {
-    let since = chrono::Utc::now().timestamp_millis() - age.as_millis() as i64;
-    let id = noted(kept.snapshot().filter(|it| it.timestamp_ms() > since)?, ACCOMPANIED)?;
-    target.metadata().snapshot_by_id(id).is_none().then_some(id)
 }
 
 /// How many of its latest snapshots `kept` needs, to follow a rollback along the line of `target`.
@@ -126,13 +117,16 @@ async fn next_step<'a>(kept: &'a Table, target: &Table, is_atomic: bool) -> Resu
         let read_the_undone = !is_before_line(read) && !numbers.contains(&read);
         is_on_line = line.contains(&id);
         // One that is missing has expired. Or, without transactions, it may never have committed.
-        let (number, has_committed) = match target.metadata().snapshot_by_id(id) {
+        let (number, may_be_undone) = match target.metadata().snapshot_by_id(id) {
             Some(own) => (own.sequence_number(), true),
             None if is_before_line(read) => (read, id != NO_SNAPSHOT && (is_atomic || read > 0)),
-            None if is_atomic || read_the_undone => return Ok(Step::Refuse),
-            None => (read, false),
+            None if is_atomic || (read_the_undone && !has_number(target, read)) => {
+                return Ok(Step::Refuse);
+            }
+            // Its events may have reached the target in any later snapshot.
+            None => (read, read_the_undone || was_moved_back(target, read, snapshot)),
         };
-        if is_on_line || !has_committed || (is_before_line(number) && !is_replaced().await?) {
+        if is_on_line || !may_be_undone || (is_before_line(number) && !is_replaced().await?) {
             is_complete = true;
             break;
         }
@@ -148,10 +142,28 @@ async fn next_step<'a>(kept: &'a Table, target: &Table, is_atomic: bool) -> Resu
     })
 }
 
-/// Whether, since the last commit to `kept`, the target's main branch was moved to its `line` from
+fn has_number(target: &Table, sequence_number: i64) -> bool {
+    target.metadata().snapshots().any(|it| it.sequence_number() == sequence_number)
+}
+
+/// Whether, after the tombstones got `snapshot`, the target's main branch was set back to the
+/// sequence number `read` or an earlier one.
+fn was_moved_back(target: &Table, read: i64, snapshot: &SnapshotRef) -> bool {
+    let metadata = target.metadata();
+    let mut later =
+        metadata.history().iter().filter(|it| it.timestamp_ms > snapshot.timestamp_ms());
+    later.any(|entry| {
+        let to = metadata.snapshot_by_id(entry.snapshot_id);
+        to.is_some_and(|it| it.sequence_number() <= read && it.timestamp_ms() < entry.timestamp_ms)
+    })
+}
+
+/// Whether, since `kept` last followed it, the target's main branch was moved to its `line` from
 /// another with which that has no snapshot in common.
 fn has_left_its_line(kept: &Table, target: &Table, line: &HashSet<i64>) -> bool {
-    let (metadata, since) = (target.metadata(), kept.snapshot().map(|it| it.timestamp_ms()));
+    // An OPTIMIZE or an erasure of the tombstones has not looked at the target.
+    let followed = ancestors(kept).find(|it| noted(it, READ).is_some()).or(ancestors(kept).last());
+    let (metadata, since) = (target.metadata(), followed.map(|it| it.timestamp_ms()));
     metadata.history().windows(2).any(|pair| {
         let (from, to) = (&pair[0], &pair[1]);
         let is_moved = since.is_some_and(|it| it < to.timestamp_ms)

@@ -1,4 +1,5 @@
 //! APPLY CHANGES.
 
 mod model;
+mod rivals;
 mod tables;

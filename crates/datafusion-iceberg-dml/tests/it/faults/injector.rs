@@ -10,6 +10,7 @@ use iceberg_txn::{
     Catalog, Committer, Error, ErrorKind, Outcome, Result, SqlCatalog, Storage, Table, TableChange,
 };
 use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore};
 
 #[derive(Debug, Default)]
 pub(crate) struct Fault {
@@ -53,6 +54,9 @@ impl Fault {
 pub(crate) struct Injector {
     inner: SqlCatalog,
     pub(crate) fault: Arc<Mutex<Fault>>,
+    /// Each commit uses up a permit, or stalls until there is one.
+    pub(crate) permits: Semaphore,
+    pub(crate) stalled: Notify,
 }
 
 impl Injector {
@@ -62,7 +66,8 @@ impl Injector {
         let storage =
             Storage::watched(Arc::new(move |call, _, after| shared.lock().pass(call, after)));
         let inner = SqlCatalog::local("local", warehouse).await.unwrap().with_storage(storage);
-        Arc::new(Self { inner, fault })
+        let permits = Semaphore::new(u32::MAX as usize);
+        Arc::new(Self { inner, fault, permits, stalled: Notify::new() })
     }
 
     fn pass(&self, call: &str, is_after: bool) -> Result<()> {
@@ -79,6 +84,10 @@ impl Injector {
 #[async_trait]
 impl Committer for Injector {
     async fn commit(&self, changes: &[TableChange]) -> Outcome {
+        if self.permits.available_permits() == 0 {
+            self.stalled.notify_one();
+        }
+        self.permits.acquire().await.unwrap().forget();
         if let Err(error) = self.pass("commit", false) {
             let is_vague = self.fault.lock().is_vague;
             return if is_vague { Outcome::Unknown(error) } else { Outcome::Rejected(error) };
