@@ -91,7 +91,7 @@ class MergeBuilder:
     def _copied(self, except_cols: Sequence[str] | None) -> list[tuple[str, str]] | None:
         """Returns the assignments that copy the source's columns, or None if `*` does that."""
         excepted = [except_cols] if isinstance(except_cols, str) else list(except_cols or [])
-        both = [*self._source_columns, *self._target_columns]
+        both = list(dict.fromkeys([*self._source_columns, *self._target_columns]))
         _columns.require(excepted, both, False, "the merge")
         given = _columns.unmatched(self._source_columns, excepted)
         covered = _columns.meant(given, self._target_columns)

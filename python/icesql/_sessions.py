@@ -93,5 +93,5 @@ def write_settings(
             return settings
         case (str(name), SupportsIndex() as number) if name and 0 <= index(number) < 2**64:
             ids = [("iceberg.application_id", name), ("iceberg.batch_id", f"{index(number):d}")]
-            return settings + ids
+            return [*settings, *ids, ("iceberg.batch_steps", "false")]
     raise InvalidError('batch must be a name and a number from 0, such as ("loader", 42)')

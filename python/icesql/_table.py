@@ -54,7 +54,8 @@ class Table(ReadableTable):
             latest_by: A column. Of the rows with one key, the stored one included, the one with
                 the greatest value in it wins. Without it, two rows with one key are an error.
             batch: An application's name and a number. The write is skipped if the table has that
-                batch already, so it is safe to repeat after a crash.
+                batch already, whatever wrote it, so it is safe to repeat after a crash. Put several
+                writes of one batch to one table in a transaction.
             commit_time: A past time to give the commit, for a dated backfill.
         """
         table = self._on(branch)
@@ -243,6 +244,8 @@ class Table(ReadableTable):
         `updates` gives columns SQL expressions, and `new_values` gives them Python values. `params`
         has the values for each `:name`. The other arguments are as for `upsert`.
         """
+        if not all(isinstance(it or {}, Mapping) for it in (updates, new_values)):
+            raise InvalidError("updates and new_values are mappings: give a condition as predicate")
         bind, columns = Bindings(params), self.columns
         pairs = [(name, bind.expression(it)) for name, it in (updates or {}).items()]
         pairs += [(name, bind.value(it)) for name, it in (new_values or {}).items()]
@@ -273,7 +276,7 @@ class Table(ReadableTable):
     def optimize(self, where: str | None = None, *, params: Params | None = None) -> Result:
         """Compacts the table, or the files that may have rows for which `where` holds."""
         bind = Bindings(params)
-        return self._command(f"OPTIMIZE {self._target(bind)}{bind.where(where)}", bind)
+        return self._command(f"OPTIMIZE {self._whole(bind, 'optimize')}{bind.where(where)}", bind)
 
     def vacuum(self, retention_hours: float | None = None, dry_run: bool = False) -> list[str]:
         """Expires old snapshots, deletes the files that are no longer needed, and returns those.
@@ -286,7 +289,7 @@ class Table(ReadableTable):
         if hours is not None and not 0 <= hours < float("inf"):
             raise InvalidError("retention_hours must be a number from 0")
         retain = "" if hours is None else f" RETAIN {ceil(hours * 60)} MINUTES"
-        text = f"VACUUM {self._target(bind)}{retain}{' DRY RUN' if dry_run else ''}"
+        text = f"VACUUM {self._whole(bind, 'vacuum')}{retain}{' DRY RUN' if dry_run else ''}"
         return [path for path, *_ in self._command(text, bind)]
 
     def erase(self, where: str, *, params: Params | None = None, dry_run: bool = False) -> Result:
@@ -332,6 +335,11 @@ class Table(ReadableTable):
 
     def _target(self, bind: Bindings) -> str:
         return self._on(MAIN)._source(bind)
+
+    def _whole(self, bind: Bindings, job: str) -> str:
+        if self._branch != MAIN:
+            raise UnsupportedError(f"{job} on a branch is not supported: call it on the table")
+        return self._target(bind)
 
     def _settings(
         self,

@@ -55,6 +55,15 @@ def test_a_transaction_with_a_batch_runs_once(lake, users, stored):
     assert stored() == [(1, "ada", 12), (2, "bob", 22), (3, None, 1)]
 
 
+def test_a_batch_runs_once_though_its_values_differ(lake, users, stored):
+    for step in (1, 2):
+        report = users.update({"n": "n + :step"}, params={"step": step}, batch=("feed", 1))
+        assert report.skipped == (step == 2)
+        with lake.transaction(batch=("feed", 2)):
+            lake.sql("INSERT INTO users VALUES (3, 'cy', :step)", params={"step": step})
+    assert stored() == [(1, "ada", 11), (2, "bob", 21), (3, "cy", 1)]
+
+
 def test_the_pyiceberg_table_is_refreshed_after_the_commit(users, catalog):
     theirs = catalog.load_table("default.users")
     table = icesql.table(theirs)

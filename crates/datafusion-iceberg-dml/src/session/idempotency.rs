@@ -74,7 +74,9 @@ impl Batch {
                  batch of its own (Upsert::with_batch, or batch= in Python)"
             );
         };
-        let taken = Arc::clone(&context.session.batch_steps);
+        // With no memory of earlier steps, each statement is the first.
+        let taken = options.has_batch_steps.then(|| Arc::clone(&context.session.batch_steps));
+        let taken = taken.unwrap_or_default();
         let statement = match context.transaction() {
             Some(open) => *open.first_write.get_or_init(|| statement),
             None => statement,

@@ -51,6 +51,7 @@ pub(crate) struct IcebergOptions {
     commit_time: Option<String>,
     pub(crate) application_id: Option<String>,
     pub(crate) batch_id: Option<u64>,
+    pub(crate) has_batch_steps: bool,
     pub(crate) snapshot_properties: BTreeMap<String, String>,
 }
 
@@ -65,6 +66,7 @@ static DEFAULTS: IcebergOptions = IcebergOptions {
     commit_time: None,
     application_id: None,
     batch_id: None,
+    has_batch_steps: true,
     snapshot_properties: BTreeMap::new(),
 };
 
@@ -156,6 +158,10 @@ impl ExtensionOptions for IcebergOptions {
             ("batch_id", _) => {
                 self.batch_id = given.map(str::parse).transpose().map_err(|_| invalid())?;
             }
+            ("batch_steps", _) => {
+                let has_steps = given.map_or(Ok(true), |it| it.to_lowercase().parse());
+                self.has_batch_steps = has_steps.map_err(|_| invalid())?;
+            }
             (_, Some(name)) if given.is_none() => drop(self.snapshot_properties.remove(name)),
             (_, Some(name)) => drop(self.snapshot_properties.insert(name.into(), value.into())),
             _ => {
@@ -216,6 +222,11 @@ impl ExtensionOptions for IcebergOptions {
                 "batch_id",
                 self.batch_id.map(|id| id.to_string()),
                 "A write is skipped if its table has this batch already",
+            ),
+            entry(
+                "batch_steps",
+                Some(self.has_batch_steps.to_string()),
+                "Whether a batch may commit to one table several times",
             ),
         ];
         entries.extend(self.snapshot_properties.iter().map(|(name, value)| {
