@@ -44,6 +44,8 @@ impl IcebergError for DataFusionError {
             (_, Some(cause)) => cause.kind(),
             (Self::NotImplemented(_), _) => ErrorKind::Unsupported,
             (Self::IoError(_) | Self::ObjectStore(_), _) => ErrorKind::Storage,
+            // A COPY to CSV or JSON reports any failure of its store in these words.
+            (Self::Internal(text), _) if text.contains("finalizing writes") => ErrorKind::Storage,
             (Self::Internal(_) | Self::ExecutionJoin(_), _) => ErrorKind::Internal,
             _ => ErrorKind::Invalid,
         }

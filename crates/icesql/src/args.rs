@@ -114,6 +114,9 @@ impl Args {
             texts.chain(places("file").zip(args.file.drain(..).map(Script::File))).collect();
         scripts.sort_by_key(|(place, _)| *place);
         args.scripts = scripts.into_iter().map(|(_, script)| script).collect();
+        if let Err(message) = args.parameters() {
+            Self::command().error(clap::error::ErrorKind::InvalidValue, message).exit();
+        }
         args
     }
 

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
-use datafusion::common::{Result, plan_err};
+use datafusion::common::Result;
 use datafusion::prelude::SessionContext;
+use iceberg_txn::{Error, ErrorKind};
 
 use crate::error::{External, near};
 use crate::plan::{Command, CommandRun};
@@ -35,11 +36,9 @@ impl Command for Use {
                 catalog.inner.namespaces().await.external()?.iter().map(|it| it.join(".")),
             );
             if !known.contains(&self.namespace) {
-                return plan_err!(
-                    "namespace {} not found{}",
-                    self.namespace,
-                    near(&self.namespace, known)
-                );
+                let (name, hint) = (&self.namespace, near(&self.namespace, known));
+                let message = format!("namespace {name} not found{hint}");
+                return Err(Error::new(ErrorKind::NotFound, message)).external();
             }
         }
         let state = self.host.state_ref();

@@ -1,5 +1,8 @@
 //! What the shell says when something is wrong.
 
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+
 use crate::icesql;
 
 fn error_of(arguments: &[&str]) -> String {
@@ -78,7 +81,7 @@ fn a_write_whose_result_cannot_be_printed_says_that_it_committed() {
         ("VACUUM t RETAIN 0 HOURS", true),
         ("SELECT 1", false),
     ] {
-        let mut shell = std::process::Command::new(env!("CARGO_BIN_EXE_icesql"));
+        let mut shell = Command::new(env!("CARGO_BIN_EXE_icesql"));
         let full = std::fs::File::create("/dev/full").unwrap();
         let done = shell.current_dir(&directory).args(["-c", sql]).stdout(full).output().unwrap();
         let message = String::from_utf8(done.stderr).unwrap();
@@ -99,7 +102,13 @@ fn each_kind_of_error_has_its_exit_status() {
         (&["-c", "ANALYZE TABLE t COMPUTE STATISTICS"], 3),
         (&["-c", "SELECT * FROM absent"], 4),
         (&["-c", "SELECT * FROM 'absent.csv'"], 4),
+        (&["--param", "x=1", "--param", "x=2"], 2),
+        (&["-c", "USE absent"], 4),
+        (&["-c", "DROP VIEW absent"], 4),
         (&["-c", "CREATE TABLE t (id INT)"], 5),
+        (&["-c", "CREATE VIEW v AS SELECT 1; CREATE VIEW v AS SELECT 1"], 5),
+        (&["-c", "COPY (SELECT 1) TO 'one.csv'; COPY (SELECT 1) TO 'one.csv/two.csv'"], 9),
+        (&["--dialect", "datafusion", "-c", "SELECT min(map{1:1})"], 11),
         (&["-m", "100k", "-c", "SELECT array_agg(id) FROM range(200000)"], 10),
         (&["-m", "24m", "-d", "1k", "-b", "1000", "-c", sort], 10),
     ] {
@@ -107,4 +116,24 @@ fn each_kind_of_error_has_its_exit_status() {
     }
     std::fs::remove_dir_all(directory.path().join("warehouse/default/t/data")).unwrap();
     assert_eq!(run(&["-c", "SELECT id FROM t"]), 9);
+}
+
+#[test]
+fn a_commit_that_a_rival_has_overtaken_has_its_exit_status() {
+    let batch = ["--conf", "iceberg.application_id=feed", "--conf", "iceberg.batch_id=2"];
+    for (settings, status) in [(&[][..], 6), (&batch, 8)] {
+        let (directory, update) = (tempfile::tempdir().unwrap(), "UPDATE t SET id = id + 1");
+        icesql(directory.path(), &["-c", "CREATE TABLE t AS SELECT 1 AS id"], "");
+        let mut shell = Command::new(env!("CARGO_BIN_EXE_icesql"));
+        shell.current_dir(&directory).arg("-q").args(settings).stderr(Stdio::null());
+        let mut shell = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut input = shell.stdin.take().unwrap();
+        let mut output = BufReader::new(shell.stdout.take().unwrap()).lines();
+        writeln!(input, "BEGIN; {update};").unwrap();
+        assert!(output.next().unwrap().unwrap().starts_with("count"));
+        assert_eq!(icesql(directory.path(), &[settings, &["-c", update]].concat(), "").0, 0);
+        writeln!(input, "COMMIT;").unwrap();
+        drop(input);
+        assert_eq!(shell.wait().unwrap().code(), Some(status));
+    }
 }

@@ -12,14 +12,15 @@ fn a_parameter_is_a_value_and_never_sql() {
     let arguments = ["-q", "--param", "day=2024-03-01", "--param", note, "-c", script];
     let (_, output, errors) = icesql(directory.path(), &arguments, "");
     assert!(output.ends_with(&format!("\n{},:day\n", &note[5..])), "{output}{errors}");
-    for (flags, cause) in [
-        (["--param", "a=1", "--param", "c=2"], "no value was given for the parameter :b"),
-        (["--param", "a=1", "--param", "a=2"], "--param a is given twice"),
-        (["--param", "a=1", "--param", "hunter2"], "--param takes NAME=VALUE"),
+    for (flags, expected, cause) in [
+        (["--param", "a=1", "--param", "c=2"], 1, "no value was given for the parameter :b"),
+        (["--param", "a=1", "--param", "a=2"], 2, "--param a is given twice"),
+        (["--param", "a=1", "--param", "hunter2"], 2, "--param takes NAME=VALUE"),
     ] {
         let arguments = [&flags[..], &["-c", "SELECT :a, :b"]].concat();
         let (status, _, errors) = icesql(directory.path(), &arguments, "");
-        assert!(status == 1 && errors.contains(cause) && !errors.contains("hunter2"), "{errors}");
+        assert!(errors.contains(cause) && !errors.contains("hunter2"), "{errors}");
+        assert_eq!(status, expected, "{errors}");
     }
 }
 
