@@ -216,10 +216,7 @@ impl ParquetFile {
     /// largest. It is too low for large values that repeat in a dictionary, unless the footer has
     /// their size.
     pub(super) fn row_bytes(&self, ids: &[i32]) -> usize {
-        let (roots, schema) = (self.roots(ids), self.footer.parquet_schema());
-        let is_read =
-            |leaf: &usize| roots.binary_search(&schema.get_column_root_idx(*leaf)).is_ok();
-        let leaves = Vec::from_iter((0..schema.num_columns()).filter(is_read));
+        let leaves = self.leaves_of(ids);
         let bytes = |chunk: &ColumnChunkMetaData| {
             let texts = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
             chunk.uncompressed_size().max(texts).max(chunk.num_values().saturating_mul(4))
@@ -240,17 +237,22 @@ impl ParquetFile {
         roots
     }
 
-    /// The file, set up to prefetch the bytes of these columns and rows.
-    pub(super) fn input_for(&self, ids: &[i32], ranges: &[Range<u32>]) -> OpenFile {
-        self.input.expecting(|| self.bytes_of(&self.roots(ids), ranges))
-    }
-
-    /// The byte ranges of the pages that hold `ranges` in the columns `roots`.
-    fn bytes_of(&self, roots: &[usize], ranges: &[Range<u32>]) -> Wanted {
-        let (footer, schema) = (self.metadata(), self.footer.parquet_schema());
+    /// The indexes of the leaves of the top-level columns `ids`.
+    fn leaves_of(&self, ids: &[i32]) -> Vec<usize> {
+        let (roots, schema) = (self.roots(ids), self.footer.parquet_schema());
         let is_read =
             |leaf: &usize| roots.binary_search(&schema.get_column_root_idx(*leaf)).is_ok();
-        let leaves = Vec::from_iter((0..schema.num_columns()).filter(is_read));
+        (0..schema.num_columns()).filter(is_read).collect()
+    }
+
+    /// The file, set up to prefetch the bytes of these columns and rows.
+    pub(super) fn input_for(&self, ids: &[i32], ranges: &[Range<u32>]) -> OpenFile {
+        self.input.expecting(|| self.bytes_of(ids, ranges))
+    }
+
+    /// The byte ranges of the pages that hold `ranges` in the columns `ids`.
+    fn bytes_of(&self, ids: &[i32], ranges: &[Range<u32>]) -> Wanted {
+        let (footer, leaves) = (self.metadata(), self.leaves_of(ids));
         let chunk = |group: usize, leaf: usize| {
             let (start, length) = footer.row_group(group).column(leaf).byte_range();
             let index = footer.offset_index().and_then(|groups| groups.get(group)?.get(leaf));
