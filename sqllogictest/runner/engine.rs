@@ -20,10 +20,11 @@ pub(crate) enum Session {
     Plain,
     /// So small that sources, changes and inserts all spill.
     TinyPool,
-    SortMergeJoin,
+    /// With no room for a hash table, and a pool that is large enough for all else.
+    SpillingJoins,
     /// On the cluster at `SLT_BALLISTA`, where these small writes are one task each.
     Cluster,
-    /// The same, with each write spread over three tasks.
+    /// The same, with each write spread over three tasks, and with sort-merge joins.
     Spread,
 }
 
@@ -33,7 +34,7 @@ impl Session {
         match (scheduler(), crate::catalog::remote()) {
             (Some(_), _) => &[Self::Cluster, Self::Spread],
             (None, Some(_)) => &[Self::Plain],
-            (None, None) => &[Self::Plain, Self::TinyPool, Self::SortMergeJoin],
+            (None, None) => &[Self::Plain, Self::TinyPool, Self::SpillingJoins],
         }
     }
 
@@ -41,7 +42,7 @@ impl Session {
         match self {
             Self::Plain => "plain",
             Self::TinyPool => "tiny-pool",
-            Self::SortMergeJoin => "sort-merge-join",
+            Self::SpillingJoins => "spilling-joins",
             Self::Cluster => "cluster",
             Self::Spread => "spread",
         }
@@ -76,7 +77,7 @@ impl Engine {
             .with_default_catalog_and_schema("local", "default")
             .with_target_partitions(3);
         let mut runtime = RuntimeEnvBuilder::new();
-        config.options_mut().optimizer.prefer_hash_join = session != Session::SortMergeJoin;
+        config.options_mut().optimizer.prefer_hash_join = session != Session::Spread;
         if session == Session::TinyPool {
             config = config.with_batch_size(256).with_sort_spill_reservation_bytes(16 << 10);
             runtime = runtime.with_memory_limit(1 << 20, 1.0);
@@ -86,6 +87,9 @@ impl Engine {
         context.register_iceberg("local", catalog).await?;
         if let Some(url) = scheduler() {
             connect(&context, &url).await?;
+        }
+        if session == Session::SpillingJoins {
+            context.iceberg_sql("SET iceberg.buffer_size = 100").await?;
         }
         if session == Session::Spread {
             context.iceberg_sql("SET iceberg.task_size = 1").await?;

@@ -25,7 +25,6 @@ _PUSHDOWNS = {
     "limit in a Parquet scan": r"DataSourceExec.* limit=",
     "partitioned hash join": r"HashJoinExec: mode=Partitioned",
     "broadcast hash join": r"HashJoinExec: mode=CollectLeft",
-    "sort-merge join": r"SortMergeJoin",
     "nested loop join": r"NestedLoopJoinExec",
 }
 _PUSHDOWN_RULES = {"aggregate answered from statistics": "aggregate_statistics"}

@@ -21,8 +21,9 @@ _CHOICES: dict[str, tuple[float, tuple[object, ...]]] = {
     "datafusion.optimizer.filter_null_join_keys": (0.15, (True,)),
     "datafusion.optimizer.hash_join_inlist_pushdown_max_size": (0.15, (0,)),
     "datafusion.optimizer.prefer_existing_sort": (0.1, (True,)),
-    "datafusion.optimizer.prefer_hash_join": (0.15, (False,)),
     "datafusion.optimizer.repartition_file_min_size": (0.25, (1,)),
+    # Every hash join then spills.
+    "iceberg.buffer_size": (0.25, (100,)),
 }
 _BROADCAST_LIMITS = (
     "datafusion.optimizer.hash_join_single_partition_threshold",

@@ -4,7 +4,8 @@
 //! flushes when a reservation is refused. As elsewhere in DataFusion, batches in flight are not
 //! accounted.
 
-use datafusion::arrow::array::{Array, RecordBatch};
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 
@@ -33,6 +34,8 @@ pub(crate) const SOURCE_KEYS: usize = 15;
 pub(crate) const KEY_HASHES: usize = 20;
 /// The rows of a CTE or a subquery that several parts of a query read.
 pub(crate) const SHARED: usize = 10;
+/// The hash tables of one join in a query or a source.
+pub(crate) const JOIN_TABLES: usize = 40;
 /// The removed and added rows of a changelog, until they are reconciled.
 pub(crate) const CHANGES: usize = 20;
 /// For APPLY CHANGES, before its MERGEs run: the events, the stored rows with their keys, the parts
@@ -118,7 +121,13 @@ impl Share {
 /// The size of `array`'s own rows. A slice is not charged for the rest of the buffers that it
 /// shares.
 pub(crate) fn array_size_of(array: &dyn Array) -> usize {
-    array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_array_memory_size())
+    let texts = match array.data_type() {
+        DataType::Utf8View => array.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => array.as_binary_view().total_buffer_bytes_used(),
+        _ => 0,
+    };
+    let own = array.to_data().get_slice_memory_size();
+    own.map_or_else(|_| array.get_array_memory_size(), |own| own + texts)
 }
 
 pub(crate) fn batch_size_of(batch: &RecordBatch) -> usize {

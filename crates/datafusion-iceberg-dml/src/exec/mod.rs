@@ -29,6 +29,7 @@ pub(crate) mod join;
 mod memory;
 pub(crate) mod merge_rows;
 mod positions;
+pub(crate) mod query_join;
 pub(crate) mod row_hashes;
 pub(crate) mod rows;
 pub(crate) mod scan;

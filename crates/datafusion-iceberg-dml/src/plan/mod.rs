@@ -22,6 +22,7 @@ use lower::IcebergPlanner;
 pub(crate) use merge::{Action, Clause, JoinKey, Merge, Side};
 pub(crate) use write::{Write, WriteNode};
 
+use crate::exec::query_join::SpillJoins;
 use crate::optimize;
 use crate::session::{Fingerprint, Session, StatementContext};
 
@@ -34,8 +35,10 @@ pub(crate) fn start_statement(
 ) -> Result<(SessionState, StatementContext)> {
     let mut state = host.state();
     let session = Session::of(state.config());
-    if let Some(distributor) = &session.distributor {
-        distributor.restrict(state.config_mut().options_mut());
+    match &session.distributor {
+        Some(distributor) => distributor.restrict(state.config_mut().options_mut()),
+        // The hash join spills here, and the sort-merge join can hang when memory runs short.
+        None => state.config_mut().options_mut().optimizer.prefer_hash_join = true,
     }
     let (id, inner) = (state.session_id().to_owned(), Arc::clone(state.query_planner()));
     let stores = Arc::clone(session.stores(state.config_options()));
@@ -43,7 +46,12 @@ pub(crate) fn start_statement(
         .with_session_id(id)
         .with_query_planner(Arc::new(IcebergPlanner { inner }));
     stores.install(&mut builder);
-    let mut state = optimize::install(builder)?.build();
+    builder = optimize::install(builder)?;
+    // A cluster's executors know only DataFusion's own join.
+    if session.distributor.is_none() {
+        builder = builder.with_physical_optimizer_rule(Arc::new(SpillJoins));
+    }
+    let mut state = builder.build();
     let statement = StatementContext::new(&state, fingerprint);
     statement.install(&mut state);
     Ok((state, statement))

@@ -1,4 +1,5 @@
-//! Keeps the sort-merge join, which `prefer_hash_join = false` chooses, to what it gets right.
+//! Keeps the sort-merge join, which `prefer_hash_join = false` chooses on a cluster, to what it gets
+//! right.
 //!
 //! It does not evaluate a condition that has no column, and takes no nested key. A projection that
 //! moves below it leaves its condition reading the wrong columns.

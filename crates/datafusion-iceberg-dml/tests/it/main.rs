@@ -18,6 +18,7 @@ mod faults;
 mod files;
 mod front_end;
 mod growth;
+mod joins;
 mod key_cache;
 mod lake;
 mod letter_case;
