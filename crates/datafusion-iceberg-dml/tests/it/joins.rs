@@ -61,8 +61,18 @@ async fn every_kind_of_join_spills() {
             assert_eq!(found, [format!("{count} 1000")], "{query}, {partitions}, {threshold}");
         }
     }
-    let full = format!("SELECT {both} FROM a FULL JOIN b ON {on}");
-    assert!(lake.error(&full).await.contains("the rows of one key exceed memory"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_key_of_a_full_join_may_take_the_whole_pool() {
+    let query = "WITH a AS (SELECT value AS v, value / 1000 AS k, repeat('x', 10000) || value AS p
+            FROM range(200))
+        SELECT count(*), max(length(a.p) + length(b.p)) > 0
+        FROM a FULL JOIN a b ON a.k = b.k AND a.v + b.v = 99";
+    // The rows below 100 have one match each.
+    assert_eq!(Lake::with_pool(MODES[0], 8 << 20).await.sql(query).await, ["300 true"]);
+    let error = Lake::with_pool(MODES[0], 3 << 20).await.error(query).await;
+    assert!(error.contains("FULL JOIN, the rows of one key"), "{error}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::{JoinSide, JoinType, Result, resources_err};
+use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
@@ -101,8 +102,7 @@ impl Spilled {
                 let left = self.divider.divide(rows(0), JoinSide::Left, level + 1).await?;
                 let right = self.divider.divide(rows(1), JoinSide::Right, level + 1).await?;
                 Box::pin(self.join_parts([&left, &right], level + 1, output)).await?;
-            } else {
-                let held = self.chunked_side(smaller)?;
+            } else if let Some(held) = self.chunked_side(smaller) {
                 let mut batches = sides[held].copy(&part).peekable();
                 while batches.peek().is_some() {
                     let (mut chunk, mut bytes) = (Vec::new(), 0);
@@ -113,21 +113,23 @@ impl Spilled {
                     self.join_pair(stream::iter(chunk).boxed(), rows(1 - held), held, output)
                         .await?;
                 }
+            } else {
+                // The last resort is all of the pool, whatever the join's share of it.
+                memory.free();
+                let whole = MemoryConsumer::new("FULL JOIN, the rows of one key");
+                let whole = whole.register(self.divider.context.memory_pool());
+                whole.try_grow(sizes[smaller])?;
+                self.join_pair(rows(smaller), rows(1 - smaller), smaller, output).await?;
             }
         }
         Ok(())
     }
 
-    fn chunked_side(&self, smaller: usize) -> Result<usize> {
+    fn chunked_side(&self, smaller: usize) -> Option<usize> {
         let can_chunk = |it: &usize| {
             is_chunked_by(*self.join.join_type(), [JoinSide::Left, JoinSide::Right][*it])
         };
-        match [smaller, 1 - smaller].into_iter().find(can_chunk) {
-            Some(side) => Ok(side),
-            None => {
-                resources_err!("on both sides of a FULL JOIN, the rows of one key exceed memory")
-            }
-        }
+        [smaller, 1 - smaller].into_iter().find(can_chunk)
     }
 
     /// Puts the rows that are `held`, which are of the left side if `side` is 0, into a hash table.
