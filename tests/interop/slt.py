@@ -9,7 +9,9 @@ from decimal import Decimal
 from itertools import groupby
 from pathlib import Path
 
-LABELS = frozenset({"spark", "copy-on-write", "merge-on-read", "tiny-pool", "remote", "spread"})
+LABELS = frozenset(
+    {"spark", "copy-on-write", "merge-on-read", "tiny-pool", "spilling-joins", "remote", "spread"}
+)
 
 
 @dataclass(frozen=True)
